@@ -1,4 +1,4 @@
-"""`offsets.retention.minutes` in real time, which takes a minute at its least."""
+"""Offsets expire in real time."""
 
 from contextlib import closing
 
@@ -11,9 +11,9 @@ from tests.support.waiting import wait_until
 from tests.support.wire import WireTopic
 
 
-@pytest.mark.soak
+@pytest.mark.millweir_only
 def test_offsets_expire_once_their_group_has_been_empty_for_long(start_broker):
-    settings = {"offsets.retention.minutes": 1, "offsets.retention.check.interval.ms": 500}
+    settings = {"offsets.retention.ms": 2000, "offsets.retention.check.interval.ms": 200}
     address = start_broker(settings=settings).bootstrap_servers
     admin = AdminClient({"bootstrap.servers": address})
 
@@ -35,7 +35,6 @@ def test_offsets_expire_once_their_group_has_been_empty_for_long(start_broker):
     with read("stays", "consumer"):
         for protocol in ("classic", "consumer"):
             with read(protocol, protocol):
-                pass
-        assert offsets("classic") == offsets("consumer") == [10]
+                assert offsets(protocol) == [10]
         wait_until(lambda: groups() == ["stays"], "the empty groups to expire", timeout=150)
         assert (offsets("classic"), offsets("consumer"), offsets("stays")) == ([], [], [10])

@@ -14,6 +14,7 @@ from millweir.groups.stored import OffsetValue
 from millweir.metadata.settings.groups import (
     OFFSETS_RETENTION_CHECK_INTERVAL_MS,
     OFFSETS_RETENTION_MINUTES,
+    OFFSETS_RETENTION_MS,
 )
 
 OFFSETS_PER_TURN = 1000
@@ -72,7 +73,8 @@ def _drop_orphans(context: Context, group: Group) -> None:
 
 def _expire(context: Context, group: Group) -> None:
     now = context.journal.wall_ms()
-    retention_ms = context.host.settings[OFFSETS_RETENTION_MINUTES] * 60_000
+    settings = context.host.settings
+    retention_ms = settings[OFFSETS_RETENTION_MS] or settings[OFFSETS_RETENTION_MINUTES] * 60_000
 
     def has_expired(value: OffsetValue) -> bool:
         since = group.unused_since(value.commit_timestamp)

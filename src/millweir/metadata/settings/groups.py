@@ -15,6 +15,12 @@ OFFSETS_RETENTION_MINUTES = Setting(
     7 * 24 * 60,
     "How long a committed offset is kept once its group no longer reads the topic.",
 )
+OFFSETS_RETENTION_MS: Setting[int | None] = Setting(
+    "offsets.retention.ms",
+    long(1),
+    None,
+    "If set, it is used instead of `offsets.retention.minutes`.",
+)
 OFFSETS_RETENTION_CHECK_INTERVAL_MS = Setting(
     "offsets.retention.check.interval.ms",
     long(1),
