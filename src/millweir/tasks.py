@@ -11,6 +11,9 @@ from millweir.ports import Clock
 
 T = TypeVar("T")
 
+MAX_STEP_WORK = 1000
+_GO_ON: Pending[None] = Pending.of(None)
+
 
 class Cancelled(BaseException):
     """What a cancelled task fails with."""
@@ -111,3 +114,32 @@ class Every:
     def _fire(self) -> None:
         self._timer = self._clock.call_later(self._interval_ms, self._fire)
         self._action()
+
+
+class Steps:
+    """Cuts a long loop into steps, between which the node serves others: `await steps.take()`.
+
+    Work is counted and not timed, so that a simulated run repeats. A unit is what an array element
+    usually costs: up to some ten microseconds. Any state may change during a pause.
+    """
+
+    __slots__ = ("_clock", "_left")
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._left = MAX_STEP_WORK
+
+    def take(self, work: int = 1) -> Pending[None]:
+        """Count work. The result is done already, unless the step is used up."""
+        self._left -= work
+        if self._left > 0:
+            return _GO_ON
+        self._left = MAX_STEP_WORK
+        return next_turn(self._clock)
+
+
+def next_turn(clock: Clock) -> Pending[None]:
+    """Done once the sockets and the timers have had their turn."""
+    turn: Pending[None] = Pending()
+    clock.call_soon(partial(turn.resolve, None))
+    return turn

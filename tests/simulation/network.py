@@ -9,6 +9,8 @@ import errno
 from collections import deque
 from functools import partial
 
+from millweir.broker.large_requests import MAX_INLINE_FRAME
+
 SIZE_PREFIX = 4
 
 
@@ -290,7 +292,8 @@ class SimLink:
             frame = self._inbox.popleft()
             self.peer._make_room(SIZE_PREFIX + len(frame))
             self.listener.on_frame(memoryview(frame))
-            frame[:] = b"\xdd" * len(frame)  # The memory is reused: whoever kept a view finds out.
+            if len(frame) <= MAX_INLINE_FRAME:
+                frame[:] = b"\xdd" * len(frame)  # It is reused: whoever kept a view finds out.
         if self._refused is not None and not self.closed and process.alive:
             self._shut()
             self.listener.on_closed(self._refused)

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import msgspec
 
 from millweir.broker.discovery import declared_in
+from millweir.broker.parts import Parts
 from millweir.metadata.image import Broker
 from millweir.pending import Pending
 from millweir.protocol.fields import Request, Response
-from millweir.tasks import spawn
+from millweir.protocol.framing import MAX_REQUEST_ELEMENTS
+from millweir.tasks import Steps, spawn
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
@@ -24,6 +26,8 @@ Handler: TypeAlias = Callable[["Call", RequestT], Reply | Coroutine[Any, Any, Re
 
 FIRST_OWN_API = 10_000
 """APIs from this key on are millweir's own, and ApiVersions does not list them."""
+MAX_INLINE_ELEMENTS = 5000
+"""A request with more is decoded on a thread, and so is its response encoded."""
 
 
 class Hangup(Exception):
@@ -61,10 +65,13 @@ class Call:
 
     __slots__ = (
         "_on_abandon",
+        "_steps",
         "client_id",
         "connection",
         "correlation_id",
+        "decompressed",
         "exclusive",
+        "is_large",
         "node",
         "reply",
         "size",
@@ -91,7 +98,12 @@ class Call:
         """For how long after the reply the connection is not read."""
         self.exclusive = True
         """Whether the connection's next request must wait for this one's reply."""
+        self.is_large = False
+        """Whether its response is encoded on a thread. Nothing may then change what is in it."""
+        self.decompressed = 0
+        """The bytes that its batches have come to so far."""
         self.reply: Pending[Any] | None = None
+        self._steps: Steps | None = None
         self._on_abandon: tuple[Callable[[], object], ...] = ()
 
     @property
@@ -101,6 +113,15 @@ class Call:
     @property
     def user(self) -> str:
         return self.connection.user
+
+    def step(self, work: int = 1) -> Pending[None]:
+        """Await this in a long loop: see `Steps`. A call that had to pause counts as large."""
+        if self._steps is None:
+            self._steps = Steps(self.node.clock)
+        pause = self._steps.take(work)
+        if not pause.done:
+            self.is_large = True
+        return pause
 
     def on_abandon(self, callback: Callable[[], object]) -> None:
         """Call back if the connection closes before the reply is sent."""
@@ -139,6 +160,10 @@ class Endpoint(msgspec.Struct, frozen=True):
     low: int
     high: int
     handler: Handler[Any]
+    parts: Parts | None = None
+    max_elements: int = MAX_REQUEST_ELEMENTS
+    max_bytes: int | None = None
+    max_inline_elements: int = MAX_INLINE_ELEMENTS
 
     def serve(self, call: Call, request: Request[Any]) -> Reply:
         reply = self.handler(call, request)
@@ -147,9 +172,24 @@ class Endpoint(msgspec.Struct, frozen=True):
         return reply  # type: ignore[return-value]
 
 
-def serves(request: type[RequestT], low: int, high: int) -> Callable[[Handler[RequestT]], Endpoint]:
-    """Declare the handler of an API's versions `low` to `high`, in a file of `broker/api/`."""
-    return lambda handler: Endpoint(request, low, high, handler)
+def serves(
+    request: type[RequestT],
+    low: int,
+    high: int,
+    parts: Parts | None = None,
+    *,
+    max_elements: int = MAX_REQUEST_ELEMENTS,
+    max_bytes: int | None = None,
+) -> Callable[[Handler[RequestT]], Endpoint]:
+    """Declare the handler of an API's versions `low` to `high`, in a file of `broker/api/`.
+
+    No request may hold the serving thread for over 50 ms. So an API with arrays has `parts`, or a
+    handler that awaits `Call.step`, or limits that no real client meets.
+    """
+    inline = min(MAX_INLINE_ELEMENTS if parts is None else parts.size, max_elements)
+    return lambda handler: Endpoint(
+        request, low, high, handler, parts, max_elements, max_bytes, inline
+    )
 
 
 @functools.cache

@@ -10,17 +10,25 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING
 
-from millweir.broker.call import Call, Caller, Hangup, Reply, endpoints
+from millweir.broker.call import Call, Caller, Endpoint, Hangup, Reply, endpoints
+from millweir.broker.large_requests import MAX_INLINE_FRAME, LargeRequest
 from millweir.broker.peer import NODE_CLIENT_ID
 from millweir.broker.services.repeats import Repeats
+from millweir.broker.services.side_jobs import SideJobs
 from millweir.pending import Pending
-from millweir.ports import Link, Timer
-from millweir.protocol.errors import ErrorCode, MalformedMessage
+from millweir.ports import Chunk, Link, Timer
+from millweir.protocol.errors import ErrorCode, MalformedMessage, TooManyElements
 from millweir.protocol.fields import Response
-from millweir.protocol.framing import decode_request, encode_response, read_header
+from millweir.protocol.framing import (
+    decode_request,
+    encode_large_response,
+    encode_response,
+    read_header,
+)
 from millweir.protocol.messages.api_versions import (
     ApiVersion,
     ApiVersionsRequest,
@@ -28,7 +36,7 @@ from millweir.protocol.messages.api_versions import (
 )
 from millweir.protocol.messages.cluster import ClusterRequest
 from millweir.protocol.messages.produce import ProduceRequest
-from millweir.tasks import Cancelled
+from millweir.tasks import Cancelled, spawn
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
@@ -46,6 +54,7 @@ class Connection(Caller):
         "_closed",
         "_early",
         "_endpoints",
+        "_jobs",
         "_link",
         "_node",
         "_on_end",
@@ -67,6 +76,7 @@ class Connection(Caller):
         self._on_end = on_end
         self._endpoints = endpoints()
         self._repeats = node.service(Repeats)
+        self._jobs = node.service(SideJobs)
         self._opening: Struct | None = None  # of the route that it took last
         self._awaited: deque[Call] = deque()
         self._throttle: Timer | None = None
@@ -89,10 +99,10 @@ class Connection(Caller):
             elif served := served or self._serve(frame):
                 call, reply = served
                 if isinstance(reply, Pending):
-                    if self._awaited or not reply.done or reply.error is not None:
+                    if self._awaited or not reply.done or reply.error is not None or call.is_large:
                         return self._await(call, reply)
                     self._send(call, reply.result())
-                elif self._awaited:
+                elif self._awaited or call.is_large:
                     return self._await(call, Pending.of(reply))
                 else:
                     self._send(call, reply)
@@ -153,7 +163,14 @@ class Connection(Caller):
         endpoint = self._endpoints.get(api_key)
         if endpoint is None or not endpoint.low <= version <= endpoint.high:
             return call, self._refuse_version(call, api_key)
-        request = decode_request(endpoint.request, version, frame, position)
+        if call.size > MAX_INLINE_FRAME:
+            return call, self._serve_large(call, endpoint, frame, position)
+        try:
+            request = decode_request(
+                endpoint.request, version, frame, position, endpoint.max_inline_elements
+            )
+        except TooManyElements:
+            return call, self._serve_large(call, endpoint, memoryview(bytearray(frame)), position)
         meter = self._node.meters[api_key]
         if meter.requests & meter.untimed:
             reply = endpoint.serve(call, request)
@@ -164,6 +181,16 @@ class Connection(Caller):
                 self._opening = self._repeats.learn(call, request, frame) or self._opening
         meter.requests += 1
         return call, reply
+
+    def _serve_large(
+        self, call: Call, endpoint: Endpoint, frame: memoryview, position: int
+    ) -> Reply:
+        if endpoint.max_bytes is not None and call.size > endpoint.max_bytes:
+            name, limit = endpoint.request.__name__, endpoint.max_bytes
+            raise Hangup(f"its {name} has {call.size} bytes; the limit is {limit}")
+        self._node.meters[endpoint.request.API_KEY].requests += 1
+        large = LargeRequest(call, endpoint, self._jobs)
+        return spawn(self._node.clock, large.serve(frame, position))
 
     def _admit(self, api_key: int, client_id: str, frame: memoryview) -> bool:
         listener = self._node.listener
@@ -206,10 +233,26 @@ class Connection(Caller):
     def _send_ready(self, _: object) -> None:
         try:
             while self._awaited and (reply := self._awaited[0].reply) is not None and reply.done:
-                self._send(self._awaited.popleft(), reply.result())
+                call, response = self._awaited[0], reply.result()
+                if call.is_large and response is not None:
+                    call.reply = None  # It keeps its place, and holds back those behind it.
+                    job = partial(
+                        encode_large_response, response, call.version, call.correlation_id
+                    )
+                    self._jobs.messages.run(job).then(self._send_encoded)
+                else:
+                    self._send(self._awaited.popleft(), response)
         except (Exception, Cancelled) as error:
             self._close_for(error)
         self.reconsider()
+
+    def _send_encoded(self, encoded: Pending[list[Chunk]]) -> None:
+        if encoded.error is not None:
+            self._close_for(encoded.error)
+        elif not self._closed:
+            self._link.send(encoded.result())
+            self._send(self._awaited.popleft(), None)
+            self._send_ready(None)
 
     def _send(self, call: Call, response: Response | None) -> None:
         if response is not None:

@@ -14,7 +14,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from millweir.protocol.errors import MalformedMessage
+from millweir.protocol.errors import MalformedMessage, TooManyElements
 from millweir.protocol.fields import Message, Struct
 from millweir.protocol.layout import Field, Kind, Shape, fields_of
 from millweir.protocol.source import ArrayFormats, Source
@@ -53,7 +53,7 @@ def read_tags(
     count, position = read_varint(data, position)
     room -= count
     if room < 0:
-        raise MalformedMessage("it has too many tagged fields")
+        raise TooManyElements("it has too many tagged fields")
     for _ in range(count):
         tag, position = read_varint(data, position)
         size, position = read_varint(data, position)
@@ -74,7 +74,7 @@ def _refuse_length(name: str, length: int) -> None:
 def _refuse_count(name: str, count: int, bytes_left: int) -> None:
     if count > bytes_left:
         raise MalformedMessage(f"{name} has {count} elements in {max(bytes_left, 0)} bytes")
-    raise MalformedMessage(f"{name}, with {count} elements, takes it over the limit of elements")
+    raise TooManyElements(f"{name}, with {count} elements, takes it over the limit of elements")
 
 
 class _Compiler:

@@ -24,12 +24,13 @@ Encoder: TypeAlias = Callable[[Any], list[Any]]
 LARGEST_COPIED = 16 * 1024
 """Records up to this size are cheaper to copy than to send as a chunk of their own."""
 
+_MAX_PIECES_JOINED = 2048
 _EMPTY = {Kind.STRING: "''", Kind.BYTES: "b''", Kind.RECORDS: "b''", Kind.ARRAY: "()"}
 
 
-def compile_encoder(message: type[Message], version: int) -> Encoder:
+def compile_encoder(message: type[Message], version: int, *, in_pieces: bool = False) -> Encoder:
     shape = Shape(Kind.STRUCT, element=message)
-    compiler = _Compiler(version, flexible=version >= message.FLEXIBLE_SINCE)
+    compiler = _Compiler(version, flexible=version >= message.FLEXIBLE_SINCE, in_pieces=in_pieces)
     return compiler.finish(shape, f"{message.__name__} v{version}")
 
 
@@ -60,7 +61,8 @@ def _write_records(records: Chunk, out: list[Bytes], chunks: list[Chunk]) -> Non
 
 
 class _Compiler:
-    def __init__(self, version: int, *, flexible: bool) -> None:
+    def __init__(self, version: int, *, flexible: bool, in_pieces: bool = False) -> None:
+        self._in_pieces = in_pieces
         self._version = version
         self._flexible = flexible
         self._unwritten: list[tuple[str, str]] = []
@@ -168,6 +170,10 @@ class _Compiler:
         with source.block(f"for {item} in {value}:"):
             self._value(element, item)
             self._flush()
+            if self._in_pieces:
+                with source.block(f"if len(out) > {_MAX_PIECES_JOINED}:"):
+                    source.line("chunks.append(b''.join(out))")
+                    source.line("out.clear()")
 
     def _struct(self, cls: type[Struct], value: str) -> None:
         tagged = []

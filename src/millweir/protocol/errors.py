@@ -169,3 +169,7 @@ class KafkaError(Exception):
 
 class MalformedMessage(Exception):
     """The peer sent bytes that are not the message they claim to be."""
+
+
+class TooManyElements(MalformedMessage):
+    """A message has more array elements and tagged fields than its reader allows."""

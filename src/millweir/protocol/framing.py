@@ -6,6 +6,7 @@ message are ignored, as Kafka ignores them. A codec is compiled on its first use
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -82,10 +83,16 @@ def read_header(frame: Bytes) -> tuple[int, int, int, str, int]:
     return api_key, version, correlation_id, str(frame[10:position], "utf-8", "replace"), position
 
 
-def decode_request(cls: type[MessageT], version: int, frame: Bytes, position: int) -> MessageT:
+def decode_request(
+    cls: type[MessageT],
+    version: int,
+    frame: Bytes,
+    position: int,
+    max_elements: int = MAX_REQUEST_ELEMENTS,
+) -> MessageT:
     """The request in `frame`, given the position that `read_header` returned."""
     tagged_header = version >= cls.FLEXIBLE_SINCE
-    return _decode(cls, version, frame, position, tagged_header, MAX_REQUEST_ELEMENTS)
+    return _decode(cls, version, frame, position, tagged_header, max_elements)
 
 
 def decode_response(
@@ -133,7 +140,7 @@ def _decode(
     except (struct.error, IndexError):
         raise MalformedMessage(f"{cls.__name__} v{version} is malformed: it ends early") from None
     except MalformedMessage as error:
-        raise MalformedMessage(f"{cls.__name__} v{version} is malformed: {error}") from None
+        raise type(error)(f"{cls.__name__} v{version} is malformed: {error}") from None
     return message
 
 
@@ -144,6 +151,18 @@ def encode_response(response: Response, version: int, correlation_id: int) -> li
     if len(chunks) == 1 and (size := len(chunks[0])) <= _LARGEST_JOINED:
         return [pack_header(header_size + size, correlation_id) + chunks[0]]
     return _prepend(pack_header(header_size + sum(map(len, chunks)), correlation_id), chunks)
+
+
+def encode_large_response(response: Response, version: int, correlation_id: int) -> list[Chunk]:
+    """The same frame in many chunks. No step of it keeps the GIL for long, so it suits a thread."""
+    _, pack_header, header_size = _response_encoders[type(response), version]
+    chunks = _encoder_in_pieces(type(response), version)(response)
+    return _prepend(pack_header(header_size + sum(map(len, chunks)), correlation_id), chunks)
+
+
+@functools.cache
+def _encoder_in_pieces(cls: type[Response], version: int) -> Encoder:
+    return compile_encoder(cls, version, in_pieces=True)
 
 
 def encode_request(

@@ -14,7 +14,7 @@ STALL_SECONDS = 5.0
 """How long a half-received frame may keep its room while other frames wait for it."""
 
 _SPARE_BUFFERS = 8
-_LARGEST_SPARE = 2 << 20
+MAX_REUSED_BUFFER = 2 << 20
 
 
 class Holder(Protocol):
@@ -38,7 +38,7 @@ class InboundBudget:
 
     def borrow(self, holder: Holder, size: int) -> memoryview | None:
         """A buffer of at least `size` bytes, or None now and `on_room` later."""
-        capacity = 1 << (size - 1).bit_length() if size <= _LARGEST_SPARE else size
+        capacity = 1 << (size - 1).bit_length() if size <= MAX_REUSED_BUFFER else size
         if not self._waiting and self._fits(capacity):
             return self._lend(holder, capacity)
         self._waiting[holder] = capacity
@@ -52,7 +52,7 @@ class InboundBudget:
         if loan is not None:
             buffer = loan[0]
             self._used -= len(buffer)
-            if len(buffer) <= _LARGEST_SPARE:
+            if len(buffer) <= MAX_REUSED_BUFFER:
                 self._spare.append(buffer)
                 del self._spare[:-_SPARE_BUFFERS]
         while self._waiting:

@@ -11,13 +11,14 @@ import errno
 import logging
 import socket
 import struct
+import time
 from collections.abc import Sequence
 
 import msgspec
 
 from millweir.ports import Certificate, Chunk, LinkListener
 from millweir.runtime import tcp
-from millweir.runtime.budget import InboundBudget, OutboundBudget
+from millweir.runtime.budget import MAX_REUSED_BUFFER, InboundBudget, OutboundBudget
 from millweir.runtime.sender import Progress, Sender, warm
 
 _log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ _LARGE_FRAME = 16 << 10
 _unpack_size = struct.Struct(">I").unpack_from
 _TLS_HANDSHAKE = 0x1603
 _GATHER_BYTES = 8 << 10  # replies to requests that came in one read leave in one write, up to this
+_MAX_TURN_SECONDS = 0.005  # after this, the other frames of a read wait for the next turn
 
 
 class Shared(msgspec.Struct, frozen=True):
@@ -56,6 +58,9 @@ class SocketLink:
         self._leftover = b""  # received, and not yet part of a delivered or a large frame
         self._large: memoryview | None = None
         self._large_size = 0  # not 0 from when a large frame starts, even while it waits for room
+        self._is_in_use = (
+            False  # the last large frame, which counts against the budget until resume
+        )
         self._filled = 0
         self._awaited = 1
         self._closed = False
@@ -114,6 +119,9 @@ class SocketLink:
     def resume(self) -> None:
         if self._paused:
             self._paused = False
+            if self._is_in_use:
+                self._is_in_use = False
+                self._shared.inbound.give_back(self)
             if self._leftover or not self._reading:
                 self._loop.call_soon(self._catch_up)
 
@@ -256,6 +264,7 @@ class SocketLink:
     def _cut_frames(self, end: int) -> None:
         data = self._shared.scratch
         position = 0
+        deadline = 0.0
         while end - position >= 4 and not self._paused and not self._closed:
             start = position + 4
             (size,) = _unpack_size(data, position)
@@ -266,9 +275,14 @@ class SocketLink:
                 self.evict(f"it sent a frame of {size} bytes; the limit is {self._max_frame}")
             elif start + size <= end:
                 position = start + size
-                self._gathering = position < end
+                self._gathering = more = position < end
+                if more and not deadline:
+                    deadline = time.monotonic() + _MAX_TURN_SECONDS
                 assert self.listener is not None
                 self.listener.on_frame(data[start:position])
+                if more and time.monotonic() > deadline:
+                    self._loop.call_soon(self._catch_up)
+                    break
             else:
                 if size > _LARGE_FRAME:
                     self._borrow(size, data[start:end])
@@ -314,7 +328,10 @@ class SocketLink:
             self._large_size = 0
             assert self.listener is not None
             self.listener.on_frame(buffer[:size])
-            self._shared.inbound.give_back(self)
+            # The listener may go on working with a frame whose buffer is not reused.
+            self._is_in_use = self._paused and size > MAX_REUSED_BUFFER
+            if not self._is_in_use:
+                self._shared.inbound.give_back(self)
 
 
 def _holds_a_frame(data: memoryview, size: int) -> bool:
