@@ -1,5 +1,9 @@
-"""Kafka's rules for a topic's name, which also keep it safe as the name of a directory."""
+"""Kafka's rules for a topic's name, and the names on which the broker and its clients agree.
 
+The rules also keep a topic's name safe as the name of a directory.
+"""
+
+import hashlib
 import re
 
 MAX_TOPIC_NAME_LENGTH = 249
@@ -7,6 +11,10 @@ MAX_TOPIC_NAME_LENGTH = 249
 _LEGAL = re.compile(r"[a-zA-Z0-9._-]+")
 DEAD_LETTER_HEADER = "__dlq.errors."
 """Begins the headers that say where a dead letter came from, and why."""
+DEAD_LETTER_SOURCES = "errors.deadletterqueue.source.topics"
+"""The topic setting that lists where a topic's letters come from."""
+KEEP_OFFSET = "millweir.keep"
+"""As the metadata of a committed offset, this exempts it from `offsets.retention.minutes`."""
 
 
 def topic_name_problem(name: str) -> str | None:
@@ -25,3 +33,15 @@ def topic_name_problem(name: str) -> str | None:
             "ASCII alphanumerics, '.', '_' and '-'"
         )
     return None
+
+
+def dead_letter_topics(group_id: str, prefix: str = "dlq.") -> list[str]:
+    """The names for a group's dead-letter topic, the better one first.
+
+    The last is legal and this group's alone, whatever its id. It is for an id that makes no topic's
+    name, and for a name that is taken.
+    """
+    digest = hashlib.sha256(group_id.encode(errors="surrogatepass")).hexdigest()[:12]
+    legal = prefix + "-".join(_LEGAL.findall(group_id))
+    unique = f"{legal[: MAX_TOPIC_NAME_LENGTH - len(digest) - 1]}-{digest}"
+    return [unique] if topic_name_problem(prefix + group_id) else [prefix + group_id, unique]
