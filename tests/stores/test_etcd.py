@@ -87,9 +87,9 @@ def test_a_snapshot_replaced_while_it_is_read_is_read_again(etcd_driver, monkeyp
     assert read_all(etcd_driver, log) == ((3, b"new"), numbered(4, 4))
 
 
-@pytest.mark.parametrize("compact", ["on", "off"])
-def test_snapshots_bound_the_keys_and_the_history(etcd, etcd_driver, compact):
-    log = etcd_driver.open(f"{etcd_driver.url}?compact={compact}")
+@pytest.mark.parametrize("option", ["", "?compact=off", "?compact=on"])
+def test_snapshots_bound_our_keys_and_compact_etcd_only_if_told_to(etcd, etcd_driver, option):
+    log = etcd_driver.open(etcd_driver.url + option)
     keys, leader = under(prefix_of(etcd_driver)), etcd.leader()
     append_all(etcd_driver, log, numbered(1, 1))
     early = leader.call("kv/range", keys)["header"]["revision"]
@@ -99,7 +99,7 @@ def test_snapshots_bound_the_keys_and_the_history(etcd, etcd_driver, compact):
     kinds = [key_of(pair).split(b"/")[2] for pair in leader.call("kv/range", keys)["kvs"]]
     assert (kinds.count(b"entries"), kinds.count(b"chunks")) == (3, 1)
     history = leader.call("kv/range", {**keys, "revision": early})
-    assert ("compacted" in history.get("message", "")) == (compact == "on")
+    assert ("compacted" in history.get("message", "")) == (option == "?compact=on")
 
 
 def test_clusters_under_different_prefixes_are_apart(etcd_driver):

@@ -24,7 +24,7 @@ class EtcdAddress:
     """Starts and ends with a slash."""
     tls: ssl.SSLContext | None
     compact: bool
-    """Whether we may discard etcd's history, which all of its users share."""
+    """Whether this etcd is ours alone. Compaction discards the history of all of its users."""
 
 
 def parse_address(url: str) -> EtcdAddress:
@@ -43,7 +43,7 @@ def parse_address(url: str) -> EtcdAddress:
         raise MillweirError(
             f"{url!r} is not an etcd address: {error}; use etcd://HOST:PORT,.../PREFIX"
         ) from None
-    compact = options.get("compact") != "off"
+    compact = options.get("compact") == "on"
     return EtcdAddress(url, endpoints, f"/{prefix}/".encode(), _tls(options), compact)
 
 

@@ -92,6 +92,8 @@ class Gateway:
         message = problem.get("message", f"HTTP {response.status_code}")
         if code in _WRONG_REQUEST:
             raise _not_allowed(endpoint, message)
+        if "database space exceeded" in message:
+            message += "; compact and defragment etcd, then run `etcdctl alarm disarm`"
         raise Refused(code, message)
 
 
