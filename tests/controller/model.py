@@ -3,7 +3,7 @@
 from itertools import count
 from random import Random
 
-from millweir.controller import brokers
+from millweir.controller import brokers, growth
 from millweir.controller.commands import (
     AlterIsr,
     Heartbeat,
@@ -28,10 +28,10 @@ TOPIC = "orders"
 class Model:
     """Nodes 1, 2, ..., with a letter for each one's host, and for its rack if there are racks."""
 
-    def __init__(self, hosts="abc", racks=None, seed=0):
+    def __init__(self, hosts="abc", racks=None, seed=0, settings=None):
         self.image = ClusterImage()
         self.sessions = Sessions(self.image, SESSION_MS)
-        self.context = Context(self.image, Settings(), self.sessions, Random(seed))
+        self.context = Context(self.image, Settings(settings or {}), self.sessions, Random(seed))
         self._places = dict(enumerate(zip(hosts, racks or [None] * len(hosts), strict=True), 1))
         self._incarnations = count()
         for node in self._places:
@@ -62,6 +62,11 @@ class Model:
 
     def create(self, *assignment, name=TOPIC, configs=None):
         self.apply([new_topic(self.context, name, assignment, configs or {})])
+
+    def join(self, host):
+        """Start a node with the next id."""
+        self._places[len(self._places) + 1] = (host, None)
+        self.start(len(self._places))
 
     def start(self, node, *, clean=False, wiped=False, log=None):
         """`log` is its replica's end offset, then a (leader epoch, first offset) for each epoch."""
@@ -94,6 +99,7 @@ class Model:
 
     def reconcile(self):
         self.apply(brokers.reconcile(self.context).records)
+        self.apply(growth.add_missing_replicas(self.context).records)
 
     def proposal(self, *isr):
         """What the leader would send now, to ask for this ISR."""

@@ -123,13 +123,12 @@ def delete(
     extra: ClientSettings = None,
     output: Output = OutputFormat.TEXT,
 ) -> None:
-    """Delete a user. Its ACLs and quotas stay."""
+    """Delete a user, with its ACLs and quotas. Apache Kafka keeps those."""
     with connect(bootstrap, extra) as cluster:
         old = _existing(cluster, name)
         confirm(f"delete the user {name!r}", yes)
         _remove(cluster, name, old)
-    sentence = f"Deleted the user {name!r}. `millweir acl delete --user` removes its ACLs."
-    print_outcome(_row(name, old), sentence, output)
+    print_outcome(_row(name, old), f"Deleted the user {name!r}.", output)
 
 
 def _row(name: str, mechanisms: Iterable[Mechanism]) -> dict[str, object]:

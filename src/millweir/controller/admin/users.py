@@ -1,13 +1,17 @@
 """AlterUserScramCredentials. A user's changes all apply or none does.
 
 Kafka takes one change for a user in a request; here it is one for each of a user's mechanisms.
+Kafka keeps a deleted user's ACLs and quotas for the next user of that name; here they go with it.
 """
 
 from __future__ import annotations
 
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from millweir.controller.decision import Context
+from millweir.metadata.acls import USER_PREFIX, WILDCARD, Permission
 from millweir.metadata.credentials import (
     FEWEST_ITERATIONS,
     MOST_ITERATIONS,
@@ -15,8 +19,8 @@ from millweir.metadata.credentials import (
     Mechanism,
     credential_of,
 )
-from millweir.metadata.records import Record, UserChanged
-from millweir.metadata.settings.security import SASL_USERNAME
+from millweir.metadata.records import AclChanged, QuotaChanged, Record, UserChanged
+from millweir.metadata.settings import security
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.alter_user_scram_credentials import (
     AlterUserScramCredentialsRequest,
@@ -28,6 +32,7 @@ from millweir.protocol.messages.alter_user_scram_credentials import (
 
 _Change: TypeAlias = ScramCredentialDeletion | ScramCredentialUpsertion
 _LONGEST_SALT = 1024
+_DELETED_PREFIX = "Deleted"
 
 
 def alter_users(
@@ -37,7 +42,7 @@ def alter_users(
     changes: list[_Change] = [*request.deletions, *request.upsertions]
     for change in changes:
         by_user.setdefault(change.name, []).append(change)
-    records: list[Record] = []
+    records: list[UserChanged] = []
     response = AlterUserScramCredentialsResponse()
     for name, own in by_user.items():
         result = AlterUserScramCredentialsResult(name, 0, None)
@@ -46,7 +51,28 @@ def alter_users(
             records.append(UserChanged(name, _changed(context, name, own)))
         except KafkaError as error:
             result.error_code, result.error_message = error.code, error.message
-    return records, response
+    return _with_removals(context, records), response
+
+
+def _with_removals(context: Context, changes: list[UserChanged]) -> list[Record]:
+    """Add the removal of deleted users' ACLs and quotas, so that no prefix allows too much."""
+    image, settings = context.image, context.settings
+    deleted = {each.name for each in changes if not each.credentials} - {WILDCARD}
+    names_are_certificates = security.authenticates(settings) and not security.uses_sasl(settings)
+    if not deleted or names_are_certificates:
+        return list(changes)
+    principals = {USER_PREFIX + name for name in deleted}
+    acls = [acl for acl in image.acls if acl.principal in principals]
+    records: list[Record] = []
+    if settings[security.ALLOW_EVERYONE_IF_NO_ACL_FOUND]:
+        # A resource would be open to all without its last ACL, so that stays, matching nobody.
+        inert = (replace(acl, principal=_DELETED_PREFIX + acl.principal) for acl in acls)
+        records += [AclChanged(acl, True) for acl in inert]
+    records += [AclChanged(acl, False) for acl in acls if acl.permission == Permission.ALLOW]
+    records += [QuotaChanged(user, client, {}) for user, client in image.quotas if user in deleted]
+    records += changes
+    records += [AclChanged(acl, False) for acl in acls if acl.permission == Permission.DENY]
+    return records
 
 
 def _changed(context: Context, name: str, changes: list[_Change]) -> dict[int, Credential]:
@@ -68,7 +94,7 @@ def _changed(context: Context, name: str, changes: list[_Change]) -> dict[int, C
 
 
 def _credential(context: Context, change: ScramCredentialUpsertion) -> Credential:
-    if change.name == context.settings[SASL_USERNAME]:
+    if change.name == context.settings[security.SASL_USERNAME]:
         raise _unacceptable("This is the cluster's own user, whose password is sasl.password")
     if not FEWEST_ITERATIONS <= change.iterations <= MOST_ITERATIONS:
         raise _unacceptable(f"Iterations must be from {FEWEST_ITERATIONS} to {MOST_ITERATIONS}")
