@@ -48,9 +48,10 @@ class TopicRules:
         self._min_isr: int | None = topic_config.MIN_INSYNC_REPLICAS.value(settings, configs)
         self._unclean: bool = topic_config.UNCLEAN_ELECTION.value(settings, configs)
 
-    def new_partition(self, replicas: tuple[int, ...]) -> Partition:
+    def new_partition(self, replicas: tuple[int, ...], grows: bool | None = False) -> Partition:
         isr = tuple(replica for replica in replicas if replica in self._active)
-        return Partition(replicas, isr, leader=isr[0], min_isr=self._min_isr_of(len(replicas)))
+        min_isr = self._min_isr_of(len(replicas))
+        return Partition(replicas, isr, leader=isr[0], min_isr=min_isr, grows=grows)
 
     def record(self, index: int, new: Partition) -> PartitionChanged:
         old = self._topic.partitions[index]

@@ -49,6 +49,19 @@ class Placement:
             logger.warning("replicas of topic %s share a host, as there are too few hosts", name)
         return placed
 
+    def extend(self, replicas: tuple[int, ...], factor: int) -> tuple[int, ...]:
+        """The live brokers to add to a partition's replicas, as far as there are any."""
+        chosen = [broker for broker in self._brokers if broker.id in replicas]
+        spare = [b for b in self._brokers if not b.fenced and b.id not in replicas]
+        added: list[int] = []
+        while spare and len(replicas) + len(added) < factor:
+            best = min(spare, key=lambda b: (*_sharing(b, chosen), self._cluster.replicas[b.id]))
+            spare.remove(best)
+            chosen.append(best)
+            added.append(best.id)
+        self._cluster.replicas.update(added)
+        return tuple(added)
+
     def _check_room(self, factor: int) -> None:
         if all(broker.fenced for broker in self._brokers):
             cause = "All brokers are currently fenced."
@@ -75,8 +88,7 @@ class Placement:
         def cost(broker: Broker) -> tuple[int, ...]:
             return (
                 broker.fenced,
-                sum(other.host_id == broker.host_id for other in chosen),
-                sum(other.rack == broker.rack for other in chosen),
+                *_sharing(broker, chosen),
                 # Leaders are even already, so even followers make even replicas.
                 topic.replicas[broker.id] - topic.leaders[broker.id],
                 cluster.replicas[broker.id],
@@ -87,6 +99,14 @@ class Placement:
         followers = chosen[1:]
         self._random.shuffle(followers)
         return [chosen[0], *followers]
+
+
+def _sharing(broker: Broker, others: Sequence[Broker]) -> tuple[int, int]:
+    """How many of the others are on the broker's host, and in its rack."""
+    return (
+        sum(other.host_id == broker.host_id for other in others),
+        sum(other.rack == broker.rack for other in others),
+    )
 
 
 def check_assignment(

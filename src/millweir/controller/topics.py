@@ -15,6 +15,7 @@ from millweir.metadata.settings import cluster
 from millweir.protocol.errors import ErrorCode, KafkaError
 
 MAX_PARTITIONS_PER_REQUEST = 10_000
+USUAL_REPLICATION_FACTOR = 3
 
 # The settings for each one's partitions, replicas, segment size and minimum ISR.
 _INTERNAL = {
@@ -33,9 +34,15 @@ _INTERNAL = {
 }
 
 
-def default_replication_factor(context: Context) -> int:
-    chosen = context.settings[cluster.DEFAULT_REPLICATION_FACTOR]
-    return chosen or min(3, len(context.image.brokers))
+def configured_replication_factor(context: Context, name: str) -> int | None:
+    """What the settings choose for a topic that does not say, if they do."""
+    own = context.settings[_INTERNAL[name][1]] if name in _INTERNAL else None
+    return own or context.settings[cluster.DEFAULT_REPLICATION_FACTOR]
+
+
+def default_replication_factor(context: Context, name: str) -> int:
+    usual = min(USUAL_REPLICATION_FACTOR, len(context.image.brokers))
+    return configured_replication_factor(context, name) or usual
 
 
 def check_partition_count(count: int) -> None:
@@ -49,7 +56,7 @@ def check_room(context: Context, count: int) -> None:
     """For that many more partitions. Every node holds the metadata of them all in memory."""
     check_partition_count(count)
     most = context.settings[cluster.MAX_PARTITIONS]
-    held = sum(len(topic.partitions) for topic in context.image.topics.values())
+    held = context.image.partition_count
     if count > 0 and held + count > most:
         raise KafkaError(
             ErrorCode.POLICY_VIOLATION,
@@ -76,14 +83,21 @@ def check_new_name(name: str, taken: Mapping[str, object]) -> None:
 
 
 def new_topic(
-    context: Context, name: str, assignment: Sequence[tuple[int, ...]], configs: dict[str, str]
+    context: Context,
+    name: str,
+    assignment: Sequence[tuple[int, ...]],
+    configs: dict[str, str],
+    *,
+    default_factor: bool = False,
 ) -> TopicCreated:
     topic_id = bytes(16)
     # Kafka's tools print an id in base64, and one that starts with "-" reads as an option.
     while not any(topic_id[:8]) or topic_id[0] >> 2 == 62 or topic_id in context.image.topics_by_id:
         topic_id = context.random.randbytes(16)
     rules = TopicRules(context, Topic(name, topic_id, [], configs))
-    return TopicCreated(name, topic_id, [rules.new_partition(r) for r in assignment], configs)
+    grows = default_factor and configured_replication_factor(context, name) is None
+    partitions = [rules.new_partition(replicas, grows) for replicas in assignment]
+    return TopicCreated(name, topic_id, partitions, configs)
 
 
 def create_missing(context: Context, name: str) -> Decision:
@@ -91,11 +105,11 @@ def create_missing(context: Context, name: str) -> Decision:
         return Decision()
     check_new_name(name, context.image.topics)
     settings = context.settings
-    count, factor = settings[cluster.NUM_PARTITIONS], default_replication_factor(context)
+    count, factor = settings[cluster.NUM_PARTITIONS], default_replication_factor(context, name)
     configs = {}
     if name in _INTERNAL:
-        partitions, replicas, segment_bytes, min_isr = _INTERNAL[name]
-        count, factor = settings[partitions], settings[replicas] or factor
+        partitions, _, segment_bytes, min_isr = _INTERNAL[name]
+        count = settings[partitions]
         configs = {
             "cleanup.policy": "compact",
             "compression.type": "producer",
@@ -109,4 +123,4 @@ def create_missing(context: Context, name: str) -> Decision:
     else:
         check_room(context, count)
     assignment = Placement(context).place(name, count, factor)
-    return Decision([new_topic(context, name, assignment, configs)])
+    return Decision([new_topic(context, name, assignment, configs, default_factor=True)])

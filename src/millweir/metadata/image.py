@@ -74,6 +74,7 @@ class ClusterImage:
         self.brokers: dict[int, Broker] = {}
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}
+        self.partition_count = 0
         self.leaderless: dict[PartitionKey, None] = {}
         self.broker_configs: dict[str, dict[str, str]] = {}
         """By a broker's id as text, and under "" for every broker."""
@@ -170,6 +171,7 @@ class ClusterImage:
                 topic = self.topics.pop(self.topics_by_id.pop(topic_id).name)
                 for key in _keys(topic):
                     self.leaderless.pop(key, None)
+                self.partition_count -= len(topic.partitions)
                 changes.deleted_topics.append(topic)
             case BrokerChanged(broker):
                 self.brokers[broker.id] = broker
@@ -205,6 +207,7 @@ class ClusterImage:
                 assert_never(record)
 
     def _add_partitions(self, topic: Topic, partitions: list[Partition], changes: Changes) -> None:
+        self.partition_count += len(partitions)
         for partition in partitions:
             self._note_partition((topic.id, len(topic.partitions)), partition, changes)
             topic.partitions.append(partition)

@@ -55,6 +55,9 @@ class Partition(Struct, frozen=True, array_like=True, gc=False):
     min_isr: int = 1
     """The ISR's size below which nothing may be committed. It is kept here, and not read from
     each node's settings, because the ELR is safe only if leader and controller agree on it."""
+    grows: bool | None = None
+    """Whether it gains replicas as nodes join, since nobody chose their number. None if a release
+    that does not keep this wrote the partition."""
 
 
 class Controller(Struct, frozen=True, array_like=True):

@@ -14,7 +14,7 @@ from random import Random
 
 from millweir.broker.cluster.feed import Feed
 from millweir.broker.cluster.timing import Timing
-from millweir.controller import brokers, elections
+from millweir.controller import brokers, elections, growth
 from millweir.controller.commands import Admin, Command, Heartbeat, Reply
 from millweir.controller.decide import decide
 from millweir.controller.decision import Context, Decision
@@ -138,7 +138,7 @@ class ActiveController:
 
     def _plan_rebalance(self) -> None:
         self._rebalance_due = True
-        self._work.resolve(None)
+        self._unsettle()  # A partition that was moving when a node joined may now grow.
 
     def _look_for_successor(self) -> None:
         """With nothing to append, only a read of the store can tell of one."""
@@ -179,6 +179,7 @@ class ActiveController:
         if self._unsettled:
             self._unsettled = False
             await self._commit(brokers.reconcile(self._context))
+            await self._commit(growth.add_missing_replicas(self._context))
 
     async def _serve(self, position: int, command: Command, reply: Pending[Reply]) -> None:
         if reply.done:

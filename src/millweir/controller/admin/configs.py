@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from millweir.controller.decision import Context
 from millweir.failure import MillweirError
 from millweir.metadata.described import broker_id_of, describe
-from millweir.metadata.names import topic_name_problem
+from millweir.metadata.names import DEAD_LETTER_SOURCES, topic_name_problem
 from millweir.metadata.records import ConfigsChanged, Record, Resource
 from millweir.metadata.settings import (
     Settings,
@@ -125,6 +125,9 @@ def _alter(
     context: Context, resource: Resource, name: str, edits: list[_Edit], from_scratch: bool
 ) -> ConfigsChanged:
     configs = {} if from_scratch else dict(context.image.configs_of(resource, name))
+    # A tool that replaces all of a topic's settings must not lay its dead letters open.
+    if sources := context.image.configs_of(resource, name).get(DEAD_LETTER_SOURCES):
+        configs[DEAD_LETTER_SOURCES] = sources
     for edit in edits:
         if edit.operation == DELETE:
             configs.pop(edit.name, None)

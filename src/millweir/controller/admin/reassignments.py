@@ -6,6 +6,8 @@ While it moves, a partition has the target replicas followed by those it is leav
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from millweir.controller.decision import Context
 from millweir.controller.elections import find_partition
 from millweir.controller.partitions import TopicRules, without
@@ -56,6 +58,8 @@ def _start(
             ErrorCode.INVALID_REPLICATION_FACTOR,
             f"The replication factor is changed from {present} to {len(target)}",
         )
+    if len(target) != present:
+        partition = replace(partition, grows=False)
     # Of an earlier move's new replicas, only those that have caught up are worth keeping a while.
     unfilled = without(partition.adding, partition.isr + partition.elr + partition.last_known)
     holders = without(partition.replicas, unfilled)
@@ -80,4 +84,6 @@ def _cancel(rules: TopicRules, partition: Partition) -> Partition:
             "Unable to revert the partition assignment, because it would require an unclean "
             "leader election.",
         )
+    if not partition.removing:
+        partition = replace(partition, grows=False)  # or the controller would begin again
     return rules.with_replicas(partition, without(partition.replicas, partition.adding))

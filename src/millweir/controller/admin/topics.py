@@ -60,7 +60,9 @@ def create_topics(
             topics.check_new_name(name, taken)
             configs = _configs(context, asked)
             assignment = _assignment(context, placement, asked)
-            taken[name] = record = topics.new_topic(context, name, assignment, configs)
+            is_default = asked.replication_factor == -1 and not asked.assignments
+            record = topics.new_topic(context, name, assignment, configs, default_factor=is_default)
+            taken[name] = record
             records.append(record)
             response.topics.append(_created(context, record))
         except KafkaError as error:
@@ -106,7 +108,7 @@ def _assignment(
     return placement.place(
         asked.name,
         context.settings[NUM_PARTITIONS] if count == -1 else count,
-        topics.default_replication_factor(context) if factor == -1 else factor,
+        topics.default_replication_factor(context, asked.name) if factor == -1 else factor,
     )
 
 
@@ -205,7 +207,8 @@ def _more_partitions(
             f"{len(asked.assignments)} assignment(s) were specified.",
         )
     rules = TopicRules(context, topic)
-    return PartitionsAdded(topic.id, [rules.new_partition(replicas) for replicas in assignment])
+    grows = topic.partitions[0].grows
+    return PartitionsAdded(topic.id, [rules.new_partition(each, grows) for each in assignment])
 
 
 def delete_topics(

@@ -73,8 +73,8 @@ DEFAULT_REPLICATION_FACTOR: Setting[int | None] = Setting(
     "default.replication.factor",
     short(1),
     None,
-    "The replicas of a new topic that does not say. Unset: three, or every node if there are "
-    "fewer.",
+    "The replicas of a new topic that does not say. Unset: three. With fewer nodes it gains "
+    "the rest as they join.",
 )
 
 OFFSETS_TOPIC_NUM_PARTITIONS = Setting(
