@@ -1,6 +1,6 @@
 """A topic's settings, under Kafka's names with underscores for dots, and with Kafka's defaults.
 
-Values are checked before they get here. `flush_on_ack` is the only one that Kafka lacks.
+Values are checked before they get here. Kafka lacks `flush_on_ack` and `retention_basis`.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ class LogConfig(msgspec.Struct, frozen=True):
     message_timestamp_type: str = "CreateTime"
     min_cleanable_dirty_ratio: float = 0.5
     min_compaction_lag_ms: int = 0
+    retention_basis: str = "arrival"
     retention_bytes: int = -1
     retention_ms: int = 7 * _DAY_MS
     segment_bytes: int = 1024**3

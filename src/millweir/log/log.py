@@ -145,13 +145,21 @@ class Log:
     # Appending
 
     def append_as_leader(
-        self, batch: bytearray | memoryview, leader_epoch: int, *, from_client: bool
+        self,
+        batch: bytearray | memoryview,
+        leader_epoch: int,
+        *,
+        from_client: bool,
+        header: BatchHeader | None = None,
     ) -> Appended:
-        """Give one batch its offsets and write it. Raises `KafkaError`, or the disk's `OSError`."""
+        """Give one batch its offsets and write it. Raises `KafkaError`, or the disk's `OSError`.
+
+        A `header` says that `admission.admit` has passed the batch already.
+        """
         contents, now_ms, base = self._contents, self._clock.wall_ms(), self.end_offset
-        if from_client:
+        if header is None and from_client:
             batch, header = admission.admit(batch, self.config, now_ms)
-        else:
+        elif header is None:
             header = admission.admit_own(batch, self.config, contents.producers)
         _, length, _, _, _, attributes, delta, _, timestamp, producer_id, _, _, _ = header
         if (

@@ -11,6 +11,8 @@ import msgspec
 from millweir.failure import MillweirError
 from millweir.log.config import LogConfig
 from millweir.metadata.image import Topic
+from millweir.metadata.internal_topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from millweir.metadata.names import DEAD_LETTER_SOURCES, topic_name_problem
 from millweir.metadata.records import Partition
 from millweir.metadata.settings import Setting, Settings, parse_value, readable, suggestion
 from millweir.metadata.settings import topics as defaults
@@ -66,6 +68,19 @@ def _throttled_replicas(side: str) -> TopicSetting:
     )
 
 
+def _parse_topic_names(text: str) -> tuple[str, ...]:
+    names = tuple(name for name in split_list(text) if name)
+    if any(map(topic_name_problem, names)):
+        raise ValueError("must be a list of topics' names")
+    return names
+
+
+def _parse_tiering(text: str) -> bool:
+    if boolean().parse(text):
+        raise ValueError("must be false, since there is no tiered storage")
+    return False
+
+
 MIN_INSYNC_REPLICAS = _from("min.insync.replicas", defaults.MIN_INSYNC_REPLICAS)
 UNCLEAN_ELECTION = _from("unclean.leader.election.enable", defaults.UNCLEAN_LEADER_ELECTION_ENABLE)
 DEAD_LETTERS_ALLOWED = TopicSetting(
@@ -73,6 +88,32 @@ DEAD_LETTERS_ALLOWED = TopicSetting(
     boolean(),
     "Whether share groups may write their dead letters to this topic.",
     default=False,
+)
+LETTER_SOURCES = TopicSetting(
+    DEAD_LETTER_SOURCES,
+    Kind(WireType.LIST, _parse_topic_names),
+    "The topics whose dead letters this one holds. To read it or change its settings, a user must "
+    "be allowed to read them all.",
+    default=(),
+)
+_FOR_KAFKAS_SAKE = (
+    _from("compression.gzip.level", defaults.COMPRESSION_GZIP_LEVEL),
+    _from("compression.lz4.level", defaults.COMPRESSION_LZ4_LEVEL),
+    _from("compression.zstd.level", defaults.COMPRESSION_ZSTD_LEVEL),
+    _from("local.retention.bytes", defaults.LOG_LOCAL_RETENTION_BYTES),
+    _from("local.retention.ms", defaults.LOG_LOCAL_RETENTION_MS),
+    _from("max.decompressed.message.bytes", defaults.MAX_DECOMPRESSED_MESSAGE_BYTES),
+    _from("preallocate", defaults.LOG_PREALLOCATE),
+    _from("remote.copy.lag.bytes", defaults.LOG_REMOTE_COPY_LAG_BYTES),
+    _from("remote.copy.lag.ms", defaults.LOG_REMOTE_COPY_LAG_MS),
+    TopicSetting("remote.log.copy.disable", boolean(), defaults.NO_EFFECT, default=False),
+    TopicSetting("remote.log.delete.on.disable", boolean(), defaults.NO_EFFECT, default=False),
+    TopicSetting(
+        "remote.storage.enable",
+        Kind(WireType.BOOLEAN, _parse_tiering),
+        "Only `false` is accepted: there is no tiered storage.",
+        default=False,
+    ),
 )
 
 TOPIC_SETTINGS = {
@@ -82,6 +123,7 @@ TOPIC_SETTINGS = {
         _from("compression.type", defaults.COMPRESSION_TYPE),
         _from("delete.retention.ms", defaults.LOG_CLEANER_DELETE_RETENTION_MS),
         DEAD_LETTERS_ALLOWED,
+        LETTER_SOURCES,
         _from("file.delete.delay.ms", defaults.LOG_SEGMENT_DELETE_DELAY_MS),
         _from("flush.messages", defaults.LOG_FLUSH_INTERVAL_MESSAGES),
         _from("flush.ms", defaults.LOG_FLUSH_INTERVAL_MS),
@@ -97,6 +139,7 @@ TOPIC_SETTINGS = {
         _from("min.cleanable.dirty.ratio", defaults.LOG_CLEANER_MIN_CLEANABLE_RATIO),
         _from("min.compaction.lag.ms", defaults.LOG_CLEANER_MIN_COMPACTION_LAG_MS),
         MIN_INSYNC_REPLICAS,
+        _from("retention.basis", defaults.LOG_RETENTION_BASIS),
         _from("retention.bytes", defaults.LOG_RETENTION_BYTES),
         _from(
             "retention.ms",
@@ -109,6 +152,7 @@ TOPIC_SETTINGS = {
         _from("segment.jitter.ms", defaults.LOG_ROLL_JITTER_MS, defaults.LOG_ROLL_JITTER_HOURS),
         _from("segment.ms", defaults.LOG_ROLL_MS, defaults.LOG_ROLL_HOURS),
         UNCLEAN_ELECTION,
+        *_FOR_KAFKAS_SAKE,
     )
 }
 
@@ -127,6 +171,9 @@ def topic_values(settings: Settings, topic: Topic) -> dict[str, Any]:
     values = {each.field: each.value(settings, topic.configs) for each in TOPIC_SETTINGS.values()}
     if values[MIN_INSYNC_REPLICAS.field] is None:
         values[MIN_INSYNC_REPLICAS.field] = default_min_isr(replication_factor(topic.partitions[0]))
+    if topic.name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
+        # Whatever is set: retention would take live groups' offsets and open transactions.
+        values["cleanup_policy"] = ("compact",)
     return values
 
 

@@ -16,10 +16,12 @@ from collections.abc import Callable
 from typing import Protocol
 
 from millweir.log.log import Appended, Log
+from millweir.metadata.hosts import count_hosts
 from millweir.metadata.image import ClusterImage, Partition
 from millweir.pending import Pending
 from millweir.ports import Bytes, Clock
 from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.records.batch import BatchHeader
 from millweir.replica.durability import Durability
 from millweir.replica.leadership import Leadership
 from millweir.replica.traffic import Traffic
@@ -150,7 +152,7 @@ class Replica:
         """Act on a new role or config. Apart from `take_role`, so that callbacks see all roles."""
         brokers = self._host.image.brokers
         hosts = {brokers[member].host_id for member in self.state.isr if member in brokers}
-        self._durability.one_host = len(hosts) <= 1
+        self._durability.one_host = count_hosts(hosts) <= 1
         if self.state is not _UNASSIGNED:
             self._durability.after_append(must_last=True)
         if self.is_leader:
@@ -179,7 +181,12 @@ class Replica:
     # As the leader
 
     def append(
-        self, batch: bytearray | memoryview, *, acks_all: bool = True, from_client: bool = False
+        self,
+        batch: bytearray | memoryview,
+        *,
+        acks_all: bool = True,
+        from_client: bool = False,
+        header: BatchHeader | None = None,
     ) -> Appended:
         if not self.is_leader:
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
@@ -190,7 +197,9 @@ class Replica:
                 f"and min.insync.replicas is {self.state.min_isr}",
             )
         try:
-            appended = self.log.append_as_leader(batch, self.leader_epoch, from_client=from_client)
+            appended = self.log.append_as_leader(
+                batch, self.leader_epoch, from_client=from_client, header=header
+            )
         except OSError as error:
             _log.error("can't write to %s: %s", self, error)
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, error.strerror) from error

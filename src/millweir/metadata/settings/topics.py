@@ -2,7 +2,16 @@
 
 from millweir.log.config import LogConfig
 from millweir.metadata.settings import Setting, T
-from millweir.metadata.settings.kinds import Kind, boolean, choice, double, integer, list_of, long
+from millweir.metadata.settings.kinds import (
+    Kind,
+    WireType,
+    boolean,
+    choice,
+    double,
+    integer,
+    list_of,
+    long,
+)
 
 _DEFAULT = LogConfig()
 
@@ -102,6 +111,13 @@ MIN_INSYNC_REPLICAS: Setting[int | None] = _dynamic(
     "The replicas that must be in sync for a record to be committed, up to all of them. "
     "Unset: 2 with three or more replicas, else 1.",
 )
+LOG_RETENTION_BASIS = _dynamic(
+    "log.retention.basis",
+    choice("arrival", "timestamp"),
+    _DEFAULT.retention_basis,
+    "What a record's age counts from, for retention, rolling and compaction: its `arrival`, or "
+    "its `timestamp` alone, as in Kafka.",
+)
 LOG_RETENTION_BYTES = _dynamic(
     "log.retention.bytes",
     long(),
@@ -141,4 +157,33 @@ UNCLEAN_LEADER_ELECTION_ENABLE = _dynamic(
     boolean(),
     _DEFAULT.unclean_leader_election_enable,
     "Whether a replica that may lack committed records leads when no other can.",
+)
+
+# These only tune Kafka. Tools that copy a topic pass them along, so they are accepted.
+
+NO_EFFECT = "Accepted for Kafka's sake; it has no effect."
+
+
+def _parse_gzip_level(text: str) -> int:
+    level = integer(-1, 9).parse(text)
+    if not level:
+        raise ValueError("must be from 1 to 9, or -1")
+    return level
+
+
+COMPRESSION_GZIP_LEVEL = _dynamic(
+    "compression.gzip.level", Kind(WireType.INT, _parse_gzip_level), -1, NO_EFFECT
+)
+COMPRESSION_LZ4_LEVEL = _dynamic("compression.lz4.level", integer(1, 17), 9, NO_EFFECT)
+COMPRESSION_ZSTD_LEVEL = _dynamic("compression.zstd.level", integer(-131_072, 22), 3, NO_EFFECT)
+LOG_LOCAL_RETENTION_BYTES = _dynamic("log.local.retention.bytes", long(-2), -2, NO_EFFECT)
+LOG_LOCAL_RETENTION_MS = _dynamic("log.local.retention.ms", long(-2), -2, NO_EFFECT)
+LOG_PREALLOCATE = _dynamic("log.preallocate", boolean(), False, NO_EFFECT)
+LOG_REMOTE_COPY_LAG_BYTES = _dynamic("log.remote.copy.lag.bytes", long(-1), -1, NO_EFFECT)
+LOG_REMOTE_COPY_LAG_MS = _dynamic("log.remote.copy.lag.ms", long(-1), 0, NO_EFFECT)
+MAX_DECOMPRESSED_MESSAGE_BYTES = _dynamic(
+    "max.decompressed.message.bytes",
+    integer(1, 2**31 - 9),
+    2**31 - 9,
+    "Accepted for Kafka's sake. The [limit](limits.md) on a batch's decompressed size is fixed.",
 )
