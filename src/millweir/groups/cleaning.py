@@ -11,6 +11,7 @@ from collections.abc import Callable
 from millweir.groups.commits import erase, is_orphan
 from millweir.groups.context import Context, Group
 from millweir.groups.stored import OffsetValue
+from millweir.metadata.names import KEEP_OFFSET
 from millweir.metadata.settings.groups import (
     OFFSETS_RETENTION_CHECK_INTERVAL_MS,
     OFFSETS_RETENTION_MINUTES,
@@ -78,7 +79,7 @@ def _expire(context: Context, group: Group) -> None:
 
     def has_expired(value: OffsetValue) -> bool:
         since = group.unused_since(value.commit_timestamp)
-        if since is None:
+        if since is None or value.metadata == KEEP_OFFSET:
             return False
         if value.expire_timestamp != -1:
             return now >= value.expire_timestamp

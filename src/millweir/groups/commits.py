@@ -14,6 +14,7 @@ from millweir.groups.context import Committer, Context
 from millweir.groups.offsets import Commit, TopicPartition
 from millweir.groups.stored import OffsetKey, OffsetValue, encode
 from millweir.metadata.image import ClusterImage
+from millweir.metadata.names import KEEP_OFFSET
 from millweir.metadata.settings.groups import OFFSET_METADATA_MAX_BYTES
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.fields import NO_UUID
@@ -57,8 +58,12 @@ def commit(context: Context, request: CommitRequest) -> list[ErrorCode]:
     expires = -1 if retention_ms == -1 else min(max(now + retention_ms, 0), 2**63 - 1)
     limit = context.host.settings[OFFSET_METADATA_MAX_BYTES]
     codes, records = [], []
-    for topic, topic_id, partition, offset, leader_epoch, metadata in offsets:
-        if len(metadata) > limit:
+    # A tool that moves an offset must not take away its reader's wish to keep it.
+    replaced = context.offsets.of(group_id) if committer.epoch < 0 else {}
+    for topic, topic_id, partition, offset, leader_epoch, asked in offsets:
+        old = replaced.get((topic, partition))
+        metadata = asked or (KEEP_OFFSET if old and old.value.metadata == KEEP_OFFSET else "")
+        if len(asked) > limit:
             codes.append(ErrorCode.OFFSET_METADATA_TOO_LARGE)
         else:
             codes.append(ErrorCode.NONE)

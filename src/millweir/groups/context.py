@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from random import Random
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -59,6 +59,10 @@ class Group(Protocol):
 
     @property
     def is_empty(self) -> bool: ...
+
+    @property
+    def subscribed_topics(self) -> Collection[str]:
+        """Those that its members are known to subscribe to."""
 
     def start(self) -> None:
         """Start the timers of a group that was loaded or converted."""

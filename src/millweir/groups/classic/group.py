@@ -12,7 +12,7 @@ new coordinator starts from that record, and members of a later generation join 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
 from millweir.groups.classic.member import ClassicMember, join_refusal
@@ -68,6 +68,10 @@ class ClassicGroup:
     @property
     def is_empty(self) -> bool:
         return self.state == EMPTY
+
+    @property
+    def subscribed_topics(self) -> Collection[str]:
+        return self._topics or ()
 
     def start(self) -> None:
         for member in self.members.values():

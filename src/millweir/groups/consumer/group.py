@@ -45,6 +45,10 @@ class ConsumerGroup:
     def is_empty(self) -> bool:
         return not self.roster.members
 
+    @property
+    def subscribed_topics(self) -> Collection[str]:
+        return self.roster.topics()
+
     def start(self) -> None:
         for member_id in self.roster.members:
             self.keep_alive(member_id)
