@@ -2,6 +2,9 @@
 
 The state is a function of the batches in the log, so every replica comes to the same one. The
 `check_` methods judge a batch before a leader writes it; the `apply_` methods never refuse.
+
+OUT_OF_ORDER_SEQUENCE_NUMBER for a producer's oldest unanswered batch ends that producer. So it is
+given only if the number that is due is known, and never because this replica has missed batches.
 """
 
 from __future__ import annotations
@@ -16,14 +19,16 @@ BATCHES_KEPT = 5
 """Clients keep at most this many requests in flight, so any retry is among the last five."""
 MAX_PRODUCERS = 200_000
 """For one partition. Past it, the longest silent are forgotten before their time."""
+MAX_SENT_BACK = 1000
 SEQUENCE_MASK = 2**31 - 1
+NEVER_KNOWN = -1
 
 Sent: TypeAlias = tuple[int, int, int, int]
 """A batch's first sequence number, last offset delta, last offset, and when it was appended."""
 
 
 class Producer:
-    __slots__ = ("batches", "coordinator_epoch", "epoch", "marker_offset", "seen_ms")
+    __slots__ = ("batches", "coordinator_epoch", "epoch", "known_at", "marker_offset", "seen_ms")
 
     def __init__(self, epoch: int, seen_ms: int, coordinator_epoch: int = -1) -> None:
         self.epoch = epoch
@@ -31,6 +36,8 @@ class Producer:
         # The broker's time, not the records': a backfill must not expire its own producer.
         self.seen_ms = seen_ms
         self.batches: list[Sent] = []
+        self.known_at = 0
+        """An offset at which its next sequence number was known, or `NEVER_KNOWN`."""
         self.marker_offset = -1
         """Of its last marker, if that came after the snapshot that this was loaded from."""
 
@@ -43,7 +50,7 @@ class Producer:
 
 
 class Producers:
-    __slots__ = ("by_id", "ended", "open")
+    __slots__ = ("_gap_end", "_sent_back", "by_id", "ended", "open")
 
     def __init__(self) -> None:
         self.by_id: dict[int, Producer] = {}
@@ -51,6 +58,8 @@ class Producers:
         """The first offset of each open transaction by producer id, in order of that offset."""
         self.ended: list[tuple[int, int]] = []
         """First and marker offsets, both ascending, of those that may not be replicated yet."""
+        self._gap_end = 0
+        self._sent_back: dict[int, list[tuple[int, int]]] = {}
 
     def __len__(self) -> int:
         return len(self.by_id)
@@ -63,6 +72,11 @@ class Producers:
 
     def is_in_transaction(self, producer_id: int, epoch: int) -> bool:
         return producer_id in self.open and self.by_id[producer_id].epoch == epoch
+
+    def knows_sequence(self, producer_id: int) -> bool:
+        """Whether this replica has seen all that the producer wrote since a known number."""
+        producer = self.by_id.get(producer_id)
+        return producer is not None and producer.known_at >= self._gap_end
 
     def first_unstable_offset(self, high_watermark: int) -> int:
         ended = self.ended
@@ -77,10 +91,9 @@ class Producers:
         """Raise if a client's batch is out of turn. Return the original if it is a retry."""
         producer = self.by_id.get(header.producer_id)
         if producer is None:
-            # Its state may have expired, so any sequence number will do. But not in a new
-            # partition: there an earlier batch was turned away, and is about to be sent again.
-            if header.base_sequence and not end_offset:
-                raise _out_of_order(header, 0)
+            # Its state may have expired, so any sequence number will do.
+            if header.base_sequence and (not end_offset or header.producer_id in self._sent_back):
+                self._send_back_once(header)
             return None
         sequence, expected = header.base_sequence, 0
         if header.producer_epoch != producer.epoch:
@@ -93,13 +106,34 @@ class Producers:
                 for sent in producer.batches:
                     if sent[0] == sequence and sent[1] == header.last_offset_delta:
                         return sent
-            raise _out_of_order(header, expected)
+            # A number that lies behind is an old copy, whatever was missed since.
+            is_behind = expected and (sequence - expected) & SEQUENCE_MASK > SEQUENCE_MASK // 2
+            if is_behind or producer.known_at >= self._gap_end:
+                raise _out_of_order(header, expected)
         if header.producer_id in self.open and not header.attributes & TRANSACTIONAL:
             raise KafkaError(
                 ErrorCode.INVALID_TXN_STATE,
                 f"producer {header.producer_id} wrote outside its open transaction",
             )
         return None
+
+    def _send_back_once(self, header: BatchHeader) -> None:
+        """In a new partition, a batch that starts midway may be ahead of one that came too early.
+
+        Or its topic was made again. Clients retry in order, so its return settles that.
+        """
+        sent_back = self._sent_back.setdefault(header.producer_id, [])
+        if (batch := (header.producer_epoch, header.base_sequence)) in sent_back:
+            return
+        sent_back.append(batch)
+        del sent_back[: -2 * BATCHES_KEPT]
+        if len(self._sent_back) > MAX_SENT_BACK:
+            del self._sent_back[next(iter(self._sent_back))]
+        raise KafkaError(
+            ErrorCode.NOT_LEADER_OR_FOLLOWER,
+            f"producer {header.producer_id} began a new partition with sequence number "
+            f"{header.base_sequence}; send any earlier batch, and then this one again",
+        )
 
     def check_fence(self, header: BatchHeader, coordinator_epoch: int | None = None) -> None:
         """Raise if a coordinator's batch or marker comes from before what the log has seen."""
@@ -125,6 +159,10 @@ class Producers:
 
     # Following the log
 
+    def note_gap(self, next_offset: int) -> None:
+        """Compaction took what came before, and with it perhaps a silent producer's last batch."""
+        self._gap_end = next_offset
+
     def apply_batch(self, header: BatchHeader, base_offset: int, now_ms: int) -> None:
         producer = self.by_id.get(header.producer_id)
         if producer is None or producer.epoch != header.producer_epoch:
@@ -132,7 +170,7 @@ class Producers:
         attributes, delta = header.attributes, header.last_offset_delta
         if attributes & LOG_APPEND_TIME:
             now_ms = header.max_timestamp
-        producer.seen_ms = now_ms
+        producer.seen_ms, producer.known_at = now_ms, base_offset
         if header.base_sequence >= 0:
             batches = producer.batches
             if len(batches) == BATCHES_KEPT:
@@ -175,6 +213,8 @@ class Producers:
                 times = sorted(each.seen_ms for each in self.by_id.values())
                 self.expire(times[len(times) // 2])
             producer = self.by_id[header.producer_id] = Producer(header.producer_epoch, now_ms)
+            producer.known_at = NEVER_KNOWN  # A marker tells no sequence number.
+            self._sent_back.pop(header.producer_id, None)
         elif producer.epoch != header.producer_epoch:
             producer.epoch = header.producer_epoch
             producer.batches = []

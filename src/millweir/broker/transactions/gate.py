@@ -55,7 +55,8 @@ class Gate:
         self.ask_here = ask_here
         self._is_known_here = is_known_here
         self.checks: dict[int, dict[_Check, None]] = {}
-        self._turned_away: dict[tuple[bytes, int, int, int], int] = {}
+        self._turned_away: dict[tuple[bytes, int, int, int], tuple[int, int]] = {}
+        """For each writer, the lowest sequence number turned away, and in which leader epoch."""
 
     def is_open(self, replica: Replica, producer: Producer, *, add: bool) -> bool:
         """Whether the producer may write here without asking."""
@@ -83,8 +84,8 @@ class Gate:
     def note_turned_away(self, replica: Replica, header: BatchHeader) -> None:
         """The client will send this batch again, and those behind it must not overtake it."""
         key = _writer(replica, header)
-        sequence = header.base_sequence
-        self._turned_away[key] = min(sequence, self._turned_away.get(key, sequence))
+        first = min(header.base_sequence, self._first_turned_away(replica, header))
+        self._turned_away[key] = first, replica.leader_epoch
         if len(self._turned_away) > _MAX_TURNED_AWAY:
             del self._turned_away[next(iter(self._turned_away))]
 
@@ -92,14 +93,19 @@ class Gate:
         """Raise if the batch is out of turn in a way that the log, new to its producer, misses."""
         key = _writer(replica, header)
         # In version 2 each transaction has its own epoch, and so starts at 0.
-        due = 0 if add else self._turned_away.get(key, header.base_sequence)
-        if header.base_sequence > due and replica.log.producers.get(header.producer_id) is None:
+        due = 0 if add else self._first_turned_away(replica, header)
+        if header.base_sequence > due and not replica.log.producers.knows_sequence(key[2]):
             raise KafkaError(
                 ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
                 f"producer {header.producer_id} sent sequence number {header.base_sequence}, "
                 f"where {due} was due",
             )
         self._turned_away.pop(key, None)
+
+    def _first_turned_away(self, replica: Replica, header: BatchHeader) -> int:
+        sequence, leader_epoch = self._turned_away.get(_writer(replica, header), (0, None))
+        # Another leader may have taken that batch since.
+        return sequence if leader_epoch == replica.leader_epoch else header.base_sequence
 
 
 def _writer(replica: Replica, header: BatchHeader) -> tuple[bytes, int, int, int]:
