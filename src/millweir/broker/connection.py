@@ -64,6 +64,7 @@ class Connection(Caller):
         "_throttle",
         "admitted",
         "idle_checks",
+        "is_from_a_node",
     )
 
     def __init__(self, node: Node, link: Link, on_end: Callable[[Connection], object]) -> None:
@@ -71,6 +72,7 @@ class Connection(Caller):
         self.admitted = False
         """False until the listener has let it in, which it does at its first request."""
         self.idle_checks = 0
+        self.is_from_a_node = False
         self._node = node
         self._link = link
         self._on_end = on_end
@@ -195,6 +197,7 @@ class Connection(Caller):
     def _admit(self, api_key: int, client_id: str, frame: memoryview) -> bool:
         listener = self._node.listener
         if api_key == ClusterRequest.API_KEY and self._may_be_a_node():
+            self.is_from_a_node = True
             return True  # It is how nodes become ready, so it can't wait for that.
         if not listener.serving:
             return self._hold_early(frame)

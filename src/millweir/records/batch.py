@@ -31,6 +31,7 @@ CONTROL = 0x20
 DELETE_HORIZON = 0x40
 """Set by Kafka's cleaner, never by ours: `base_timestamp` is then when tombstones may go."""
 
+_MAX_COPY = 4 << 20  # at once, since a copy keeps the GIL
 _CRC = Struct(">I")
 
 
@@ -116,6 +117,10 @@ def assemble(header: BatchHeader, body: Bytes) -> bytearray:
     """A batch of this header and these stored records, with its length and CRC worked out."""
     length = HEADER_SIZE - PREFIX_SIZE + len(body)
     batch = bytearray(HEADER.pack(header.base_offset, length, *header[2:]))
-    batch += body
+    if len(body) <= _MAX_COPY:
+        batch += body
+    else:
+        for start in range(0, len(body), _MAX_COPY):
+            batch += memoryview(body)[start : start + _MAX_COPY]
     seal(batch)
     return batch

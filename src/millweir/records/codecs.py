@@ -1,6 +1,7 @@
 """Kafka's four compression codecs, in the framings that every client reads.
 
-Nothing decompresses to more than `MAX_PLAIN_SIZE`, whatever its headers claim.
+Nothing decompresses to more than `MAX_PLAIN_SIZE`, whatever its headers claim. Large data is
+copied in pieces or not at all, so that a thread that works on it leaves the GIL to others.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import cramjam
 
 from millweir.ports import Bytes
 from millweir.records.batch import HEADER_SIZE, BatchHeader
-from millweir.records.errors import BatchTooLarge, InvalidRecord, UnsupportedCodec
+from millweir.records.errors import BatchTooLarge, InvalidRecord, OverAllowance, UnsupportedCodec
 
 NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
 CODEC_NAMES = ("none", "gzip", "snappy", "lz4", "zstd")
@@ -24,6 +25,7 @@ MAX_PLAIN_SIZE_OF_REQUEST = 512 << 20
 """A few kilobytes can hold a batch of the largest size, and a request thousands of those."""
 
 _GZIP_FRAMING = 31
+_GZIP_PIECE = 1 << 20
 _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER = _XERIAL_MAGIC + b"\x00\x00\x00\x01\x00\x00\x00\x01"
 _XERIAL_BLOCK = 32 << 10
@@ -44,14 +46,15 @@ def plain_records(data: Bytes, position: int, header: BatchHeader) -> Bytes:
     return decompress(codec, body) if codec else body
 
 
-def decompress(codec: int, body: Bytes) -> Bytes:
+def decompress(codec: int, body: Bytes, allowance: int = MAX_PLAIN_SIZE) -> Bytes:
+    """Raises `OverAllowance` rather than go past an `allowance` that is below the limit."""
     if codec == NONE:
         return body
     if not NONE < codec <= ZSTD:
         raise UnsupportedCodec(f"there is no compression codec {codec}")
-    size = MAX_PLAIN_SIZE  # a stream may fail at its very end
+    size = allowance = min(allowance, MAX_PLAIN_SIZE)  # a stream may fail at its very end
     try:
-        plain = _DECOMPRESSORS[codec](memoryview(body))
+        plain = _DECOMPRESSORS[codec](memoryview(body), allowance)
         size = len(plain)
         return plain
     except (cramjam.DecompressionError, zlib.error) as error:
@@ -69,7 +72,7 @@ def compress(codec: int, plain: Bytes) -> Bytes:
     if codec == NONE:
         return plain
     if codec == GZIP:
-        return zlib.compress(plain, wbits=_GZIP_FRAMING)
+        return _compress_gzip(memoryview(plain))
     if codec == SNAPPY:
         return _compress_snappy(memoryview(plain))
     if codec == LZ4:
@@ -77,6 +80,16 @@ def compress(codec: int, plain: Bytes) -> Bytes:
     if codec == ZSTD:
         return bytes(cramjam.zstd.compress(plain, level=3))
     raise UnsupportedCodec(f"there is no compression codec {codec}")
+
+
+def _compress_gzip(plain: memoryview) -> Bytes:
+    if len(plain) <= _GZIP_PIECE:
+        return zlib.compress(plain, wbits=_GZIP_FRAMING)
+    stream, body = zlib.compressobj(wbits=_GZIP_FRAMING), bytearray()
+    for start in range(0, len(plain), _GZIP_PIECE):
+        body += stream.compress(plain[start : start + _GZIP_PIECE])
+    body += stream.flush()
+    return body
 
 
 def _compress_snappy(plain: memoryview) -> bytearray:
@@ -104,26 +117,43 @@ def _compress_lz4(plain: memoryview) -> bytearray:
     return body
 
 
-def _too_large() -> BatchTooLarge:
+def _too_large(allowance: int) -> Exception:
+    if allowance < MAX_PLAIN_SIZE:
+        return OverAllowance()
     return BatchTooLarge(f"the batch decompresses to more than {MAX_PLAIN_SIZE >> 20} MiB")
 
 
-def _decompress_gzip(body: memoryview) -> bytes:
+def _max_blocks(body: memoryview, allowance: int) -> int:
+    """Each block costs a turn of a Python loop. Writers fill one with a kilobyte at the least."""
+    return len(body) // 256 + 8 if allowance < MAX_PLAIN_SIZE else MAX_PLAIN_SIZE >> 10
+
+
+def _decompress_gzip(body: memoryview, allowance: int) -> Bytes:
     stream = zlib.decompressobj(_GZIP_FRAMING)
-    plain = stream.decompress(body, MAX_PLAIN_SIZE + 1)
-    if len(plain) > MAX_PLAIN_SIZE:
-        raise _too_large()
-    if not stream.eof or stream.unused_data:
-        raise InvalidRecord("the records are not exactly one gzip stream")
-    return plain
+    plain: bytes | bytearray = b""
+    for start in range(0, len(body), _GZIP_PIECE):
+        piece: Bytes = body[start : start + _GZIP_PIECE]
+        while piece and not stream.eof:
+            if plain and type(plain) is bytes:
+                plain = bytearray(plain)
+            plain += stream.decompress(piece, min(allowance + 1, _SCRATCH_KEPT))
+            if len(plain) > allowance:
+                raise _too_large(allowance)
+            piece = stream.unconsumed_tail
+        if stream.eof:
+            if not stream.unused_data and start + _GZIP_PIECE >= len(body):
+                return plain
+            break
+    raise InvalidRecord("the records are not exactly one gzip stream")
 
 
-def _decompress_snappy(body: memoryview) -> bytearray:
-    blocks = _xerial_blocks(body) if body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC else [body]
+def _decompress_snappy(body: memoryview, allowance: int) -> Bytes:
+    is_framed = body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC
+    blocks = _xerial_blocks(body, allowance) if is_framed else [body]
     sizes = [cramjam.snappy.decompress_raw_len(block) for block in blocks]
-    if sum(sizes) > MAX_PLAIN_SIZE:
-        raise _too_large()
-    plain = bytearray(sum(sizes))
+    if (total := sum(sizes)) > allowance:
+        raise _too_large(allowance)
+    plain = bytearray(total) if total <= _SCRATCH_KEPT else memoryview(_mapping(total))
     rest = memoryview(plain)
     for block, size in zip(blocks, sizes, strict=True):
         cramjam.snappy.decompress_raw_into(block, rest[:size])
@@ -131,37 +161,45 @@ def _decompress_snappy(body: memoryview) -> bytearray:
     return plain
 
 
-def _xerial_blocks(body: memoryview) -> list[memoryview]:
+def _xerial_blocks(body: memoryview, allowance: int) -> list[memoryview]:
     blocks: list[memoryview] = []
     position = len(_XERIAL_HEADER)
-    # Writers fill a block with a kilobyte at the very least.
-    while position + _XERIAL_SIZE.size <= len(body) and len(blocks) < MAX_PLAIN_SIZE >> 10:
+    max_blocks = _max_blocks(body, allowance)
+    while position + _XERIAL_SIZE.size <= len(body) and len(blocks) < max_blocks:
         start = position + _XERIAL_SIZE.size
         position = start + _XERIAL_SIZE.unpack_from(body, position)[0]
         blocks.append(body[start:position])
     if position != len(body):
+        if len(blocks) == max_blocks and allowance < MAX_PLAIN_SIZE:
+            raise OverAllowance
         raise InvalidRecord("the snappy blocks do not end where the batch does")
     return blocks
 
 
-def _decompress_lz4(body: memoryview) -> bytes:
+def _decompress_lz4(body: memoryview, allowance: int) -> Bytes:
     # cramjam takes a cut frame and linked blocks. Either would stop a Java consumer for good.
     if len(body) < len(_LZ4_HEADER) or body[:4] != _LZ4_MAGIC or not body[4] & 0x20:
         raise InvalidRecord("the records are not an lz4 frame of independent blocks")
     flags = body[4]
     block_checksum = 4 if flags & 0x10 else 0
     position = len(_LZ4_HEADER) + (8 if flags & 0x08 else 0)
-    size = -1
+    size, blocks_left = -1, _max_blocks(body, allowance)
     while size and position + _LZ4_SIZE.size <= len(body):
+        if (blocks_left := blocks_left - 1) < 0 and allowance < MAX_PLAIN_SIZE:
+            raise OverAllowance
         size = _LZ4_SIZE.unpack_from(body, position)[0] & ~_LZ4_STORED
         position += _LZ4_SIZE.size + (size + block_checksum if size else 0)
     if size or position + (4 if flags & 0x04 else 0) != len(body):
         raise InvalidRecord("the lz4 frame does not end where the batch does")
-    return _scratch.fill(cramjam.lz4.decompress_into, body)
+    return _scratch.fill(cramjam.lz4.decompress_into, body, allowance)
 
 
-def _decompress_zstd(body: memoryview) -> bytes:
-    return _scratch.fill(cramjam.zstd.decompress_into, body)
+def _decompress_zstd(body: memoryview, allowance: int) -> Bytes:
+    return _scratch.fill(cramjam.zstd.decompress_into, body, allowance)
+
+
+def _mapping(size: int) -> mmap.mmap:
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
 
 
 class _Scratch(threading.local):
@@ -171,23 +209,27 @@ class _Scratch(threading.local):
     decompressed = 0
 
     def fill(
-        self, decompress_into: Callable[[memoryview, memoryview], int], body: memoryview
-    ) -> bytes:
-        room = self._room or mmap.mmap(-1, MAX_PLAIN_SIZE, flags=mmap.MAP_PRIVATE)
-        self._room = None
+        self,
+        decompress_into: Callable[[memoryview, memoryview], int],
+        body: memoryview,
+        allowance: int,
+    ) -> Bytes:
+        room = self._room or _mapping(MAX_PLAIN_SIZE)
+        self._room = room if allowance <= _SCRATCH_KEPT else None
         try:
-            size = decompress_into(body, memoryview(room))
+            size = decompress_into(body, memoryview(room)[:allowance])
         except cramjam.DecompressionError as error:
             if "whole buffer" in str(error):
-                raise _too_large() from None
+                raise _too_large(allowance) from None
             raise
-        if size <= _SCRATCH_KEPT:
-            self._room = room
+        if size > _SCRATCH_KEPT:
+            return memoryview(room)[:size]
+        self._room = room
         return room[:size]
 
 
 _scratch = _Scratch()
-_DECOMPRESSORS: dict[int, Callable[[memoryview], Bytes]] = {
+_DECOMPRESSORS: dict[int, Callable[[memoryview, int], Bytes]] = {
     GZIP: _decompress_gzip,
     SNAPPY: _decompress_snappy,
     LZ4: _decompress_lz4,

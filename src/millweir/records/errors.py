@@ -23,3 +23,7 @@ class UnsupportedCodec(BadBatch):
 
 class BatchTooLarge(BadBatch):
     """The batch decompresses to more than the limit: MESSAGE_TOO_LARGE."""
+
+
+class OverAllowance(Exception):
+    """The batch may be good, but takes more work than the caller allowed. A thread can do it."""

@@ -23,7 +23,7 @@ from millweir.records.batch import (
     seal,
 )
 from millweir.records.checksum import crc32c
-from millweir.records.codecs import decompress
+from millweir.records.codecs import MAX_PLAIN_SIZE, decompress
 from millweir.records.errors import CorruptBatch, InvalidRecord, InvalidTimestamp
 from millweir.records.native.cursor import check_records
 
@@ -34,7 +34,7 @@ _STAMP = Struct(">qii")
 _LENGTH = Struct(">8xi")
 _SMALLEST_LENGTH = 14
 """Of a message in Kafka's oldest format. Below it, Kafka calls the bytes corrupt."""
-_KEEP_GIL = 0
+_MAX_SIZE_WITH_GIL = 2 << 20
 _unpack_header = HEADER.unpack_from
 _new_tuple = tuple.__new__
 
@@ -45,10 +45,12 @@ def validate(
     min_timestamp: int = EARLIEST,
     max_timestamp: int = LATEST,
     append_time: int | None = None,
+    allowance: int = MAX_PLAIN_SIZE,
 ) -> BatchHeader:
     """Check that `batch` is exactly one good batch, and set its greatest timestamp in place.
 
-    The bounds on timestamps are inclusive, and do not apply under an `append_time`.
+    The bounds on timestamps are inclusive, and do not apply under an `append_time`. The
+    `allowance` is that of `decompress`.
     """
     view = batch if type(batch) is memoryview else memoryview(batch)
     if (size := len(view)) < HEADER_SIZE:
@@ -59,7 +61,7 @@ def validate(
         raise _framing_error(view)
     if base:
         raise InvalidRecord(f"a produced batch must start at offset 0, not {base}")
-    if crc32c(view[ATTRIBUTES_AT:], 0, _KEEP_GIL) != crc:
+    if crc32c(view[ATTRIBUTES_AT:], 0, size > _MAX_SIZE_WITH_GIL) != crc:
         raise CorruptBatch("the batch does not match its checksum")
     if count <= 0 or count != last + 1:
         raise InvalidRecord(f"the batch counts {count} records and {last + 1} offsets")
@@ -69,7 +71,7 @@ def validate(
     body = view[HEADER_SIZE:]
     if attributes:
         _check_attributes(attributes, pid, append_time)
-        plain = decompress(attributes & CODEC_MASK, body)
+        plain = decompress(attributes & CODEC_MASK, body, allowance)
         earliest, latest = check_records(plain, count, first, require_keys)
     else:
         earliest, latest = check_records(body, count, first, require_keys)

@@ -114,34 +114,60 @@ class Cursor:
             raise InvalidRecord("a record's timestamp does not fit 64 bits")
         return base + delta
 
+    def check(self, count: I64, base_timestamp: I64, require_keys: Flag) -> I64:
+        """How many records are good before a bad one. Sets `earliest` and `latest` if all are."""
+        earliest: I64 = 0x7FFFFFFFFFFFFFFF
+        latest: I64 = ~earliest
+        index: I64
+        time: I64
+        for index in range(count):
+            self.advance()
+            if self.offset_delta != index or (require_keys and self.key_size < 0):
+                return index
+            time = self.time_from(base_timestamp)
+            if time != -1:
+                earliest = min(earliest, time)
+                latest = max(latest, time)
+        self.earliest = earliest
+        self.latest = latest
+        return count
+
+    def seek(
+        self, count: I64, base_offset: I64, base_timestamp: I64, time: I64, min_offset: I64
+    ) -> I64:
+        """Stop at the first record at or after both `time` and `min_offset`. 0 if none is."""
+        _: I64
+        for _ in range(count):
+            self.advance()
+            is_due: Flag = base_offset + self.offset_delta >= min_offset
+            if is_due and self.time_from(base_timestamp) >= time:
+                return 1
+        return 0
+
 
 def check_records(
     plain: Input, count: I64, base_timestamp: I64, require_keys: Flag
 ) -> tuple[int, int]:
     """Check that `plain` is `count` records with offsets from 0.
 
-    Returns their earliest and latest time; the first is the greater if none has a time. This
-    keeps the GIL: it runs on the broker's loop, which would have to queue to get it back.
+    Returns their earliest and latest time; the first is the greater if none has a time. Up to
+    2 MiB this keeps the GIL: it runs on the broker's loop, which would have to queue for it again.
     """
     cursor: Cursor = Cursor.__new__(Cursor)  # `__init__` would acquire the buffer a second time
     cursor.data, cursor.position, cursor.end = plain, 0, len(plain)
-    earliest: I64 = 0x7FFFFFFFFFFFFFFF
-    latest: I64 = ~earliest
-    index: I64
-    time: I64
-    for index in range(count):
-        cursor.advance()
-        if cursor.offset_delta != index:
-            raise InvalidRecord(f"record {index} of the batch has offset {cursor.offset_delta}")
-        if require_keys and cursor.key_size < 0:
-            raise InvalidRecord(f"record {index} has no key, and the topic is compacted")
-        time = cursor.time_from(base_timestamp)
-        if time != -1:
-            earliest = min(earliest, time)
-            latest = max(latest, time)
+    good: I64
+    if cursor.end <= 2 << 20:
+        good = cursor.check(count, base_timestamp, require_keys)
+    else:
+        with cython.nogil:
+            good = cursor.check(count, base_timestamp, require_keys)
+    if good < count:
+        if cursor.offset_delta != good:
+            raise InvalidRecord(f"record {good} of the batch has offset {cursor.offset_delta}")
+        raise InvalidRecord(f"record {good} has no key, and the topic is compacted")
     if cursor.position != cursor.end:
         raise InvalidRecord(f"the batch holds more than the {count} records it counts")
-    return earliest, latest
+    return cursor.earliest, cursor.latest
 
 
 def find_record(
@@ -149,13 +175,13 @@ def find_record(
 ) -> tuple[int, int] | None:
     """The offset and time of the first record at or after both `time` and `min_offset`."""
     cursor: Cursor = Cursor(plain)
-    _: I64
-    for _ in range(count):
-        cursor.advance()
-        offset: I64 = base_offset + cursor.offset_delta
-        if offset >= min_offset and cursor.time_from(base_timestamp) >= time:
-            return offset, cursor.time_from(base_timestamp)
-    return None
+    found: I64
+    if cursor.end <= 2 << 20:
+        found = cursor.seek(count, base_offset, base_timestamp, time, min_offset)
+    else:
+        with cython.nogil:
+            found = cursor.seek(count, base_offset, base_timestamp, time, min_offset)
+    return (base_offset + cursor.offset_delta, cursor.time_from(base_timestamp)) if found else None
 
 
 def unpack_records(plain: bytes, count: I64, base_offset: I64, base_timestamp: I64) -> list[Row]:
