@@ -10,8 +10,10 @@ from contextlib import closing
 import pytest
 
 from millweir.cli.main import main
+from millweir.client.admin import topics
+from millweir.client.cluster import Cluster
 from tests.support.waiting import wait_until
-from tests.support.wire import WireTopic
+from tests.support.wire import WireTopic, now_ms
 
 
 def names(cli, *options):
@@ -56,6 +58,52 @@ def test_describe_shows_offsets_and_size(cli, unique_name):
     lines = [line.split() for line in cli.text("topic", "describe", unique_name).splitlines()]
     assert ["Name", unique_name] in lines
     assert lines[-2][-4:] == ["0", "2", "2.0", "KiB"]
+
+
+def test_trim_removes_what_it_shows_and_no_more(cli, unique_name):
+    name, now = unique_name, now_ms()
+    with closing(WireTopic(cli.address, name, 2)) as topic:
+        for partition, count in ((0, 6), (1, 3)):
+            for hours in range(count, 0, -1):
+                topic.append(b"x", partition=partition, timestamp=now - hours * 3_600_000)
+
+        def starts():
+            return [topic.list_offset(-2, partition).offset for partition in (0, 1)]
+
+        shown = cli.rows("topic", "trim", name, "--before", "150m", "--dry-run")
+        assert [(row["start_offset"], row["removed"]) for row in shown] == [(4, 4), (1, 1)]
+        assert "9 offsets in 2 partitions" in cli.error("topic", "trim", name, "--all")
+        assert "either" in cli.error("topic", "trim", name, "--yes")
+        assert "ends at offset 3" in cli.error("topic", "trim", name, "--before", 5, "--yes")
+        assert "no partition 2" in cli.error("topic", "trim", name, "--all", "-p", 2, "--yes")
+        assert starts() == [0, 0]
+        cli.text("topic", "trim", name, "--before", 2, "-p", 0, "--yes")
+        assert starts() == [2, 0]
+        cli.text("topic", "trim", name, "--before", "150m", "--yes")
+        assert starts() == [4, 1]
+        cli.text("topic", "trim", name, "--all", "--yes")
+        assert starts() == [6, 3]
+        assert topic.append(b"next") == 6
+
+
+def test_an_answer_covers_only_what_was_there_at_the_question(own_cli, unique_name, monkeypatch):
+    name, asking = unique_name, "millweir.cli.commands.topic.confirm"
+    with closing(WireTopic(own_cli.address, name)) as topic:
+        topic.append(b"old")
+        monkeypatch.setattr(asking, lambda *_: topic.append(b"new"))
+        own_cli.text("topic", "trim", name, "--all")
+        assert (topic.list_offset(-2).offset, topic.end()) == (1, 2)
+
+    def make_again(*_):
+        with Cluster(own_cli.address) as cluster:
+            topics.delete(cluster, name)
+        with closing(WireTopic(own_cli.address, name)) as topic:
+            topic.append(b"another's")
+
+    monkeypatch.setattr(asking, make_again)
+    assert "made again" in own_cli.error("topic", "trim", name, "--all")
+    assert "made again" in own_cli.error("topic", "delete", name)
+    assert own_cli.one("topic", "describe", name)["partitions"][0]["start_offset"] == 0
 
 
 def test_mistakes_are_named_and_change_nothing(cli, unique_name):

@@ -1,4 +1,4 @@
-"""`millweir topic`: list, describe, create, alter, delete and size topics."""
+"""`millweir topic`: list, describe, create, alter, trim, delete and size topics."""
 
 from fractions import Fraction
 from typing import Annotated
@@ -29,13 +29,16 @@ from millweir.cli.tables import (
     print_section,
     print_settings,
 )
-from millweir.client.admin import configs, topics
+from millweir.client.admin import configs, topics, trimming
+from millweir.client.cluster import Cluster
 from millweir.client.errors import check
+from millweir.client.points import Point
 from millweir.failure import MillweirError
 from millweir.metadata.records import Resource
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.messages.metadata import MetadataResponseTopic
 
-app = typer.Typer(help="List, describe, create, alter, delete and size topics.")
+app = typer.Typer(help="List, describe, create, alter, trim, delete and size topics.")
 
 Partitions = Annotated[
     int | None, typer.Option("--partitions", "-p", min=1, max=2**31 - 1, help="How many in all.")
@@ -143,6 +146,46 @@ def alter(
 
 
 @app.command()
+def trim(
+    name: Topic,
+    before: Annotated[
+        str | None,
+        typer.Option(metavar="OFFSET|TIME", help="The first record to keep. -5 keeps five."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every record so far.")] = False,
+    only_partitions: Annotated[
+        list[int] | None,
+        typer.Option("--partition", "-p", min=0, help="Only this partition. May be repeated."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what would go.")] = False,
+    yes: Yes = False,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    extra: ClientSettings = None,
+    output: Output = OutputFormat.TEXT,
+) -> None:
+    """Delete a topic's oldest records, and keep the topic, its settings and its offsets.
+
+    A TIME is ISO 8601, in UTC unless it has a zone, or an age such as 30s, 15m, 2h or 7d.
+    """
+    if everything == (before is not None):
+        raise MillweirError("say what to delete: pass either --before or --all")
+    point = Point("end") if before is None else Point.parse(before, "--before")
+    with connect(bootstrap, extra) as cluster:
+        topic = topics.find(cluster, name)
+        cuts = trimming.plan(cluster, topic, only_partitions, point)
+        print_rows([cut._asdict() | {"removed": cut.removed} for cut in cuts], output)
+        if dry_run or not (cuts := [cut for cut in cuts if cut.removed]):
+            return
+        offsets = counted(sum(cut.removed for cut in cuts), "offset")
+        what = f"the records at {offsets} in {counted(len(cuts), 'partition')} of {name!r}"
+        confirm(f"delete {what}", yes)
+        _require_the_same(cluster, topic)
+        trimming.apply(cluster, name, cuts)
+    if output is OutputFormat.TEXT:
+        print(f"Deleted {what}")
+
+
+@app.command()
 def delete(
     names: Topics,
     if_exists: Annotated[
@@ -156,10 +199,11 @@ def delete(
     """Delete topics and all their records."""
     with connect(bootstrap, extra) as cluster:
         look_up = topics.look_up if if_exists else topics.find
-        found = [name for name in dict.fromkeys(names) if look_up(cluster, name)]
+        found = {name: topic for name in dict.fromkeys(names) if (topic := look_up(cluster, name))}
         if found:
             confirm(f"delete {', '.join(map(repr, found))} and every record there", yes)
-        for name in found:
+        for name, topic in found.items():
+            _require_the_same(cluster, topic)
             topics.delete(cluster, name)
             print_outcome({"name": name, "deleted": True}, f"Deleted {name}", output)
 
@@ -184,3 +228,9 @@ def size(
     rate = Fraction() if throughput is None else units.parse_rate(throughput, "--throughput")
     each = units.parse_rate(per_partition, "--per-partition")
     print_outcome(*sizing.recommend(rate, each, consumers or 1), output)
+
+
+def _require_the_same(cluster: Cluster, topic: MetadataResponseTopic) -> None:
+    """A question may wait for hours, and the answer is not about a later topic of that name."""
+    if topics.find(cluster, topic.name or "").topic_id != topic.topic_id:
+        raise MillweirError(f"{topic.name!r} has been deleted and made again, and is left as it is")
