@@ -100,6 +100,9 @@ class Disk(Protocol):
     def is_cached(self, path: str) -> bool:
         """False if reading all of the file is known to need the disk."""
 
+    def modified_ms(self, path: str) -> int:
+        """When the file's bytes last changed, by the wall clock."""
+
     def replace_file(self, path: str, data: bytes) -> None:
         """Durably give a small file these contents. A crash leaves the old or the new."""
 
@@ -162,7 +165,10 @@ class LinkListener(Protocol):
     """Hears from a link, always on a turn of its own: never inside a call to the link."""
 
     def on_frame(self, frame: memoryview) -> None:
-        """A frame without its size prefix, in writable memory that is reused after the call."""
+        """A frame without its size prefix, in writable memory that is reused after the call.
+
+        A frame of over 2 MiB is the exception: the listener may keep it.
+        """
 
     def on_drained(self) -> None:
         """`unsent` fell back to zero."""

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -84,6 +84,57 @@ def test_retention_frees_a_full_disk(small_disk):
         assert topic.list_offset(-2).offset > 0
 
 
+@pytest.fixture
+def lasting_small_disk(tmp_path):
+    """A file system of 16 MiB that outlasts its nodes: the way to run one there, and a way in."""
+    holder = [require("unshare"), "--user", "--map-root-user", "--mount", "sh", "-c"]
+    holder += ['mount -t tmpfs -o size=16m tmpfs "$0" && echo && cat', tmp_path]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        if not process.stdout.readline():
+            pytest.skip("this machine allows no mount namespace")
+        enter = [require("nsenter"), f"--target={process.pid}", "--user", "--mount"]
+        inside = Path(f"/proc/{process.pid}/root{tmp_path}")
+        yield [*enter, "--preserve-credentials", *MILLWEIR], inside
+
+
+def test_on_a_full_disk_a_node_starts_and_topics_can_be_cut_and_deleted(
+    lasting_small_disk, tmp_path
+):
+    program, root = lasting_small_disk
+    flags = [tmp_path / "data", "--set=log.retention.check.interval.ms=100"]
+
+    def fill():
+        with (root / "ballast").open("ab", buffering=0) as ballast, suppress(OSError):
+            while True:
+                ballast.write(bytes(4096))
+        assert shutil.disk_usage(root).free == 0
+
+    with serving(program, *flags) as (process, address):
+        for name in ("deleted", "shortened", "trimmed", "kept"):
+            with closing(WireTopic(address, name)) as topic:
+                topic.append(bytes(900_000))
+        fill()
+        process.kill()
+    fill()
+    with serving(program, *flags) as (process, _):
+        fill()
+        process.terminate()
+        assert process.wait(60) == 0
+    fill()
+    with serving(program, *flags) as (_, address):
+        for command in (
+            ["delete", "deleted", "--yes"],
+            ["alter", "shortened", "--set=retention.ms=1"],
+            ["trim", "trimmed", "--all", "--yes"],
+        ):
+            fill()
+            millweir("topic", *command, "-b", address)
+            wait_until(lambda: shutil.disk_usage(root).free > 400_000, f"room after {command}")
+        with closing(WireTopic(address, "kept", exists=True)) as topic:
+            assert topic.append(b"after") == 1
+            assert values_in(topic.fetch().records) == [bytes(900_000), b"after"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS syncs by another call")
 def test_a_failed_fsync_stops_the_node_and_acknowledges_nothing(tmp_path):
     trigger, data = tmp_path / "fail", tmp_path / "data"
@@ -111,9 +162,9 @@ def used_directory(tmp_path_factory):
 
 
 def contents(directory):
-    """Every byte, but for the lock and SQLite's shared memory."""
+    """Every byte, but for the lock, the reserves and SQLite's shared memory."""
     files = (path for path in directory.rglob("*") if path.is_file() and path.stat().st_size)
-    stored = (path for path in files if path.name not in (".lock", "metadata.db-shm"))
+    stored = (path for path in files if not path.name.endswith((".lock", "reserve", "-shm")))
     return {str(path.relative_to(directory)): path.read_bytes() for path in stored}
 
 

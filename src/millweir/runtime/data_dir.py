@@ -4,22 +4,50 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from millweir.broker.directory import OWNERSHIP_FILE
 from millweir.failure import MillweirError
+from millweir.log.files import METADATA
+from millweir.private import make_private
+
+_OWN_FILES = (
+    ".lock",
+    ".reserve",
+    OWNERSHIP_FILE,
+    "high-watermarks.json",
+    "given-offsets",
+    "metadata.db",
+)
+"""How their names start."""
 
 
-def lock(directory: Path) -> None:
-    """Create the directory, and hold it until this process ends, however it ends."""
+def prepare(directory: Path) -> None:
+    """Create the directory and close it to other users; if it serves them, close our part."""
     try:
-        directory.mkdir(parents=True, exist_ok=True)
-        fileno = os.open(directory / ".lock", os.O_RDWR | os.O_CREAT, 0o644)
+        entries = list(directory.iterdir()) if directory.is_dir() else []
+        is_a_workplace = entries and directory.samefile(".") and not all(map(_is_ours, entries))
+        if is_a_workplace or not make_private(directory):
+            for entry in filter(_is_ours, entries):
+                with suppress(OSError):  # It is another user's, or the file system has no modes.
+                    entry.chmod(entry.stat().st_mode & stat.S_IRWXU)
     except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise MillweirError(
-            f"can't use {directory} as the data directory: {cause}; pass another with --data-dir"
-        ) from None
+        raise _unusable(directory, error) from None
+
+
+def lock(directory: Path) -> Callable[[], bool]:
+    """Prepare the directory, and hold it until this process ends, however it ends.
+
+    The result tells whether the path still names the directory that is held.
+    """
+    prepare(directory)
+    try:
+        fileno = os.open(directory / ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise _unusable(directory, error) from None
     try:
         fcntl.flock(fileno, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -29,8 +57,16 @@ def lock(directory: Path) -> None:
             f"the data directory {directory} is in use by another broker (process {holder}); "
             "stop it, or pass another directory with --data-dir"
         ) from None
-    os.ftruncate(fileno, 0)
-    os.write(fileno, b"%d\n" % os.getpid())
+    with suppress(OSError):  # The disk may be full, and the number is only for that message.
+        os.ftruncate(fileno, os.write(fileno, b"%d\n" % os.getpid()))
+
+    def is_held() -> bool:
+        try:
+            return os.path.samestat(os.fstat(fileno), os.stat(directory / ".lock"))
+        except OSError:
+            return False
+
+    return is_held
 
 
 def own_metadata(directory: Path) -> str:
@@ -48,3 +84,28 @@ def worker_dirs(directory: Path) -> list[Path]:
 
 def holds_a_node(directory: Path) -> bool:
     return (directory / OWNERSHIP_FILE).exists()
+
+
+def refuse_to_pass_over(directory: Path, node_dirs: dict[int, Path]) -> None:
+    """A node that starts empty, beside its own data under another name, gives its records up."""
+    for node_id, wanted in node_dirs.items():
+        for found in (directory, worker_dir(directory, node_id), directory / f"node-{node_id}"):
+            if found != wanted and holds_a_node(found) and not holds_a_node(wanted):
+                raise MillweirError(
+                    f"{found} holds a node's data, which {wanted} would pass over; "
+                    "start it as it was started before, or use another directory"
+                )
+
+
+def _is_ours(entry: Path) -> bool:
+    if entry.is_symlink():
+        return False
+    marks = (entry / METADATA, entry / OWNERSHIP_FILE)
+    return entry.name.startswith(_OWN_FILES) or any(map(os.path.exists, marks))
+
+
+def _unusable(directory: Path, error: OSError) -> MillweirError:
+    cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+    return MillweirError(
+        f"can't use {directory} as the data directory: {cause}; pass another with --data-dir"
+    )

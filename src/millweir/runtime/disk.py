@@ -3,6 +3,9 @@
 Any number of files may be open, but only `max_open_files` of them keep a descriptor; the others
 reopen on use. A descriptor closes when its last reference goes, so a slice or a background job
 that holds one is never left with a number that the kernel has given to another file.
+
+A descriptor also outlives its file's name. So the directory and the segments being written are
+checked to be still in place, and once one is not, nothing more is written.
 """
 
 from __future__ import annotations
@@ -18,11 +21,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TypeVar
+from time import monotonic
+from typing import NoReturn, TypeVar
 
+from millweir.log.files import LOG
 from millweir.pending import Pending
 from millweir.ports import Bytes
 from millweir.runtime.page_cache import is_cached, read_if_cached
+from millweir.runtime.reserve import Reserve
 
 T = TypeVar("T")
 
@@ -35,6 +41,11 @@ GENTLE_NICENESS = 12
 SMALLEST_SLICE = 32 * 1024
 """Below this, copying the bytes costs less than a `sendfile` of their own."""
 
+MAX_UNCHECKED_S = 0.1
+"""For how long appends trust that their segment is in place. A sync always checks."""
+
+RESERVE_FILE = ".reserve"
+
 if sys.platform == "darwin":
     import fcntl
 
@@ -44,6 +55,42 @@ if sys.platform == "darwin":
 
 else:
     _sync_data = os.fdatasync
+
+
+class Displaced(OSError):
+    """Something that the node writes to was removed or replaced under it."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(errno.ESTALE, "it was removed or replaced while in use", path)
+
+
+class _Root:
+    """The data directory that the node started on, which its path may cease to name."""
+
+    def __init__(self, path: str, on_displaced: Callable[[Displaced], object]) -> None:
+        self.path = path
+        self._on_displaced = on_displaced
+        self._displaced: str | None = None
+        self._descriptor = _Descriptor(os.open(path, os.O_RDONLY), set())
+
+    def check(self) -> None:
+        if self._displaced is not None:
+            raise Displaced(self._displaced)
+        if not _is_at(self.path, self._descriptor):
+            self.report(self.path)
+
+    def report(self, path: str) -> NoReturn:
+        self._displaced = path
+        self._on_displaced(Displaced(path))
+        raise Displaced(path)
+
+
+def _is_at(path: str, descriptor: _Descriptor, size: int | None = None) -> bool:
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return os.path.samestat(found, os.fstat(descriptor.fileno)) and size in (None, found.st_size)
 
 
 class _Descriptor:
@@ -118,9 +165,9 @@ class _DescriptorCache:
     def _open(self, path: str, flags: int) -> int:
         while True:
             try:
-                return os.open(path, flags, 0o644)
+                return os.open(path, flags, 0o600)
             except OSError as error:
-                # Connections may have used up the process's descriptors; ours can be spared.
+                # The process or the system has run out of descriptors; ours can be spared.
                 if error.errno not in (errno.EMFILE, errno.ENFILE) or not self._holders:
                     raise
                 self._evict()
@@ -136,10 +183,12 @@ class _DescriptorCache:
 
 
 class LocalFile:
-    __slots__ = ("_cache", "closed", "descriptor", "path", "size", "used")
+    __slots__ = ("_cache", "_check_at", "_root", "closed", "descriptor", "path", "size", "used")
 
-    def __init__(self, cache: _DescriptorCache, path: str) -> None:
+    def __init__(self, cache: _DescriptorCache, root: _Root, path: str) -> None:
         self._cache = cache
+        self._root = root
+        self._check_at = 0.0
         self.path = path
         self.closed = False
         self.used = False
@@ -148,7 +197,10 @@ class LocalFile:
         self.size = os.fstat(descriptor.fileno).st_size
 
     def append(self, data: Bytes) -> None:
-        descriptor = self.descriptor or self._cache.attach(self)
+        descriptor = self.descriptor or self._reopen_to_write()
+        if (now := monotonic()) >= self._check_at:
+            self._check_place(descriptor, self.size)
+            self._check_at = now + MAX_UNCHECKED_S
         self.used = True
         size = len(data)
         try:
@@ -157,7 +209,7 @@ class LocalFile:
                 rest = memoryview(data)[written:]
                 written += os.pwrite(descriptor.fileno, rest, self.size + written)
         except OSError as error:
-            # If even this fails, the next append overwrites the torn bytes or recovery cuts them.
+            # If even this fails, the torn bytes are overwritten, or stop the node and are cut.
             with contextlib.suppress(OSError):
                 os.ftruncate(descriptor.fileno, self.size)
             error.filename = self.path
@@ -194,7 +246,7 @@ class LocalFile:
 
     def sync(self) -> None:
         try:
-            descriptor = self.descriptor or self._cache.attach(self)
+            descriptor = self.descriptor or self._reopen_to_write()
         except OSError:
             if self.closed:
                 return
@@ -204,9 +256,29 @@ class LocalFile:
         except OSError as error:
             error.filename = self.path
             raise
+        self._check_place(descriptor, None)  # the loop may be changing the size
 
     def close(self) -> None:
         self._cache.detach(self)
+
+    def _reopen_to_write(self) -> _Descriptor:
+        self._check_at = 0.0
+        try:
+            return self._cache.attach(self)
+        except (FileNotFoundError, NotADirectoryError):
+            self._report_if_segment()
+            raise
+
+    def _check_place(self, descriptor: _Descriptor, size: int | None) -> None:
+        """Only its size tells a file from one that took its place while it had no descriptor."""
+        self._root.check()
+        if not _is_at(self.path, descriptor, size):
+            self._report_if_segment()
+
+    def _report_if_segment(self) -> None:
+        # The node closes a segment before it moves it. A draft may go with its deleted topic.
+        if self.path.endswith(LOG) and not self.closed:
+            self._root.report(self.path)
 
 
 class _Threads:
@@ -248,16 +320,29 @@ class LocalDisk:
         root: Path,
         call_from_thread: Callable[[Callable[[], object]], object],
         max_open_files: int,
+        on_displaced: Callable[[Displaced], object] = lambda _: None,
     ) -> None:
+        """`on_displaced` may be called on any thread."""
         self._root = os.path.join(os.path.abspath(root), "")
+        self._place = _Root(self._root, on_displaced)
+        self._reserve = Reserve(self._root + RESERVE_FILE)
         self._call_from_thread = call_from_thread
         self._cache = _DescriptorCache(max_open_files)
         self._threads = _Threads()
         self._gentle_threads = _Threads(GENTLE_NICENESS)
         self._closed = False
 
+    def keep_up(self, landmark: str) -> None:
+        """Check that the directory and that file in it are still there, and refill the reserve."""
+        self._place.check()
+        try:
+            os.stat(self._root + landmark)
+        except FileNotFoundError:
+            self._place.report(self._root + landmark)
+        self._reserve.refill()
+
     def open(self, path: str) -> LocalFile:
-        return LocalFile(self._cache, self._root + path)
+        return self._change_names(partial(LocalFile, self._cache, self._place, self._root + path))
 
     def exists(self, path: str) -> bool:
         return os.access(self._root + path, os.F_OK)
@@ -266,12 +351,14 @@ class LocalDisk:
         return sorted(os.listdir(self._root + directory))
 
     def make_dir(self, directory: str) -> None:
-        os.makedirs(self._root + directory, exist_ok=True)
+        self._place.check()
+        os.makedirs(self._root + directory, 0o700, exist_ok=True)
 
     def rename(self, source: str, target: str) -> None:
-        os.replace(self._root + source, self._root + target)
+        self._change_names(partial(os.replace, self._root + source, self._root + target))
 
     def remove(self, path: str) -> None:
+        self._place.check()
         full = self._root + path
         with contextlib.suppress(FileNotFoundError):
             if os.path.isdir(full) and not os.path.islink(full):
@@ -293,12 +380,19 @@ class LocalDisk:
             return True
         return is_cached(descriptor.fileno, 0, os.fstat(descriptor.fileno).st_size)
 
+    def modified_ms(self, path: str) -> int:
+        return os.stat(self._root + path).st_mtime_ns // 1_000_000
+
     def replace_file(self, path: str, data: bytes) -> None:
         draft = path + ".tmp"
-        with contextlib.closing(self.open(draft)) as file:
-            file.truncate(0)
-            file.append(data)
-            file.sync()
+
+        def write() -> None:
+            with contextlib.closing(self.open(draft)) as file:
+                file.truncate(0)
+                file.append(data)
+                file.sync()
+
+        self._reserve.spend_on(write)
         self.rename(draft, path)
         self.sync_dir(path.rpartition("/")[0])
 
@@ -337,6 +431,11 @@ class LocalDisk:
         self._threads.join()
         self._gentle_threads.join()
         self._cache.clear()
+
+    def _change_names(self, change: Callable[[], T]) -> T:
+        """Deletion and retention need new names. Half of the reserve stays for a start."""
+        self._place.check()
+        return self._reserve.spend_on(change, keep_share=0.5)
 
     def _finish(self, threads: _Threads, settle: Callable[[], None]) -> None:
         threads.unfinished -= 1

@@ -6,13 +6,13 @@ import asyncio
 import errno
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from millweir.failure import MillweirError
 from millweir.metadata.settings import Settings
 from millweir.metadata.settings.security import uses_tls
-from millweir.ports import Link, LinkListener
+from millweir.ports import Chunk, Link, LinkListener
 from millweir.runtime.budget import InboundBudget, OutboundBudget
 from millweir.runtime.link import Shared, SocketLink
 
@@ -46,7 +46,12 @@ class SocketNetwork:
         )
 
     def connect(self, host: str, port: int, listener: LinkListener) -> Link:
-        link = self._make_link(self._shared, socket.socket(_family(host)), host, _ANY_REPLY)
+        try:
+            sock = socket.socket(_family(host))
+        except OSError as error:  # out of descriptors or memory: as if the host were away
+            _log.warning("can't connect to %s for now: %s", host, error.strerror)
+            return _Unopened(self._shared.loop, host, listener)
+        link = self._make_link(self._shared, sock, host, _ANY_REPLY)
         link.listener = listener
         if _is_numeric(host):
             link.connect((host, port))
@@ -61,6 +66,29 @@ class SocketNetwork:
         lookup = self._shared.loop.run_in_executor(None, socket.gethostbyname, host)
         lookup.add_done_callback(on_resolved)
         return link
+
+
+class _Unopened:
+    """A link that got no socket, and is reported as closed on the next turn."""
+
+    local_host = ""
+    peer_certificate = None
+    unsent = 0
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, host: str, listener: LinkListener) -> None:
+        self.peer_host = host
+        self._report = loop.call_soon(listener.on_closed, False)
+
+    def send(self, chunks: Sequence[Chunk]) -> None: ...
+
+    def limit_frames(self, size: int | None) -> None: ...
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+    def close(self) -> None:
+        self._report.cancel()
 
 
 class SocketServer:

@@ -16,7 +16,7 @@ def format_address(host: str, port: int) -> str:
 
 def announce_ready(addresses: list[str]) -> None:
     """The one line that `serve` prints on stdout."""
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):  # a closed pipe, or a file on a full disk
         print(READY + ",".join(addresses), flush=True)
 
 

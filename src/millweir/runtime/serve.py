@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import gc
 import logging
 import os
@@ -18,6 +19,7 @@ from typing import Any, NoReturn
 import uvloop
 from msgspec.structs import replace
 
+from millweir.broker.directory import OWNERSHIP_FILE
 from millweir.broker.monitoring.monitor import Monitor
 from millweir.broker.node import EVERYWHERE, Node, NodeOptions
 from millweir.failure import MillweirError
@@ -26,15 +28,17 @@ from millweir.pending import Pending
 from millweir.runtime import data_dir
 from millweir.runtime.clock import LoopClock
 from millweir.runtime.companions import Companions, HttpPort
-from millweir.runtime.disk import LocalDisk
+from millweir.runtime.disk import Displaced, LocalDisk
 from millweir.runtime.network import SocketNetwork, links_for
 from millweir.runtime.process import announce_ready, format_address, when_stdin_closes
+from millweir.runtime.sqlite_log import reserve_of
 from millweir.runtime.stores import open_store, sqlite_path
-from millweir.tasks import spawn
+from millweir.tasks import Every, spawn
 
 _log = logging.getLogger(__name__)
 
 _MOST_DESCRIPTORS = 1 << 20
+_UPKEEP_MS = 1000
 
 
 def serve(
@@ -51,11 +55,19 @@ def serve(
     data_dir.lock(directory)
     metadata = metadata or data_dir.own_metadata(directory)
     options = replace(options, data_dir=str(directory.resolve()))
-    if options.listen_host in EVERYWHERE and sqlite_path(metadata) is None:
+    metadata_file = sqlite_path(metadata)
+    if options.listen_host in EVERYWHERE and metadata_file is None:
         options = replace(options, own_address=_address_towards(metadata))
     sys.setswitchinterval(0.0003)  # how long the loop may wait for a background job's GIL
     loop = uvloop.new_event_loop()
-    disk = LocalDisk(directory, loop.call_soon_threadsafe, _raise_descriptor_limit() // 2)
+    descriptors = _raise_descriptor_limit()
+    max_files = descriptors // 4
+    disk = LocalDisk(
+        directory,
+        loop.call_soon_threadsafe,
+        max_files,
+        lambda error: loop.call_soon_threadsafe(node.fail, error),
+    )
     network = SocketNetwork(
         loop,
         max_request_bytes=options.settings[SOCKET_REQUEST_MAX_BYTES],
@@ -82,8 +94,16 @@ def serve(
     def on_exception(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         node.fail(context.get("exception") or RuntimeError(context["message"]))
 
+    def keep_up() -> None:
+        with contextlib.suppress(OSError):  # the disk itself reports what must stop the node
+            disk.keep_up(OWNERSHIP_FILE)
+            if metadata_file is not None:
+                reserve_of(metadata_file).refill()
+
     async def live() -> None:
         await _start_unless_stopped(node, stop)
+        keep_up()
+        upkeep = Every(node.clock, _UPKEEP_MS, lambda: disk.run(keep_up))
         gc.freeze()  # what start-up made lives for ever, so no collection need look at it
         gc.set_threshold(5000, 20, 20)
         own = node.image.brokers[node.id]
@@ -95,6 +115,7 @@ def serve(
         await stop
         _log.info("stopping")
         await node.stop()
+        upkeep.cancel()
         store.close()
         disk.close()
 
@@ -120,12 +141,23 @@ def _exit(outcome: Pending[None]) -> NoReturn:
         if isinstance(error, MillweirError):
             print("millweir:", error, file=sys.stderr)
         elif isinstance(error, OSError):
-            print(f"millweir: the disk failed, so the node stops: {error}", file=sys.stderr)
+            print("millweir:", _explain(error), file=sys.stderr)
         elif error is not None:
             _log.critical("the node stops on an error of its own", exc_info=error)
         sys.stderr.flush()
     finally:  # stderr may be a broken pipe, or a file on the disk that failed
         os._exit(0 if error is None else 1)
+
+
+def _explain(error: OSError) -> str:
+    if isinstance(error, Displaced):
+        return (
+            f"{error.filename} was removed or replaced while in use, so the node stops; "
+            "put it back, or start the node to copy what it lacks from other replicas"
+        )
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return f"no file descriptor is left, so the node stops: {error}; raise `ulimit -Hn`"
+    return f"the disk failed, so the node stops: {error}"
 
 
 def _raise_descriptor_limit() -> int:

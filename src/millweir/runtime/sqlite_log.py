@@ -2,7 +2,8 @@
 
 Invariants: an entry is fsynced before anyone can read it. The write lock is taken only to append,
 snapshot or migrate; the lease lives in a file of its own, so an idle cluster writes nothing to the
-database and a stopped controller is unlikely to hold the lock.
+database and a stopped controller is unlikely to hold the lock. The files are their
+owner's alone, and a reserve beside them lets entries be added on a full disk.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -22,6 +24,7 @@ import msgspec
 from millweir.failure import MillweirError
 from millweir.ports import MetadataPage, StoreUnavailable
 from millweir.runtime.blocking_store import PAGE_ENTRIES, Standing, decode_standing, require_live
+from millweir.runtime.reserve import Reserve, is_out_of_space
 
 APPLICATION_ID = int.from_bytes(b"mlwr", "big")
 BUSY_TIMEOUT_S = 5.0
@@ -34,6 +37,9 @@ _TABLES = (
     "CREATE TABLE snapshots (position INTEGER PRIMARY KEY, state BLOB NOT NULL)",
 )
 _LEASE = struct.Struct(">qq")
+_SUFFIXES = ("", "-wal", "-shm", "-lease")
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
+"""Each leaves the transaction undone. The last is how SQLite reports a quota."""
 
 
 class SqliteStore:
@@ -44,13 +50,19 @@ class SqliteStore:
         self.address = f"sqlite:///{path}"
         self._migrating = migrating
         self._lock = threading.Lock()
+        self._path = path
+        self._reserve = reserve_of(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # SQLite gives its other files the same mode
+                path.touch(0o600, exist_ok=False)
             self._db = sqlite3.connect(
                 path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
             try:
-                self._prepare_patiently()
+                self._opened = path.stat()
+                self._reserve.spend_on(self._prepare_patiently)
+                _close_to_others(path)
                 self._lease = _LeaseFile(path.with_name(path.name + "-lease"))
             except BaseException:
                 self._db.close()
@@ -62,6 +74,9 @@ class SqliteStore:
             ) from None
 
     def append(self, expected_head: int, entry: bytes) -> bool:
+        return self._reserve.spend_on(partial(self._append, expected_head, entry))
+
+    def _append(self, expected_head: int, entry: bytes) -> bool:
         with self._transaction("IMMEDIATE") as db:
             if self._head() != expected_head:
                 return False
@@ -94,7 +109,8 @@ class SqliteStore:
 
     def renew_lease(self, ttl_ms: int) -> None:
         with self._translated():
-            self._lease.renew(ttl_ms)
+            self._check_place()
+            self._reserve.spend_on(partial(self._lease.renew, ttl_ms))
 
     def lease_is_held(self) -> bool:
         with self._translated():
@@ -125,9 +141,9 @@ class SqliteStore:
                 return
             except sqlite3.OperationalError as error:
                 busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                self._db.rollback()
                 if not busy or time.monotonic() > deadline:
                     raise
-                self._db.rollback()
                 time.sleep(0.01)
 
     def _prepare(self) -> None:
@@ -191,6 +207,17 @@ class SqliteStore:
                 self._db.execute("COMMIT")
             finally:
                 self._db.rollback()
+            self._check_place()
+
+    def _check_place(self) -> None:
+        """SQLite goes on writing to a file that has lost its name."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(self._path.stat(), self._opened):
+                return
+        raise MillweirError(
+            f"the metadata at {self.address} was removed or replaced while in use; "
+            "put it back, and start the node again"
+        )
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -202,6 +229,23 @@ class SqliteStore:
             raise MillweirError(
                 f"the metadata at {self.address} is damaged ({error}); restore it from a backup"
             ) from error
+
+
+def reserve_of(path: Path) -> Reserve:
+    """The store spends it, and the nodes fill it."""
+    return Reserve(f"{path.resolve()}-reserve", _found_no_room)
+
+
+def _found_no_room(error: Exception) -> bool:
+    cause = error.__cause__ or error
+    return is_out_of_space(cause) or getattr(cause, "sqlite_errorcode", None) in _NO_ROOM
+
+
+def _close_to_others(path: Path) -> None:
+    for suffix in _SUFFIXES:
+        with suppress(OSError):  # It is not there, or is another user's.
+            file = Path(f"{path}{suffix}")
+            file.chmod(file.stat().st_mode & 0o700)
 
 
 class _LeaseFile:
@@ -217,7 +261,7 @@ class _LeaseFile:
 
     def renew(self, ttl_ms: int) -> None:
         if self._held is None:
-            self._held = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            self._held = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         with suppress(BlockingIOError):  # Someone is looking; the next renewal takes the lock.
             fcntl.flock(self._held, fcntl.LOCK_SH | fcntl.LOCK_NB)
         os.pwrite(self._held, _LEASE.pack(_wall_ms(), ttl_ms), 0)

@@ -1,7 +1,8 @@
 """Runs several nodes as child processes, and starts again any that dies.
 
 A child stops when its stdin closes, so none outlives this process. One that fails before the
-cluster was first ready ends them all, since that is a mistake in the command and not a fault.
+cluster was first ready ends them all, since that is a mistake in the command and not a fault. So
+does the loss of their directory, where they would start again as a new and empty cluster.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from millweir.failure import MillweirError
 from millweir.runtime.process import READY, announce_ready, when_stdin_closes
@@ -25,7 +26,8 @@ _STOP_TIMEOUT_S = 120
 
 
 class _Worker:
-    def __init__(self, node_id: int, arguments: Sequence[str]) -> None:
+    def __init__(self, node_id: int, arguments: Sequence[str], check: Callable[[], None]) -> None:
+        self._check = check
         self.node_id = node_id
         self._arguments = arguments
         self._process: asyncio.subprocess.Process | None = None
@@ -54,6 +56,7 @@ class _Worker:
             _log.warning("node %d ended with code %d; starting it again", self.node_id, code)
             await asyncio.sleep(delay_s)
             delay_s = min(2 * delay_s, _LONGEST_DELAY_S)
+            self._check()
             await self.start()
 
     async def stop(self) -> None:
@@ -69,8 +72,11 @@ class _Worker:
             await self._process.wait()
 
 
-def supervise(arguments_by_node: dict[int, list[str]], with_stdin: bool) -> None:
-    workers = [_Worker(node_id, arguments) for node_id, arguments in arguments_by_node.items()]
+def supervise(
+    arguments_by_node: dict[int, list[str]], with_stdin: bool, check: Callable[[], None]
+) -> None:
+    """`check` is called before each restart, and ends all the nodes if it raises."""
+    workers = [_Worker(id, arguments, check) for id, arguments in arguments_by_node.items()]
     asyncio.run(_supervise(workers, with_stdin))
 
 

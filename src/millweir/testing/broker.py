@@ -125,17 +125,21 @@ class Broker:
 
     def _start_nodes(self) -> None:
         from millweir.metadata.settings.security import for_a_child
+        from millweir.runtime import data_dir
 
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="millweir-")))
         root = self._data_dir or scratch / "data"
+        ids = range(1, self._count + 1)
+        directories = {id: root if self._count == 1 else root / f"node-{id}" for id in ids}
+        if self._count > 1:
+            data_dir.refuse_to_pass_over(root, directories)
+            data_dir.prepare(root)
         arguments, secrets = for_a_child(self._settings)
         if self._metadata is not None:
             arguments += ["--metadata", self._metadata]
         elif self._count > 1:
-            root.mkdir(parents=True, exist_ok=True)
             arguments += ["--metadata", f"sqlite:///{root / 'metadata.db'}"]
-        for id in range(1, self._count + 1):
-            directory = root if self._count == 1 else root / f"node-{id}"
+        for id, directory in directories.items():
             node = Node(id, directory, scratch / f"node-{id}.log", arguments, secrets)
             self._cleanup.callback(node._release)
             self.nodes.append(node)

@@ -140,10 +140,27 @@ def _serve_workers(flags: argparse.Namespace, settings: Settings) -> None:
             f"{directory} holds the data of a single node; leave out --workers, or add nodes to it "
             f"with --metadata {data_dir.own_metadata(directory)}"
         )
-    data_dir.lock(directory)
+    ids = _worker_ids(flags)
+    data_dir.refuse_to_pass_over(directory, {id: data_dir.worker_dir(directory, id) for id in ids})
+    is_held = data_dir.lock(directory)
+
+    def check_directory() -> None:
+        if not is_held():
+            raise MillweirError(
+                f"the data directory {directory} was removed or replaced while in use; "
+                "put it back, and start the nodes again"
+            )
+
     host, port = flags.listen
     with nullcontext(port) if port else consecutive_ports(host, count) as first:
-        supervise(_arguments_by_node(flags, settings, first), flags.exit_with_stdin)
+        supervise(
+            _arguments_by_node(flags, settings, first), flags.exit_with_stdin, check_directory
+        )
+
+
+def _worker_ids(flags: argparse.Namespace) -> range:
+    first = 1 if flags.node_id is None else flags.node_id
+    return range(first, first + flags.workers)
 
 
 def _arguments_by_node(
@@ -165,8 +182,7 @@ def _arguments_by_node(
     shared += assignments
     os.environ.update(secrets)
     arguments_by_node = {}
-    for index in range(count):
-        node_id = (1 if flags.node_id is None else flags.node_id) + index
+    for index, node_id in enumerate(_worker_ids(flags)):
         own = [f"--node-id={node_id}", f"--data-dir={data_dir.worker_dir(directory, node_id)}"]
         own.append(f"--listen={format_address(host, port + index)}")
         if flags.advertise:
