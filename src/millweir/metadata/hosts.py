@@ -13,10 +13,18 @@ from functools import lru_cache
 
 _BOOT_DIGITS = 12
 _WITH_BOOT = re.compile(rf"(.*)/([0-9a-f]{{{_BOOT_DIGITS}}})")
+_UNKNOWN_BOOT = "0" * _BOOT_DIGITS
 
 
-def host_id(name: str, boot_id: str) -> str:
-    return f"{name}/{boot_id.replace('-', '')[:_BOOT_DIGITS]}"
+def host_id(name: str, boot_id: str | None) -> str:
+    """Nodes that can't learn their boot id may all be on one machine, and count so."""
+    return f"{name}/{boot_id.replace('-', '')[:_BOOT_DIGITS] if boot_id else _UNKNOWN_BOOT}"
+
+
+def same_boot(one: str, other: str) -> bool:
+    """Whether both are known to be from one run of one kernel, with no power loss between."""
+    boot = _parts(one)[1]
+    return boot not in (None, _UNKNOWN_BOOT) and boot == _parts(other)[1]
 
 
 @lru_cache(maxsize=4096)

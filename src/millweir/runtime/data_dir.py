@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from millweir.failure import MillweirError
 from millweir.log.files import METADATA
 from millweir.private import make_private
 
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # a `Path` keeps only one of the slashes
 _OWN_FILES = (
     ".lock",
     ".reserve",
@@ -25,8 +27,16 @@ _OWN_FILES = (
 """How their names start."""
 
 
+def refuse_url(directory: Path) -> None:
+    if _URL.match(str(directory)):
+        raise MillweirError(
+            f"can't use {directory} as the data directory: it is a URL; pass a local directory"
+        )
+
+
 def prepare(directory: Path) -> None:
     """Create the directory and close it to other users; if it serves them, close our part."""
+    refuse_url(directory)
     try:
         entries = list(directory.iterdir()) if directory.is_dir() else []
         is_a_workplace = entries and directory.samefile(".") and not all(map(_is_ours, entries))

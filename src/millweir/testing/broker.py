@@ -41,6 +41,10 @@ class Broker:
     ) -> None:
         if nodes < 1:
             raise MillweirError(f"a Broker needs at least one node, not {nodes}")
+        if data_dir is not None:
+            from millweir.runtime.data_dir import refuse_url
+
+            refuse_url(Path(data_dir))
         self._count = nodes
         self._settings = _as_text({"default.replication.factor": min(3, nodes), **(settings or {})})
         self._data_dir = None if data_dir is None else Path(data_dir).absolute()
