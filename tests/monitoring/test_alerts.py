@@ -7,7 +7,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from millweir.client import records
+from millweir.client.admin import topics
+from millweir.client.admin.configs import alter_configs, read_configs
 from millweir.client.cluster import Cluster
+from millweir.metadata.records import Resource
 from millweir.monitoring.alerts import TOPIC
 from millweir.monitoring.survey import group_lags
 from millweir.records.build import Record
@@ -98,6 +101,24 @@ def test_a_refused_call_is_made_again_and_the_address_stays_out_of_the_log(start
     log = broker.nodes[0].log_file.read_text()
     assert "the webhook answered 503" in log
     assert SECRET not in log
+
+
+def test_the_topic_of_alerts_is_put_right_at_a_start_and_before_a_write(start_broker, receiver):
+    broker = start_broker(1, receiver.settings)
+    with Cluster(broker.bootstrap_servers) as cluster:
+
+        def is_compacted():
+            return read_configs(cluster, Resource.TOPIC, TOPIC).get("cleanup.policy") == "compact"
+
+        topics.create(cluster, TOPIC, 1, 1, {})
+        fall_behind(broker, cluster, "g")
+        wait_until(lambda: records.latest_by_key(cluster, TOPIC), "the record of the call")
+        assert is_compacted()
+        alter_configs(cluster, Resource.TOPIC, TOPIC, {"cleanup.policy": "delete"}, [])
+        wait_until(lambda: not is_compacted(), "the change")
+        broker.nodes[0].restart()
+        wait_until(is_compacted, "the correction")
+    assert receiver.story("g") == [("ok", "stopped")]
 
 
 def test_an_address_that_is_not_http_is_refused_without_being_shown(tmp_path):

@@ -16,21 +16,20 @@ import msgspec
 from millweir.broker.monitoring.reports import GroupLag, ReadLag
 from millweir.client import records
 from millweir.client.admin import topics
+from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster
-from millweir.client.errors import NoSuchPartition, check
 from millweir.failure import MillweirError
+from millweir.metadata.internal_topics import ALERTS_TOPIC as TOPIC
 from millweir.metadata.settings.monitoring import LAG_CHECK_INTERVAL_MS, LAG_WEBHOOK_URL
 from millweir.monitoring.home import Home
 from millweir.monitoring.survey import read_lags
-from millweir.protocol.errors import ErrorCode
 from millweir.records.build import Record
 from millweir.runtime.companion import Parent
 from millweir.runtime.logs import start_logging
 
 _log = logging.getLogger("millweir.monitoring.alerts")
 
-TOPIC = "_millweir_alerts"
-_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}
+_CONFIG = {"segment.bytes": str(1 << 20)}
 _POST_TIMEOUT_S = 10
 _LONGEST_PAUSE_S = 60
 _RETENTION_WORDS = {
@@ -104,10 +103,10 @@ class Alerts:
             raise MillweirError(f"can't reach the webhook ({type(error).__name__})") from None
 
     def _load(self) -> dict[str, _Posted]:
-        try:
-            stored = records.latest_by_key(self._cluster, TOPIC)
-        except NoSuchPartition:
+        if topics.look_up(self._cluster, TOPIC) is None:
             return {}
+        self._ensure_topic()
+        stored = records.latest_by_key(self._cluster, TOPIC)
         if any(each.leader_id < 0 for each in self._cluster.topic(TOPIC).partitions):
             raise MillweirError(f"{TOPIC} has no leader")
         posted = {}
@@ -123,8 +122,7 @@ class Alerts:
     def _save(self) -> None:
         if not self._unsaved:
             return
-        if self._cluster.metadata([TOPIC]).topics[0].error_code:
-            self._create_topic()
+        self._ensure_topic()
         changes = [
             Record(group.encode(), None if posted == _Posted() else msgspec.json.encode(posted))
             for group, posted in self._unsaved.items()
@@ -132,10 +130,8 @@ class Alerts:
         self._cluster.retry(lambda: records.write(self._cluster, TOPIC, 0, changes))
         self._unsaved.clear()
 
-    def _create_topic(self) -> None:
-        result = topics.create(self._cluster, TOPIC, 1, -1, _CONFIG)
-        if result.error_code != ErrorCode.TOPIC_ALREADY_EXISTS:
-            check(result.error_code, f"create {TOPIC}", result.error_message)
+    def _ensure_topic(self) -> None:
+        ensure_topic(self._cluster, TOPIC, Keep.LATEST, configs=_CONFIG)
 
 
 def _inert(name: str) -> str:
