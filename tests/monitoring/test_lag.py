@@ -12,7 +12,7 @@ from millweir.records.build import Record as Row
 from millweir.records.build import build_batch
 from tests.support.lag import delete_before
 from tests.support.waiting import wait_until
-from tests.support.wire import WireTopic, now_ms
+from tests.support.wire import WireTopic, batch_of, now_ms
 from tests.support.wire_group import WireGroup
 from tests.support.wire_queue import ACCEPT, WireQueue
 
@@ -137,6 +137,57 @@ def test_a_warning_comes_before_unread_records_are_too_many_and_then_the_loss(sc
     assert seen == ["ok", "ok", "ok", "ok", "near"]
     delete_before(topic, 2)
     assert (scene.lag().retention, scene.lag().records) == ("lost", 3)
+
+
+def rows(lag):
+    return [(each.offset, each.records) for each in lag.partitions]
+
+
+def test_a_partition_without_a_commit_counts_from_its_oldest_record(scene):
+    topic = scene.topic(3)
+    topic.append(*[b"x"] * 10)
+    topic.produce(batch_of(b"x", b"x"), 1)
+    delete_before(topic, 3)
+    group = scene.group(topic)
+    group.commit({1: 2})
+    lag = scene.lag()
+    assert (rows(lag), lag.records, lag.retention) == ([(-1, 7), (2, 0), (-1, 0)], 7, "ok")
+    wait_until(lambda: scene.lag().status == "stopped", "the stop")
+    delete_before(topic, 4)
+    assert (scene.lag().records, scene.lag().retention) == (6, "lost")
+    group.commit({0: 10})
+    assert (scene.lag().records, scene.lag().retention) == (0, "ok")
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_consumer_that_has_never_committed_is_stalled(scene, protocol):
+    topic = scene.topic(2)
+    topic.append(b"poison", b"x")
+    group = scene.group(topic)
+    if protocol == "classic":
+        group.stable(group.classic())
+    else:
+        group.consumer().heartbeat_until_owning(2)
+    assert rows(scene.lag()) == [(-1, 2), (-1, 0)]
+    wait_until(lambda: scene.lag().status == "stalled", "the stall")
+
+
+def test_a_job_that_says_it_reads_only_some_partitions_has_no_lag_in_the_others(scene):
+    topic = scene.topic(2)
+    topic.append(b"for another job")
+    scene.group(topic).commit({1: 0}, metadata="assigned")
+    assert rows(scene.lag()) == [(0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("start", "waiting"), [("earliest", 3), ("by_duration:PT1H", 1), ("latest", 0)]
+)
+def test_a_queue_that_has_not_begun_counts_from_where_it_will(scene, start, waiting):
+    topic = scene.topic()
+    for age_ms in (3 * HOUR_MS, 2 * HOUR_MS, 0):
+        topic.produce(stamped(age_ms))
+    scene.keep(WireQueue(topic, {"share.auto.offset.reset": start})).worker()
+    assert rows(scene.lag()) == [(-1, waiting)]
 
 
 def test_a_deleted_group_is_forgotten(scene):

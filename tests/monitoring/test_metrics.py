@@ -74,6 +74,18 @@ def test_lag_has_the_exporters_names(scene, http, scrape_with_a_group):
     wait_until(lambda: http.scrape()("millweir_group_status", **stopped), "the stop")
 
 
+def test_a_partition_without_a_commit_has_a_lag_and_no_offset(scene, http):
+    topic = scene.topic(2)
+    topic.append(b"a", b"b", b"c")
+    scene.group(topic).commit({1: 0})
+    assert scene.lag()
+    metrics, labels = http.scrape(), {"group": scene.name, "partition": "0"}
+    assert metrics("kafka_consumergroup_group_lag", **labels) == 3
+    assert metrics("kafka_consumergroup_group_offset", **labels) is None
+    assert metrics("kafka_consumergroup_group_sum_lag", group=scene.name) == 3
+    assert http.view("group", name=scene.name)["records"] == 3
+
+
 def test_any_group_name_is_one_label_and_promtool_agrees(scene, http):
     name = 'a"} 1\nmillweir_ready{x="\\ é'
     scene.group(scene.topic(), name).commit({0: 0})

@@ -9,9 +9,16 @@ import pytest
 from millweir.broker.monitoring.arrivals import Arrivals
 from millweir.broker.monitoring.reports import PartitionLag
 from millweir.broker.monitoring.trend import Trend
+from millweir.pending import Pending
 from millweir.protocol.messages.list_groups import ListedGroup
+from millweir.tasks import spawn
 
 WINDOW_MS = 60_000
+
+
+def observe(trend, group, partitions, now_ms):
+    observing = trend.observe(group, partitions, now_ms, WINDOW_MS, lambda: Pending.of(None))
+    return spawn(None, observing).result()
 
 
 def watch(written, read, seconds, *, commits_every=5, members=lambda t: True, protocol="consumer"):
@@ -28,7 +35,7 @@ def watch(written, read, seconds, *, commits_every=5, members=lambda t: True, pr
             waited = t - bisect_right(ends, committed) if committed < end else 0
             partition = PartitionLag("t", 0, committed, end, end - committed, waited)
             group = ListedGroup("g", protocol, "Stable" if members(t) else "Empty", "classic")
-            lags[t] = trend.observe(group, [partition], t * 1000, WINDOW_MS)
+            lags[t] = observe(trend, group, [partition], t * 1000)
     return lags
 
 
@@ -109,14 +116,14 @@ def test_one_stuck_partition_stalls_a_group_that_moves_elsewhere():
     trend, group = Trend(0), ListedGroup("g", "consumer", "Stable", "classic")
     for t in range(0, 70, 5):
         partitions = [PartitionLag("t", 0, t, t + 1, 1, 0), PartitionLag("t", 1, 7, 8, 1, t)]
-        lag = trend.observe(group, partitions, t * 1000, WINDOW_MS)
+        lag = observe(trend, group, partitions, t * 1000)
     assert [lag.status, *(each.status for each in partitions)] == ["stalled", "ok", "stalled"]
 
 
 def test_a_group_at_rest_keeps_two_samples():
     trend, group = Trend(0), ListedGroup("g", "consumer", "Empty", "classic")
     for t in range(0, 5000, 5):
-        trend.observe(group, [PartitionLag("t", 0, 9, 9, 0, 0)], t * 1000, WINDOW_MS)
+        observe(trend, group, [PartitionLag("t", 0, 9, 9, 0, 0)], t * 1000)
     assert len(trend.history) == 2
 
 

@@ -16,7 +16,7 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from millweir.broker.monitoring.meters import BUCKETS_MS
-from millweir.broker.monitoring.reports import RETENTIONS, STATUSES, GroupLag, NodeReport
+from millweir.broker.monitoring.reports import NO_OFFSET, RETENTIONS, STATUSES, GroupLag, NodeReport
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -118,6 +118,7 @@ def _exporter_metrics(cluster_id: str, lags: list[GroupLag]) -> Iterator[Metric]
             ((cluster_id, lag.group, each.topic, each.partition), getattr(each, field))
             for lag in lags
             for each in lag.partitions
+            if field != "offset" or each.offset != NO_OFFSET
         )
         yield _family(Gauge, f"{prefix}_{name}", doc, "cluster_name group topic partition", rows)
     for name, doc, numbers in (

@@ -42,12 +42,17 @@ def read_lags(cluster: Cluster, question: ReadLag) -> dict[str, GroupLag]:
 
 def group_lags(cluster: Cluster, group: str | None = None) -> dict[str, GroupLag] | None:
     """The lag of every group that has offsets, or of one afresh. None from Apache Kafka."""
-    if not _is_millweir(cluster):
+    if not is_millweir(cluster):
         return None
     return read_lags(cluster, ReadLag(group))
 
 
-def _is_millweir(cluster: Cluster) -> bool:
+def measure_group(cluster: Cluster, group: str) -> GroupLag | None:
+    """Afresh. None if it reads nothing, or a topic that this user may not describe."""
+    return read_lags(cluster, ReadLag(group)).get(group)
+
+
+def is_millweir(cluster: Cluster) -> bool:
     """Apache Kafka hangs up on an API that it does not know, and goes on answering others."""
     nothing = VitalsRequest(msgspec.msgpack.encode(ReadLag("")))
 

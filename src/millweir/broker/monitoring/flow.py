@@ -5,29 +5,45 @@ It looks only at the partitions of topics that were written to since it last loo
 
 from __future__ import annotations
 
+from array import array
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cache
+from itertools import compress
+from typing import TYPE_CHECKING, NamedTuple
 
 from millweir.broker.monitoring.arrivals import Arrivals
 from millweir.broker.monitoring.reports import Rates
 from millweir.metadata.image import Changes
 from millweir.replica.replica import Replica
+from millweir.tasks import Steps
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
 
 INTERVAL_MS = 2000
 _SAMPLES = 300
+_TOPICS_AT_ONCE = 500
+_ARRIVAL_WORK = 4
+"""Partitions that are written together merge their spans in the same sample."""
 _NOTHING = (0, 0, 0, 0)
+
+
+class _Sample(NamedTuple):
+    time_ms: int
+    topics: list[str]
+    """Those that had traffic."""
+    columns: list[array[float]]
+    """For each figure of `Rates`, every topic's."""
 
 
 class Flow:
     def __init__(self, node: Node) -> None:
-        self.history: deque[Rates] = deque(maxlen=_SAMPLES)
         self.rates: dict[str, Rates] = {}
         """Of the topics that had traffic in the last interval."""
         self.started_ms = self._sampled_ms = node.clock.wall_ms()
         self._node = node
+        self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
         self._counted: dict[str, tuple[int, int, int, int]] = {}
         self._found_ends: dict[tuple[bytes, int], int] = {}
         self._arrivals: dict[tuple[bytes, int], Arrivals] = {}
@@ -48,11 +64,15 @@ class Flow:
         """Until the wall clock's next beat, so that the samples of all nodes line up."""
         return 1.5 * INTERVAL_MS - (self._node.clock.wall_ms() + INTERVAL_MS / 2) % INTERVAL_MS
 
-    def sample(self) -> None:
-        now_ms = self._node.clock.wall_ms()
+    async def sample(self) -> None:
+        now_ms, steps = self._node.clock.wall_ms(), Steps(self._node.clock)
         seconds = max(now_ms - self._sampled_ms, 1) / 1000
-        self.rates = {}
-        for name, traffic in self._node.replicas.traffic.items():
+        by_topic: dict[str, Rates] = {}
+        columns = [array("f") for _ in Rates._fields[1:]]
+        for name in list(self._node.replicas.traffic):
+            await steps.take()
+            if (traffic := self._node.replicas.traffic.get(name)) is None:
+                continue
             counts = (
                 traffic.records_in,
                 traffic.bytes_in,
@@ -63,12 +83,26 @@ class Flow:
             if counts != before:
                 self._counted[name] = counts
                 rates = [(new - old) / seconds for new, old in zip(counts, before, strict=True)]
-                self.rates[name] = Rates(now_ms, *rates[:3])
+                by_topic[name] = Rates(now_ms, *rates[:3])
+                for column, rate in zip(columns, rates, strict=False):
+                    column.append(rate)
                 if rates[1] or rates[3]:
-                    self._note_arrivals(name, now_ms)
-        totals = (sum(rates[column] for rates in self.rates.values()) for column in (1, 2, 3))
-        self.history.append(Rates(now_ms, *totals))
-        self._sampled_ms = now_ms
+                    await self._note_arrivals(name, now_ms, steps)
+        self._samples.append(_Sample(now_ms, list(by_topic), columns))
+        self.rates, self._sampled_ms = by_topic, now_ms
+
+    async def history(self, sees_topic: Callable[[str], bool], steps: Steps) -> list[Rates]:
+        """The sums over the viewer's topics: sums over all would give the others' rates away."""
+        sees_topic, found = cache(sees_topic), []
+        for sample in list(self._samples):
+            is_seen: list[bool] = []
+            for first in range(0, len(sample.topics), _TOPICS_AT_ONCE):
+                topics = sample.topics[first : first + _TOPICS_AT_ONCE]
+                is_seen += map(sees_topic, topics)
+                await steps.take(len(topics))
+            sums = (sum(compress(column, is_seen)) for column in sample.columns)
+            found.append(Rates(sample.time_ms, *sums))
+        return found
 
     def arrival_of(self, replica: Replica, offset: int) -> int | None:
         """None for a record that was here before the node started."""
@@ -83,11 +117,12 @@ class Flow:
         traffic = self._node.replicas.traffic[topic]
         return bool(traffic.bytes_in or traffic.replicated_bytes)
 
-    def _note_arrivals(self, name: str, now_ms: int) -> None:
+    async def _note_arrivals(self, name: str, now_ms: int, steps: Steps) -> None:
         topic = self._node.image.topics[name]
         for index in range(len(topic.partitions)):
-            replica, key = self._node.replicas.get(name, index), (topic.id, index)
-            if replica is None:
+            await steps.take(_ARRIVAL_WORK)
+            key = topic.id, index
+            if (replica := self._node.replicas.by_id(*key)) is None:
                 continue
             if key not in self._arrivals:
                 if replica.log.end_offset == self._found_ends.get(key, 0):

@@ -18,9 +18,10 @@ from millweir.broker.monitoring.reports import (
     ReplicaReport,
     TopicReport,
 )
+from millweir.broker.monitoring.viewer import Viewer
 from millweir.broker.service import Service
 from millweir.metadata.image import Changes
-from millweir.tasks import Task, sleep, spawn
+from millweir.tasks import Steps, Task, sleep, spawn
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
@@ -58,17 +59,16 @@ class Monitor(Service):
             task.cancel()
 
     async def _repeat(
-        self, pause_ms: Callable[[], float], work: Callable[[], Awaitable[None] | None]
+        self, pause_ms: Callable[[], float], work: Callable[[], Awaitable[None]]
     ) -> None:
         while True:
             await sleep(self.node.clock, pause_ms())
             try:
-                if (working := work()) is not None:
-                    await working
+                await work()
             except Exception:  # No record depends on this, so it must not stop the node.
                 _log.exception("a measurement failed")
 
-    def report(self, question: ReadNode) -> NodeReport:
+    async def report(self, question: ReadNode, viewer: Viewer, steps: Steps) -> NodeReport:
         node, meters = self.node, self.node.meters
         disk_bytes, disk_free_bytes = node.disk.space()
         report = NodeReport(
@@ -83,10 +83,7 @@ class Monitor(Service):
             connections=node.listener.connection_count,
             disk_bytes=disk_bytes,
             disk_free_bytes=disk_free_bytes,
-            topics={
-                name: TopicReport(traffic, self.flow.rates.get(name))
-                for name, traffic in node.replicas.traffic.items()
-            },
+            topics={},
             apis={
                 _name_of(key): ApiReport(meter.requests, meter.buckets, meter.total_ms)
                 for key, meter in meters.items()
@@ -95,21 +92,32 @@ class Monitor(Service):
                 quota: (count, meters.throttled_ms[quota])
                 for quota, count in meters.throttled.items()
             },
-            history=list(self.flow.history) if question.history else [],
         )
-        self._count_replicas(report, question.sizes_of)
+        for name in list(node.replicas.traffic):
+            await steps.take()
+            if viewer.sees_topic(name) and (traffic := node.replicas.traffic.get(name)):
+                report.topics[name] = TopicReport(traffic, self.flow.rates.get(name))
+        await self._count_replicas(report, question.sizes_of, steps)
+        if question.history:
+            report.history = await self.flow.history(viewer.sees_topic, steps)
         return report
 
-    def _count_replicas(self, report: NodeReport, sizes_of: str | None) -> None:
+    async def _count_replicas(self, report: NodeReport, sizes_of: str | None, steps: Steps) -> None:
+        """The node's own counts cover hidden topics too, or a sick node could look healthy."""
         for replica in self.node.replicas:
-            topic, log, state = report.topics[replica.topic], replica.log, replica.state
-            size = log.size
-            topic.size += size
+            await steps.take()
+            if self.node.replicas.get(replica.topic, replica.index) is not replica:
+                continue
+            log, state = replica.log, replica.state
+            if (topic := report.topics.get(replica.topic)) is not None:
+                size = log.size
+                topic.size += size
+                if replica.is_leader:
+                    topic.records += replica.high_watermark - log.start_offset
+                if replica.topic == sizes_of:
+                    report.sizes.append(ReplicaReport(replica.index, size, log.end_offset))
             report.replicas += 1
-            if replica.topic == sizes_of:
-                report.sizes.append(ReplicaReport(replica.index, size, log.end_offset))
             if replica.is_leader:
-                topic.records += replica.high_watermark - log.start_offset
                 report.leaders += 1
                 # A replica that is being added has yet to catch up, and is no fault.
                 report.under_replicated += len(state.isr) < len(state.replicas) - len(state.adding)

@@ -12,12 +12,14 @@ from millweir.protocol.errors import KafkaError
 from millweir.records.batch import NO_TIMESTAMP, headers
 from millweir.records.errors import BadBatch
 from millweir.replica.replica import Replica
+from millweir.tasks import Steps
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
 
 _READ_BYTES = 2048
 _MOST_READS = 16
+_READ_WORK = 20
 _MOST_REMEMBERED = 50_000
 
 
@@ -35,7 +37,8 @@ class Positions:
         # A group that stands still would otherwise keep a cold part of its log in use.
         self._known: dict[tuple[bytes, int, int], _Unread] = {}
 
-    async def locate(self, topic: str, index: int, offset: int) -> Position | None:
+    async def locate(self, topic: str, index: int, offset: int, steps: Steps) -> Position | None:
+        await steps.take()
         replica = self._node.replicas.get(topic, index)
         if replica is None or not replica.knows_its_end:
             return None
@@ -44,7 +47,7 @@ class Positions:
         if max(offset, start) >= end:
             return Position(start, end, end, 0, 0.0)
         try:
-            unread = await self._first_unread(replica, max(offset, start), end)
+            unread = await self._first_unread(replica, max(offset, start), end, steps)
         except (OSError, KafkaError, BadBatch, MillweirError):
             unread = _Unread(max(offset, start), is_record=False)
         if self._node.replicas.get(topic, index) is not replica:
@@ -58,13 +61,14 @@ class Positions:
         waited_ms = max(0, self._node.clock.wall_ms() - arrived_ms)
         return Position(start, end, unread.offset, waited_ms, log.retention_used(unread.offset))
 
-    async def _first_unread(self, replica: Replica, offset: int, end: int) -> _Unread:
+    async def _first_unread(self, replica: Replica, offset: int, end: int, steps: Steps) -> _Unread:
         key = replica.topic_id, replica.index, offset
         unread = self._known.get(key) or _Unread(offset, is_record=False)
         for _ in range(_MOST_READS):
             if unread.is_record or unread.offset >= end:
                 break
             unread = await self._look(replica, unread.offset, end)
+            await steps.take(_READ_WORK)
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
         # A record of an open transaction may yet be aborted.

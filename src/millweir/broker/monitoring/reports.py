@@ -16,6 +16,7 @@ Retention: TypeAlias = Literal["ok", "near", "lost"]
 STATUSES: tuple[Status, ...] = ("ok", "growing", "stalled", "stopped")
 RETENTIONS: tuple[Retention, ...] = ("ok", "near", "lost")
 """Both from best to worst."""
+NO_OFFSET = -1
 
 
 class ReadNode(Struct, tag=True):
@@ -52,10 +53,11 @@ class Position(NamedTuple):
     retention_used: float
 
 
-class PartitionLag(Struct):
+class PartitionLag(Struct, gc=False):
     topic: str
     partition: int
     offset: int
+    """`NO_OFFSET` until the group commits here."""
     end: int
     records: int
     seconds: float
@@ -97,7 +99,7 @@ class Rates(NamedTuple):
     bytes_out: float
 
 
-class TopicReport(Struct):
+class TopicReport(Struct, gc=False):
     traffic: Traffic
     rates: Rates | None = None
     size: int = 0
@@ -138,6 +140,7 @@ class NodeReport(Struct, kw_only=True):
     disk_bytes: int
     disk_free_bytes: int
     topics: dict[str, TopicReport]
+    """Those that the viewer may describe, as with `history` and `sizes`."""
     apis: dict[str, ApiReport]
     throttled: dict[str, tuple[int, int]]
     """By quota, how many requests, and for how many milliseconds."""

@@ -11,12 +11,20 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Awaitable, Callable
 from itertools import pairwise
 from operator import attrgetter
 
 import msgspec
 
-from millweir.broker.monitoring.reports import RETENTIONS, GroupLag, LagSample, PartitionLag, Status
+from millweir.broker.monitoring.reports import (
+    NO_OFFSET,
+    RETENTIONS,
+    GroupLag,
+    LagSample,
+    PartitionLag,
+    Status,
+)
 from millweir.protocol.messages.list_groups import ListedGroup
 
 _HISTORY_MS = 15 * 60_000
@@ -25,7 +33,7 @@ _MOST_WINDOWS = 10
 _TIME = attrgetter("time_ms")
 
 
-class _Progress(msgspec.Struct):
+class _Progress(msgspec.Struct, gc=False):
     """Of one partition."""
 
     last: PartitionLag
@@ -40,8 +48,9 @@ class _Progress(msgspec.Struct):
     def observe(self, lag: PartitionLag, now_ms: int) -> int:
         """Returns how many records it got through."""
         last, self.last = self.last, lag
+        before = last.end - last.records if last.offset == NO_OFFSET else last.offset
         # A queue finishes records out of order, and its offset stays at the oldest.
-        done = max(lag.offset - last.offset, last.records - lag.records, 0)
+        done = max(lag.offset - before, last.records - lag.records, 0)
         if (done or lag.offset != last.offset) and self.waiting_since_ms is not None:
             self.waits_ms = self.waits_ms[1], now_ms - self.waiting_since_ms
             self.waiting_since_ms = None
@@ -59,10 +68,13 @@ class _Progress(msgspec.Struct):
 class Trend:
     def __init__(self, now_ms: int) -> None:
         self.history: list[LagSample] = []
+        self.topics: dict[str, int] = {}
+        """Those that `history` counts, and when each last did."""
         self._first_ms = now_ms
         self._partitions: dict[tuple[str, int], _Progress] = {}
         self._status: Status = "ok"
         self._done = 0
+        self._habit_ms = 0
         self._members_since_ms: int | None = None
         self._moves_without_members = False
 
@@ -70,23 +82,35 @@ class Trend:
         progress = self._partitions.get((topic, partition))
         return progress.last if progress else None
 
-    def observe(
-        self, group: ListedGroup, partitions: list[PartitionLag], now_ms: int, window_ms: int
+    async def observe(
+        self,
+        group: ListedGroup,
+        partitions: list[PartitionLag],
+        now_ms: int,
+        window_ms: int,
+        step: Callable[[], Awaitable[None]],
     ) -> GroupLag:
-        known, self._partitions = self._partitions, {}
-        done = 0
+        """It awaits `step` for each partition, and must end before it is called again."""
+        known, still, retentions = {}, set(), set()
+        done = records = self._habit_ms = 0
+        seconds = 0.0
         for lag in partitions:
+            await step()
             key = lag.topic, lag.partition
-            progress = self._partitions[key] = known.get(key) or _Progress(lag)
+            progress = known[key] = self._partitions.get(key) or _Progress(lag)
             done += progress.observe(lag, now_ms)
+            if progress.stands_still(now_ms, window_ms):
+                still.add(key)
+            records, seconds = records + lag.records, max(seconds, lag.seconds)
+            retentions.add(lag.retention)
+            self._habit_ms = max(self._habit_ms, progress.habit_ms)
+            self.topics[lag.topic] = now_ms
+        self._partitions = known
         self._done += done
         self._note_members(group.group_state != "Empty", bool(done), now_ms)
-        records = sum(lag.records for lag in partitions)
-        seconds = max((lag.seconds for lag in partitions), default=0.0)
         self._remember(LagSample(now_ms, records, seconds, self._done), window_ms)
         recent = self._between(now_ms - window_ms, now_ms)
 
-        still = [each for each in self._partitions.values() if each.stands_still(now_ms, window_ms)]
         watched = now_ms - self._first_ms >= window_ms
         settled = watched or not records
         if still:
@@ -97,18 +121,17 @@ class Trend:
             self._status = "growing"
         else:
             self._status = "ok"
-        for progress in self._partitions.values():
-            progress.last.status = "ok"
-        for progress in still or self._partitions.values():
-            if progress.last.records:
-                progress.last.status = self._status
+        for key, progress in known.items():
+            await step()
+            is_behind = key in still if still else progress.last.records
+            progress.last.status = self._status if is_behind else "ok"
         return GroupLag(
             group=group.group_id,
             kind=group.group_type.lower(),
             state=group.group_state,
             status=self._status,
             settled=settled,
-            retention=max((p.retention for p in partitions), key=RETENTIONS.index, default="ok"),
+            retention=max(retentions, key=RETENTIONS.index, default="ok"),
             records=records,
             seconds=seconds,
             clears_in=self._clears_in(recent, window_ms),
@@ -143,11 +166,11 @@ class Trend:
         oldest_ms = sample.time_ms - max(_HISTORY_MS, window_ms)
         while len(history) > 2 and history[1].time_ms < oldest_ms:
             del history[0]
+        self.topics = {name: ms for name, ms in self.topics.items() if ms >= history[0].time_ms}
 
     def _grows(self, now_ms: int, window_ms: int) -> bool:
         """Compares the window's thirds. Commits make lag a sawtooth, so the troughs count."""
-        habit_ms = max(each.habit_ms for each in self._partitions.values())
-        window_ms = max(window_ms, min(3 * habit_ms, _HISTORY_MS))
+        window_ms = max(window_ms, min(3 * self._habit_ms, _HISTORY_MS))
         edges = [now_ms - window_ms * third // 3 for third in (3, 2, 1, 0)]
         early, middle, late = (self._between(*span) for span in pairwise(edges))
         first, second, last = (min(s.records for s in third) for third in (early, middle, late))

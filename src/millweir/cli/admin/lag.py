@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from millweir.broker.monitoring.reports import GroupLag
+from millweir.broker.monitoring.reports import NO_OFFSET, GroupLag
 from millweir.client.admin import groups
 from millweir.client.admin.groups import Listed
 from millweir.client.cluster import EARLIEST, LATEST, Cluster, TopicPartition
-from millweir.monitoring.survey import group_lags
+from millweir.monitoring.survey import is_millweir, measure_group
 
 
 def summaries(cluster: Cluster) -> list[dict[str, Any]]:
-    listed = groups.list_groups(cluster).values()
-    measured = group_lags(cluster) or {}
-    return [
-        _summary(group, measured.get(group.id), _partitions(cluster, group, (), None))
-        for group in listed
-    ]
+    listed, found = groups.list_groups(cluster).values(), []
+    has_measurements = is_millweir(cluster)
+    for group in listed:
+        measured = measure_group(cluster, group.id) if has_measurements else None
+        found.append(_summary(group, measured, _partitions(cluster, group, (), measured)))
+    return found
 
 
 def description(cluster: Cluster, group: Listed) -> dict[str, Any]:
     members = groups.members(cluster, group)
-    measured = (group_lags(cluster, group.id) or {}).get(group.id)
+    measured = measure_group(cluster, group.id) if is_millweir(cluster) else None
     rows = _partitions(cluster, group, members, measured)
     return _summary(group, measured, rows) | {
         "clears_in_seconds": measured and _rounded(measured.clears_in),
@@ -63,33 +63,48 @@ def _partitions(
     for member in members:
         for key in member.partitions:
             owners.setdefault(key, []).append(member.id)
+    rows = _measured(measured) if measured else _counted(cluster, group, owners)
+    if measured:  # a partition whose leader is away may never have been measured
+        for key, at in groups.positions(cluster, group).items():
+            rows.setdefault(key, {"offset": at.offset})
+    unknown = dict.fromkeys(("offset", "end_offset", "lag", "lag_seconds"))
+    return [
+        {"topic": key[0], "partition": key[1], **unknown, **rows.get(key, {})}
+        | {"members": owners.get(key, [])}
+        for key in sorted({*rows, *owners})
+    ]
+
+
+def _measured(lag: GroupLag) -> dict[TopicPartition, dict[str, Any]]:
+    return {
+        (each.topic, each.partition): {
+            "offset": None if each.offset == NO_OFFSET else each.offset,
+            "end_offset": each.end,
+            "lag": each.records,
+            "lag_seconds": _rounded(each.seconds),
+        }
+        for each in lag.partitions
+    }
+
+
+def _counted(
+    cluster: Cluster, group: Listed, assigned: Iterable[TopicPartition]
+) -> dict[TopicPartition, dict[str, Any]]:
+    """From the offsets alone: on Apache Kafka, and for a user who sees only some of its topics."""
     positions = groups.positions(cluster, group)
-    keys = sorted({*positions, *owners})
-    online = _online(cluster, keys)
+    topics = cluster.metadata({topic for topic, _ in (*positions, *assigned)}).topics
+    leaders = {(t.name or "", p.partition_index): p.leader_id for t in topics for p in t.partitions}
+    online = [key for key, leader in leaders.items() if leader >= 0]
     starts, ends = (cluster.list_offsets(dict.fromkeys(online, at)) for at in (EARLIEST, LATEST))
-    seconds = {(p.topic, p.partition): p.seconds for p in measured.partitions} if measured else {}
 
     def row(key: TopicPartition) -> dict[str, Any]:
         offset, lag = positions.get(key, (None, None))
-        if lag is None and offset is not None and key in ends:
-            lag = max(ends[key] - max(offset, starts[key]), 0)
-        return {
-            "topic": key[0],
-            "partition": key[1],
-            "offset": offset,
-            "end_offset": ends.get(key),
-            "lag": lag,
-            "lag_seconds": _rounded(seconds.get(key)),
-            "members": owners.get(key, []),
-        }
+        # Where a queue starts is up to a setting of its own.
+        if lag is None and key in ends and (offset is not None or group.kind != groups.SHARE):
+            lag = max(ends[key] - max(offset or 0, starts[key]), 0)
+        return {"offset": offset, "end_offset": ends.get(key), "lag": lag}
 
-    return list(map(row, keys))
-
-
-def _online(cluster: Cluster, keys: list[TopicPartition]) -> list[TopicPartition]:
-    topics = cluster.metadata({topic for topic, _ in keys}).topics
-    led = {(t.name, p.partition_index) for t in topics for p in t.partitions if p.leader_id >= 0}
-    return [key for key in keys if key in led]
+    return {key: row(key) for key in {*positions, *leaders}}
 
 
 def _rounded(seconds: float | None) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import msgspec
@@ -10,7 +11,8 @@ from millweir.broker.api.user_scram_credentials import refuse_all
 from millweir.broker.call import Hangup, Reply
 from millweir.broker.security.guard import CLUSTER_DENIED, Guard, Rule, guards, refusal
 from millweir.broker.security.rules.topics import cluster_operations
-from millweir.controller.commands import ReadImage
+from millweir.controller import commands
+from millweir.controller.commands import Answer, ReadImage
 from millweir.metadata.acls import ANONYMOUS, Operation
 from millweir.metadata.settings.security import authenticates
 from millweir.protocol.errors import KafkaError
@@ -23,7 +25,7 @@ from millweir.protocol.messages import describe_user_scram_credentials as users
 from millweir.protocol.messages.act_as import ActAsRequest
 from millweir.protocol.messages.alter_user_scram_credentials import AlterUserScramCredentialsRequest
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
-from millweir.protocol.messages.cluster import ClusterRequest
+from millweir.protocol.messages.cluster import ClusterRequest, ClusterResponse
 from millweir.protocol.messages.compaction import CompactionRequest
 from millweir.protocol.messages.describe_acls import DescribeAclsRequest
 from millweir.protocol.messages.describe_client_quotas import DescribeClientQuotasRequest
@@ -42,6 +44,7 @@ from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest
 from millweir.protocol.messages.scrub import ReadCopyRequest, VerifyRequest, VerifyResponse
 from millweir.protocol.messages.unregister_broker import UnregisterBrokerRequest
 from millweir.shares.messages import ShareProgressRequest, ShareResumeRequest
+from millweir.tasks import spawn
 
 _READ_IMAGE = msgspec.msgpack.encode(ReadImage())
 
@@ -103,11 +106,28 @@ def without_an_error_code(guard: Guard, request: Request[Any]) -> Reply:
 
 @guards(ClusterRequest)
 def asking_the_controller(guard: Guard, request: ClusterRequest) -> Reply:
-    if request.payload == _READ_IMAGE:  # every topic and its configs, for `millweir cluster`
-        allowed = guard.cluster(Operation.DESCRIBE) and guard.cluster(Operation.DESCRIBE_CONFIGS)
-    else:
-        allowed = guard.cluster(Operation.CLUSTER_ACTION)
-    return guard.serve(request) if allowed else refusal(request, CLUSTER_DENIED)
+    if request.payload != _READ_IMAGE:
+        is_node = guard.cluster(Operation.CLUSTER_ACTION)
+        return guard.serve(request) if is_node else refusal(request, CLUSTER_DENIED)
+    # The topics and their configs, for `millweir cluster`.
+    if not (guard.cluster(Operation.DESCRIBE) and guard.cluster(Operation.DESCRIBE_CONFIGS)):
+        return refusal(request, CLUSTER_DENIED)
+    if guard.cluster(Operation.ALTER, quiet=True):  # a plan of moves must cover every topic
+        return guard.serve(request)
+    return spawn(guard.call.node.clock, _describable_image(guard))
+
+
+async def _describable_image(guard: Guard) -> ClusterResponse:
+    image = copy.copy(guard.call.node.membership.image)
+    image.topics, image.group_configs = dict(image.topics), dict(image.group_configs)
+    for named, may in ((image.topics, guard.topic), (image.group_configs, guard.group)):
+        for name in list(named):
+            await guard.call.step()
+            if not may(Operation.DESCRIBE, name, quiet=True):
+                del named[name]
+    image.acls = {}
+    answer = Answer(commands.Reply(body=image.snapshot(with_users=False)), image.position, [])
+    return ClusterResponse(payload=msgspec.msgpack.encode(answer))
 
 
 @guards(DescribeClusterRequest)

@@ -41,9 +41,12 @@ _HIDDEN_TOPICS = "The group uses topics that the client is not authorized to des
 
 @guards(FindCoordinatorRequest)
 def finding(guard: Guard, request: FindCoordinatorRequest) -> Reply:
+    is_listing = len(request.coordinator_keys) > 1
+
     def may_find(key: str) -> bool:
         if request.key_type == _GROUP_KEY:
-            return guard.group(Operation.DESCRIBE, key)
+            # A tool that asks for many is sorting out a list, as `client.admin.rights` does.
+            return guard.group(Operation.DESCRIBE, key, quiet=is_listing)
         if request.key_type == _TRANSACTION_KEY:
             return guard.transaction(Operation.DESCRIBE, key)
         return guard.cluster(Operation.CLUSTER_ACTION)

@@ -1,37 +1,33 @@
-"""The rule for a node's measurements, and for its groups' lag."""
+"""The rule for a node's measurements, and for its groups' lag.
+
+The console, `/metrics` and the command line all ask as their user, so this decides what they show.
+"""
 
 from __future__ import annotations
 
-import msgspec
+from functools import partial
 
+from millweir.broker.api.vitals import answer, question_in
 from millweir.broker.call import Reply
-from millweir.broker.monitoring.reports import GroupLag, Question, ReadLag, ReadNode
+from millweir.broker.monitoring.reports import Locate, ReadLag, ReadNode
+from millweir.broker.monitoring.viewer import Viewer
 from millweir.broker.security.guard import CLUSTER_DENIED, GROUP_DENIED, Guard, guards, refusal
 from millweir.metadata.acls import Operation
-from millweir.protocol.errors import MalformedMessage
-from millweir.protocol.messages.vitals import VitalsRequest, VitalsResponse
+from millweir.protocol.messages.vitals import VitalsRequest
+from millweir.tasks import spawn
 
 
 @guards(VitalsRequest)
 def reading(guard: Guard, request: VitalsRequest) -> Reply:
-    def may_see(lag: GroupLag) -> bool:
-        topics = {partition.topic for partition in lag.partitions}
-        return guard.group(Operation.DESCRIBE, lag.group, quiet=True) and all(
-            guard.topic(Operation.DESCRIBE, topic, quiet=True) for topic in topics
-        )
-
-    def amend(response: VitalsResponse) -> None:
-        if not response.error_code:
-            lags = msgspec.msgpack.decode(response.report, type=list[GroupLag])
-            response.report = msgspec.msgpack.encode(list(filter(may_see, lags)))
-
-    try:
-        question = msgspec.msgpack.decode(request.question, type=Question)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise MalformedMessage(f"a question about vitals is malformed: {error}") from None
-    if isinstance(question, ReadLag):
-        if question.group is not None and not guard.group(Operation.DESCRIBE, question.group):
+    match question := question_in(request):
+        case ReadLag(group=str(group)) if not guard.group(Operation.DESCRIBE, group):
             return refusal(request, GROUP_DENIED)
-        return guard.serve(request, amend)
-    needed = Operation.DESCRIBE if isinstance(question, ReadNode) else Operation.CLUSTER_ACTION
-    return guard.serve(request) if guard.cluster(needed) else refusal(request, CLUSTER_DENIED)
+        case ReadNode() if not guard.cluster(Operation.DESCRIBE):
+            return refusal(request, CLUSTER_DENIED)
+        case Locate() if not guard.cluster(Operation.CLUSTER_ACTION):
+            return refusal(request, CLUSTER_DENIED)
+    viewer = Viewer(
+        sees_topic=partial(guard.topic, Operation.DESCRIBE, quiet=True),
+        sees_group=partial(guard.group, Operation.DESCRIBE, quiet=True),
+    )
+    return spawn(guard.call.node.clock, answer(guard.call, question, viewer))
