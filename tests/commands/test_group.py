@@ -8,6 +8,8 @@ from confluent_kafka import Producer, ShareConsumer
 
 from tests.support.group_readers import Readers
 from tests.support.waiting import wait_until
+from tests.support.wire import WireTopic
+from tests.support.wire_group import WireGroup
 
 TIME_MS = 4_000_000_000_000
 """2096-10-02T07:06:40, which no retention reaches."""
@@ -85,6 +87,40 @@ def test_a_group_in_use_is_described_and_protected(cli, name, protocol):
         reader.commit()
     [row] = [row for row in cli.rows("group", "list") if row["group"] == name]
     assert (row["state"], row["lag"]) == ("Empty", 0)
+
+
+def test_lag_includes_the_partitions_without_a_commit(cli, name):
+    cli.text("group", "seek", name, "--topic", name, "-p", 1, "--to", 7, "--yes")
+    found = cli.one("group", "describe", name)
+    assert [(row["offset"], row["lag"]) for row in found["partitions"]] == [(None, 10), (7, 3)]
+    [listed] = [row for row in cli.rows("group", "list") if row["group"] == name]
+    assert (found["lag"], listed["lag"]) == (13, 13)
+
+
+@pytest.mark.parametrize("verb", [("seek", "--to", "end"), ("delete",)])
+def test_a_yes_does_not_cover_offsets_that_were_committed_after_the_question(
+    own_cli, unique_name, monkeypatch, verb
+):
+    name = unique_name
+
+    class Person:
+        def isatty(self):
+            return True
+
+        def readline(self):
+            group.commit({0: 1})
+            return "y\n"
+
+    with (
+        closing(WireTopic(own_cli.address, name)) as topic,
+        closing(WireGroup(own_cli.address, name, topic)) as group,
+    ):
+        topic.append(b"a", b"b", b"c")
+        group.commit({0: 2})
+        monkeypatch.setattr("sys.stdin", Person())
+        status, _, said = own_cli.run("group", verb[0], name, *verb[1:])
+        assert (status, "try again" in said, group.offsets()) == (1, True, {0: 1})
+    assert ("OLD OFFSET" in said) == (verb[0] == "seek")
 
 
 def test_a_group_or_just_its_offsets_are_deleted(cli, name):

@@ -3,7 +3,10 @@
 import pytest
 from confluent_kafka import Producer
 
+from millweir.client.admin import topics
+from millweir.client.cluster import Cluster
 from millweir.records.build import Record, build_batch
+from tests.support.lag import delete_before
 from tests.support.waiting import wait_until
 from tests.support.wire import now_ms
 from tests.support.wire_group import WireGroup
@@ -74,7 +77,29 @@ def test_a_reset_to_a_time_does_not_skip_an_open_transaction(site, http, make_to
     group = keep(WireGroup(site.bootstrap_servers, topic.name, topic))
     group.commit({0: 0})
     changes = http.view("reset-offsets", group=group.id, topic=topic.name, to="time", at=later)
-    assert (changes, group.offsets()) == ([{"partition": 0, "old": 0, "new": 1}], {0: 1})
+    assert ([(each["old"], each["new"]) for each in changes], group.offsets()) == ([(0, 1)], {0: 1})
+
+
+@pytest.mark.parametrize("change", ["has moved", "no longer in the log", "made again"])
+def test_a_preview_that_no_longer_holds_is_not_applied(site, http, make_topic, keep, change):
+    topic = make_topic()
+    topic.append(b"a", b"b", b"c")
+    group = keep(WireGroup(site.bootstrap_servers, topic.name, topic))
+    group.commit({0: 2})
+    query = {"group": group.id, "topic": topic.name, "to": "start"}
+    previewed = http.view("reset-offsets", **query, preview=True)
+    if change == "has moved":
+        group.commit({0: 3})
+    elif change == "no longer in the log":
+        delete_before(topic, 1)
+    else:
+        with Cluster(site.bootstrap_servers) as cluster:
+            topics.delete(cluster, topic.name)
+        group.topic = make_topic()
+        group.commit({0: 2})
+    before = group.offsets()
+    assert change in http.ask("reset-offsets", **query, previewed=previewed).text
+    assert group.offsets() == before
 
 
 @pytest.mark.parametrize("kind", ["classic", "consumer"])
@@ -134,4 +159,6 @@ def test_a_replay_stops_at_the_first_letter_that_fails_and_says_so(site, http, m
     answer = http.view("replay", topic=letters.name, letters=[[0, 0], [0, 1], [0, 2]])
     assert answer["replayed"] == 1
     assert "at 1: its headers do not say where it came from" in answer["error"]
+    other = http.view("replay", topic=letters.name, letters=[[0, 2]], timestamps=[1])
+    assert "not the letter that was shown" in other["error"]
     assert [record.value for record in site.records(topic.name)] == [b"good"]

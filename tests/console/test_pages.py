@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from millweir.connectors import ledger
 from millweir.records.build import Record, build_batch
 from tests.support.http import Http
+from tests.support.waiting import wait_until
 from tests.support.wire import now_ms
 from tests.support.wire_group import WireGroup
 
@@ -122,6 +123,73 @@ def test_a_groups_lag_is_charted_and_its_offsets_are_reset(site, page, visit, ma
     press(dialog, "Reset")
     expect(lag).to_have_text(re.compile("^0"))
     assert group.offsets() == {0: 1500}
+
+
+@pytest.fixture
+def reset_form(site, page, visit, make_topic, keep):
+    """The dialog, for a group that has read 3 of 10 records."""
+    topic = make_topic()
+    topic.append(*[b"x"] * 10)
+    group = keep(WireGroup(site.bootstrap_servers, topic.name, topic))
+    group.commit({0: 3})
+    visit(f"groups/{group.id}")
+    press(page, "Reset offsets")
+    return page.get_by_role("dialog"), group
+
+
+def hold_next(page, view):
+    """Returns a function that waits for the next request to the view, which it gives unsent."""
+    held = []
+    page.route(f"**/api/{view}", lambda route: held.append(route), times=1)
+    return lambda: wait_until(lambda: page.evaluate("true") and held, "the request")[0]
+
+
+def test_a_preview_is_dropped_if_the_form_changed_while_it_loaded(page, reset_form):
+    dialog, group = reset_form
+    request = hold_next(page, "reset-offsets")
+    press(dialog, "Preview")
+    preview = request()
+    dialog.get_by_label("Move to").select_option("end")
+    preview.continue_()
+    button = dialog.locator("button.primary")
+    expect(button).to_be_enabled()
+    assert (button.inner_text(), dialog.locator("table").count()) == ("Preview", 0)
+    button.click()
+    expect(dialog).to_contain_text("7 skipped")
+    assert group.offsets() == {0: 3}
+
+
+def test_a_reset_to_the_end_does_not_skip_what_came_after_its_preview(reset_form):
+    dialog, group = reset_form
+    dialog.get_by_label("Move to").select_option("end")
+    press(dialog, "Preview")
+    expect(dialog).to_contain_text("7 skipped")
+    group.topic.append(b"new")
+    press(dialog, "Reset")
+    expect(dialog).to_have_count(0)
+    assert group.offsets() == {0: 10}
+
+
+def test_a_replay_that_is_cancelled_sends_no_more(site, page, visit, make_topic):
+    topic = make_topic()
+    letters = make_topic(name=f"{topic.name}.dead")
+    facts = {"topic": topic.name, "partition": "0", "offset": "0"}
+    headers = [(f"__dlq.errors.{name}", text.encode()) for name, text in facts.items()]
+    letters.append(*[Record(b"k", b"v", headers)] * 101)
+    visit(f"dead-letters/{letters.name}")
+    for shown in (50, 100):
+        expect(page.locator("tr.record")).to_have_count(shown)
+        page.locator("section.card footer button").click()
+    expect(page.locator("tr.record")).to_have_count(101)
+    page.get_by_label("Select all").check()
+    press(page, "Replay")
+    request = hold_next(page, "replay")
+    press(page.get_by_role("dialog"), "Replay")
+    first_hundred = request()
+    press(page.get_by_role("dialog"), "Cancel")
+    first_hundred.continue_()
+    expect(page.locator("#toasts")).to_contain_text("Stopped after 100 letters")
+    assert topic.end() == 100
 
 
 def test_dead_letters_show_their_cause_and_are_replayed_in_order(site, page, visit, make_topic):

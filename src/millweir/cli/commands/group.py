@@ -1,5 +1,7 @@
 """`millweir group`: consumer groups and queues."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -102,28 +104,28 @@ def seek(
     point = Point.parse(to, "--to")
     with connect(bootstrap, extra) as cluster:
         if only_topics and name and name not in groups.list_groups(cluster):
-            group, old = groups.Listed(name, groups.SHARE if queue else groups.CLASSIC, "Empty"), {}
+            group = groups.Listed(name, groups.SHARE if queue else groups.CLASSIC, "Empty")
         else:
             group = groups.find(cluster, name)
             if queue and group.kind != groups.SHARE:
                 raise MillweirError(f"{name!r} is a {group.kind} group, not a queue")
             if not dry_run:
                 groups.require_empty(cluster, group)
-            old = {key: at.offset for key, at in groups.positions(cluster, group).items()}
-        names = only_topics or [topic for topic, _ in old]
+        names = only_topics or [topic for topic, _ in groups.positions(cluster, group)]
         if not names:
             raise MillweirError(f"the group {name!r} has no offsets yet; name a --topic")
-        new = seeking.offsets_at(cluster, _partitions(cluster, names, only_partitions), point)
+        moves = seeking.plan(cluster, group, _partitions(cluster, names, only_partitions), point)
+        rows = [
+            {"topic": m.topic, "partition": m.partition, "old_offset": m.old, "offset": m.new}
+            for m in moves
+        ]
         if not dry_run:
-            confirm(f"move {name!r} to {to} in {counted(len(new), 'partition')}", yes)
-            seeking.move(cluster, group, new)
-    print_rows(
-        [
-            {"topic": key[0], "partition": key[1], "old_offset": old.get(key), "offset": offset}
-            for key, offset in new.items()
-        ],
-        output,
-    )
+            if not yes and sys.stdin and sys.stdin.isatty():
+                with redirect_stdout(sys.stderr):
+                    print_rows(rows, OutputFormat.TEXT)
+            confirm(f"move {name!r} to {to} in {counted(len(moves), 'partition')}", yes)
+            seeking.carry_out(cluster, group, moves)
+    print_rows(rows, output)
 
 
 @app.command()
@@ -157,10 +159,21 @@ def delete(
     with connect(bootstrap, extra) as cluster:
         found = [groups.find(cluster, name) for name in dict.fromkeys(names)]
         listed = ", ".join(repr(group.id) for group in found)
+        before = {group: _offsets_in(cluster, group, only_topics) for group in found}
+
+        def agree_to(action: str) -> None:
+            confirm(action, yes)
+            for group in () if yes else found:
+                if _offsets_in(cluster, group, only_topics) != before[group]:
+                    raise MillweirError(
+                        f"the group {group.id!r} has committed since the question was asked, "
+                        "so nothing was deleted; try again"
+                    )
+
         if only_topics:
             partitions = _partitions(cluster, only_topics, None)
             where = ", ".join(only_topics)
-            confirm(f"delete the offsets of {listed} in {where}", yes)
+            agree_to(f"delete the offsets of {listed} in {where}")
             for group in found:
                 seeking.forget(cluster, group, partitions)
                 row = {"group": group.id, "deleted_topics": only_topics}
@@ -168,10 +181,17 @@ def delete(
             return
         for group in found:
             groups.require_empty(cluster, group)
-        confirm(f"delete {listed} and every offset there", yes)
+        agree_to(f"delete {listed} and every offset there")
         for group in found:
             groups.delete(cluster, group.id)
             print_outcome({"group": group.id, "deleted": True}, f"Deleted {group.id}", output)
+
+
+def _offsets_in(
+    cluster: Cluster, group: groups.Listed, only: list[str] | None
+) -> dict[TopicPartition, int]:
+    found = groups.positions(cluster, group).items()
+    return {key: at.offset for key, at in found if not only or key[0] in only}
 
 
 def _partitions(cluster: Cluster, names: list[str], only: list[int] | None) -> list[TopicPartition]:

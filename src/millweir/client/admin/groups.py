@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from millweir.client.admin import rights
 from millweir.client.cluster import GROUP, Cluster, TopicPartition
 from millweir.client.errors import check
 from millweir.failure import MillweirError
@@ -60,9 +61,16 @@ def list_groups(cluster: Cluster) -> dict[str, Listed]:
         return [group for each in cluster.metadata([]).brokers for group in ask(each.node_id)]
 
     cluster.metadata([])  # a wrong address fails here, and not again in each attempt
+    return describable(cluster, cluster.retry(ask_all))
+
+
+def describable(cluster: Cluster, listed: list[ListedGroup]) -> dict[str, Listed]:
+    """By name. ListGroups tells a user who may describe the cluster of every group."""
+    denied = rights.denied_groups(cluster, (each.group_id for each in listed))
     return {
         each.group_id: Listed.of(each)
-        for each in sorted(cluster.retry(ask_all), key=lambda each: each.group_id)
+        for each in sorted(listed, key=lambda each: each.group_id)
+        if each.group_id not in denied
     }
 
 
@@ -74,6 +82,16 @@ def find(cluster: Cluster, name: str) -> Listed:
 
 
 def members(cluster: Cluster, group: Listed) -> list[Member]:
+    """With their partitions in the topics that this user may describe."""
+    found = _members(cluster, group)
+    denied = rights.denied_topics(cluster, (key[0] for each in found for key in each.partitions))
+    return [
+        each._replace(partitions=[key for key in each.partitions if key[0] not in denied])
+        for each in found
+    ]
+
+
+def _members(cluster: Cluster, group: Listed) -> list[Member]:
     what = f"describe {group.id!r}"
     if group.kind == CLASSIC:
         [classic] = cluster.call_coordinator(

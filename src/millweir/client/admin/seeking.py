@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from millweir.client.admin.groups import SHARE, Listed
+from millweir.client.admin.groups import SHARE, Listed, positions
 from millweir.client.cluster import EARLIEST, GROUP, LATEST, READ_COMMITTED, Cluster, TopicPartition
 from millweir.client.errors import check, error_codes
 from millweir.client.points import Point
+from millweir.failure import MillweirError
 from millweir.protocol.fields import Request, ResponseT
 from millweir.protocol.messages import alter_share_group_offsets as alter_share
 from millweir.protocol.messages import delete_share_group_offsets as delete_share
@@ -15,6 +17,56 @@ from millweir.protocol.messages import offset_commit, offset_delete
 from millweir.protocol.nesting import by_topic
 
 _COMMIT_BY_NAME = 8
+
+
+class Move(NamedTuple):
+    """Of one partition's offset, as a person is shown it before it is made."""
+
+    topic: str
+    topic_id: bytes
+    partition: int
+    start: int
+    """The partition's oldest record."""
+    old: int | None
+    new: int
+
+
+def plan(
+    cluster: Cluster, group: Listed, partitions: Sequence[TopicPartition], point: Point
+) -> list[Move]:
+    starts = cluster.list_offsets(dict.fromkeys(partitions, EARLIEST))
+    new, old = offsets_at(cluster, partitions, point), _offsets(cluster, group)
+    return [
+        Move(key[0], cluster.topic(key[0]).topic_id, key[1], starts[key], old.get(key), new[key])
+        for key in partitions
+    ]
+
+
+def carry_out(cluster: Cluster, group: Listed, moves: Sequence[Move]) -> None:
+    """Makes exactly these moves, or none if they would no longer do what was shown."""
+    cluster.metadata({each.topic for each in moves})
+    keys = [(each.topic, each.partition) for each in moves]
+    starts, ends = (cluster.list_offsets(dict.fromkeys(keys, at)) for at in (EARLIEST, LATEST))
+    old = _offsets(cluster, group)
+    for key, each in zip(keys, moves, strict=True):
+        if cluster.topic(each.topic).topic_id != each.topic_id:
+            change = "the topic was deleted and made again"
+        elif old.get(key) != each.old:
+            change = "the group's offset has moved"
+        elif not starts[key] <= each.new <= ends[key]:
+            # A consumer would go by its auto.offset.reset, which by default skips to the end.
+            change = f"offset {each.new} is no longer in the log"
+        else:
+            continue
+        raise MillweirError(
+            f"{each.topic}-{each.partition} has changed since the preview: {change}. "
+            "No offset was moved; try again"
+        )
+    move(cluster, group, {(each.topic, each.partition): each.new for each in moves})
+
+
+def _offsets(cluster: Cluster, group: Listed) -> dict[TopicPartition, int]:
+    return {key: at.offset for key, at in positions(cluster, group).items()}
 
 
 def offsets_at(

@@ -16,10 +16,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from millweir.client import records
+from millweir.client.admin import rights
 from millweir.client.cluster import Cluster
-from millweir.client.errors import NoSuchPartition
+from millweir.client.errors import NoSuchPartition, Refused
+from millweir.console.views import dead_letters
 from millweir.console.views.queries import Index, Name, Number
+from millweir.metadata.internal_topics import is_internal
 from millweir.metadata.names import DEAD_LETTER_HEADER
+from millweir.protocol.errors import ErrorCode
 from millweir.records.build import Record
 
 _READ_S = 1.0
@@ -150,13 +154,16 @@ class _Scan:
             wanted=search.is_in if search else None,
         )
         self._fetch_bytes = min(2 * self._fetch_bytes, _FETCH_BYTES)
-        if search:
-            return fetched._replace(records=list(filter(search.finds, fetched.records)))
-        return fetched
+        found = list(filter(search.finds, fetched.records)) if search else fetched.records
+        return fetched._replace(records=dead_letters.visible(self._cluster, found))
 
 
 def browse(cluster: Cluster, query: Browse) -> dict[str, object]:
     held = records.bounds(cluster, query.topic)
+    is_own = is_internal(query.topic) or query.topic.startswith("_millweir_")
+    if is_own and not rights.may_alter_cluster(cluster):
+        cause = "its records name other topics and groups, so this takes Alter on the cluster"
+        raise Refused(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, f"read {query.topic!r}", cause)
     count = len(cluster.topic(query.topic).partitions)
     offline = [index for index in range(count) if index not in held]
     if query.partition is not None:

@@ -10,10 +10,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from millweir.client import records
+from millweir.client.admin import rights
 from millweir.client.cluster import LATEST, Cluster
 from millweir.client.errors import NoSuchPartition, Refused
 from millweir.console.views.overview import is_public
-from millweir.console.views.queries import Index, Name, Number
+from millweir.console.views.queries import MAX_NAME_LENGTH, Index, Name, Number
 from millweir.failure import MillweirError
 from millweir.metadata.names import DEAD_LETTER_HEADER
 from millweir.records.build import Record
@@ -30,6 +31,8 @@ class Find(Struct):
 class Replay(Struct):
     topic: Name
     letters: Annotated[list[tuple[Index, Number]], Meta(max_length=1000)]
+    timestamps: list[int] | None = None
+    """Of the letters that were shown. A topic that was made again has others at those offsets."""
 
 
 def find_topics(cluster: Cluster, query: Find) -> dict[str, object]:
@@ -61,13 +64,34 @@ def replay(cluster: Cluster, query: Replay) -> dict[str, object]:
     """In order, and up to the first that fails, so the answer says exactly which were sent."""
     for done, (partition, offset) in enumerate(query.letters):
         try:
-            _replay(cluster, _record_at(cluster, query.topic, partition, offset))
+            letter = _record_at(cluster, query.topic, partition, offset)
+            if query.timestamps and query.timestamps[done : done + 1] != [letter.timestamp]:
+                raise MillweirError("it is not the letter that was shown; load the page again")
+            _replay(cluster, letter)
         except MillweirError as error:
             return {"replayed": done, "error": f"{query.topic}-{partition} at {offset}: {error}"}
     return {"replayed": len(query.letters), "error": None}
 
 
+def visible(cluster: Cluster, found: list[Record]) -> list[Record]:
+    """Without the letters that name a topic or a group that the viewer may not describe."""
+    facts = list(map(_facts, found))
+
+    def named(fact: str) -> set[str]:
+        return {each[fact] for each in facts if 0 < len(each.get(fact, "")) <= MAX_NAME_LENGTH}
+
+    topics = rights.denied_topics(cluster, named("topic"))
+    groups = rights.denied_groups(cluster, named("group"))
+    return [
+        record
+        for record, each in zip(found, facts, strict=True)
+        if each.get("topic") not in topics and each.get("group") not in groups
+    ]
+
+
 def _replay(cluster: Cluster, letter: Record) -> None:
+    if not visible(cluster, [letter]):
+        raise MillweirError("you need Describe on the topic and the group that it came from")
     facts = _facts(letter)
     try:
         topic, partition, offset = facts["topic"], int(facts["partition"]), int(facts["offset"])

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from millweir.broker.monitoring.reports import GroupLag, ReadLag
 from millweir.client.admin import groups, seeking
@@ -21,6 +22,14 @@ from millweir.protocol.messages.list_groups import ListGroupsRequest
 _SPARKLINE_POINTS = 60
 
 
+class _Move(Struct):
+    topic_id: bytes
+    partition: Index
+    start: Number
+    old: Number | None
+    new: Number
+
+
 class Reset(Struct):
     group: Name
     topic: Name
@@ -28,6 +37,8 @@ class Reset(Struct):
     at: Number = 0
     partition: Index | None = None
     preview: bool = False
+    previewed: list[_Move] | None = None
+    """What a preview answered. Exactly that is applied, wherever the end or a time lies by now."""
 
 
 def summary(lag: GroupLag) -> dict[str, object]:
@@ -45,7 +56,7 @@ def list_groups(cluster: Cluster, query: Nothing) -> list[dict[str, object]]:
     lags = read_lags(cluster, ReadLag(history=True))
     return [
         summary(lags[name]) if name in lags else _unmeasured(group)
-        for name, group in sorted(_listed(cluster).items())
+        for name, group in _listed(cluster).items()
     ]
 
 
@@ -56,16 +67,18 @@ def describe_group(cluster: Cluster, query: Named) -> dict[str, object]:
     return found | {"members": [each._asdict() for each in groups.members(cluster, group)]}
 
 
-def reset_offsets(cluster: Cluster, query: Reset) -> list[dict[str, object]]:
+def reset_offsets(cluster: Cluster, query: Reset) -> list[_Move]:
     group = _find(cluster, query.group)
     if group.state != "Empty" and not query.preview:
         raise MillweirError(f"group {query.group!r} has members; stop them, then reset its offsets")
-    point = Point(query.to, query.at if query.to in ("time", "offset") else 0)
-    targets = seeking.offsets_at(cluster, _partitions(cluster, query), point)
-    old = {key: at.offset for key, at in groups.positions(cluster, group).items()}
+    if query.previewed is None:
+        point = Point(query.to, query.at if query.to in ("time", "offset") else 0)
+        moves = seeking.plan(cluster, group, _partitions(cluster, query), point)
+    else:
+        moves = [seeking.Move(query.topic, *astuple(each)) for each in query.previewed]
     if not query.preview:
-        seeking.move(cluster, group, targets)
-    return [{"partition": key[1], "old": old.get(key), "new": new} for key, new in targets.items()]
+        seeking.carry_out(cluster, group, moves)
+    return [_Move(*each[1:]) for each in moves]
 
 
 def _partitions(cluster: Cluster, query: Reset) -> list[TopicPartition]:
@@ -81,14 +94,14 @@ def _partitions(cluster: Cluster, query: Reset) -> list[TopicPartition]:
 
 def _listed(cluster: Cluster) -> dict[str, Listed]:
     """Those of the nodes that answer."""
-    found = {}
+    found = []
     for broker in cluster.metadata([]).brokers:
         try:
             response = cluster.connection(broker.node_id).call(ListGroupsRequest())
         except Unreachable:
             continue
-        found.update({group.group_id: Listed.of(group) for group in response.groups})
-    return found
+        found += response.groups
+    return groups.describable(cluster, found)
 
 
 def _find(cluster: Cluster, name: str) -> Listed:

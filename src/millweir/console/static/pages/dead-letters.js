@@ -48,9 +48,12 @@ function letterBrowser(signal, { name, partition_count }) {
     const waiting = ticked().sort((a, b) => a.record.partition - b.record.partition || a.record.offset - b.record.offset);
     const letters = plural(waiting.length, "letter");
     const body = h("p", "Each goes back to the partition that it came from, as a new record, so every group that reads there gets it again. The letters stay here too.");
-    dialog(`Replay ${letters}?`, body, "Replay", async () => {
+    const element = dialog(`Replay ${letters}?`, body, "Replay", async () => {
+      const total = waiting.length;
       while (waiting.length) {
-        const answer = await call("replay", { topic: name, letters: waiting.slice(0, AT_ONCE).map((box) => placeOf(box.record)) });
+        if (!element.open) return `Stopped after ${plural(total - waiting.length, "letter")}.`;
+        const next = waiting.slice(0, AT_ONCE).map((box) => box.record);
+        const answer = await call("replay", { topic: name, letters: next.map(placeOf), timestamps: next.map(({ timestamp }) => timestamp) });
         waiting.splice(0, answer.replayed).forEach(markReplayed);
         if (answer.error) throw new Error(`${count(waiting.length)} not replayed. ${answer.error}`);
       }

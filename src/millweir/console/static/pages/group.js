@@ -9,9 +9,10 @@ import { clearsIn, groupWarnings, KINDS, statusPills, TONES } from "./groups.js"
 const PLACES = [["start", "The oldest record"], ["end", "The end"], ["time", "A time"], ["offset", "An offset"]];
 
 function changeTable(changes) {
-  const effect = ({ old, new: next }) => {
-    if (old === null || old === next) return muted("–");
-    return next < old ? `${count(old - next)} read again` : `${count(next - old)} skipped`;
+  const effect = ({ start, old, new: next }) => {
+    const from = Math.max(start, old ?? start);
+    if (from === next) return muted("–");
+    return next < from ? `${count(from - next)} read again` : `${count(next - from)} skipped`;
   };
   return card(null, table(changes, [
     ["Partition", ({ partition }) => partition],
@@ -21,7 +22,7 @@ function changeTable(changes) {
   ]));
 }
 
-/** It shows what would change first, and again after any edit. */
+/** It shows what would change, and then applies what it showed. Any edit calls for a new preview. */
 function resetOffsets(group, onDone) {
   const topic = h("select", options(group.topics.map((name) => [name, name])));
   const partition = h("input", { type: "number", min: 0, placeholder: "All" });
@@ -34,21 +35,30 @@ function resetOffsets(group, onDone) {
     field("Move to", [to, place.elements]),
     preview,
   ];
-  const element = dialog(`Reset the offsets of ${group.group}`, body, "Preview", async (button) => {
-    const isPreview = !preview.hasChildNodes();
-    const where = { topic: topic.value, partition: numberOrNull(partition), to: to.value, at: place.at() };
-    const changes = await call("reset-offsets", { group: group.group, ...where, preview: isPreview });
-    if (isPreview) {
-      button.textContent = "Reset";
-      return patch(preview, changeTable(changes));
+  const asked = () => ({ group: group.group, topic: topic.value, partition: numberOrNull(partition), to: to.value, at: place.at() });
+  const isStillAsked = (query) => JSON.stringify(query) === JSON.stringify(asked());
+  let shown = null;
+  const show = (answer) => {
+    shown = answer;
+    patch(preview, shown && changeTable(shown.previewed));
+    element.querySelector("button.primary").textContent = shown ? "Reset" : "Preview";
+  };
+  const element = dialog(`Reset the offsets of ${group.group}`, body, "Preview", async () => {
+    if (!shown || !isStillAsked(shown.query)) {
+      const query = asked();
+      const previewed = await call("reset-offsets", { ...query, preview: true });
+      return show(isStillAsked(query) ? { query, previewed } : null);
+    }
+    const { query, previewed } = shown;
+    try {
+      await call("reset-offsets", { ...query, previewed });
+    } finally {
+      show(null);
     }
     onDone();
-    return `Reset ${plural(changes.length, "partition")} of ${topic.value}.`;
+    return `Reset ${plural(previewed.length, "partition")} of ${query.topic}.`;
   });
-  element.oninput = () => {
-    patch(preview);
-    element.querySelector("button.primary").textContent = "Preview";
-  };
+  element.oninput = () => show(null);
 }
 
 function partitionTable({ partitions, members }) {
@@ -60,13 +70,13 @@ function partitionTable({ partitions, members }) {
     ["Partition", ({ partition }) => partition, "number"],
     ["Status", statusPills],
     ["Read by", (lag) => muted(readersOf(lag) || "–"), "clip"],
-    ["Committed", ({ offset }) => count(offset), "number"],
+    ["Committed", ({ offset }) => count(offset < 0 ? null : offset), "number"],
     ["End", ({ end }) => count(end), "number"],
     ["Lag", ({ records }) => count(records), "number"],
     ["", ({ records, status }) => meter(records / most, status === "ok" ? "accent" : TONES[status])],
     ["Behind by", ({ seconds }) => duration(seconds), "number"],
   ];
-  return table(partitions, columns, empty("groups", "No offsets yet", "Lag is known once the group commits."));
+  return table(partitions, columns, empty("groups", "No offsets yet", "Lag is known once the group subscribes or commits."));
 }
 
 function memberTable(members) {

@@ -21,9 +21,10 @@ function createTopic(onDone) {
   ];
   dialog("Create a topic", body, "Create", async () => {
     const sizes = { partitions: numberOrNull(partitions), replicas: numberOrNull(replicas) };
-    await call("create-topic", { name: name.value.trim(), ...sizes, configs: Object.fromEntries(pairsIn(configs.value)) });
+    const topic = { name: name.value.trim(), ...sizes, configs: Object.fromEntries(pairsIn(configs.value)) };
+    await call("create-topic", topic);
     onDone();
-    return `Created ${name.value.trim()}.`;
+    return `Created ${topic.name}.`;
   });
 }
 
