@@ -2,6 +2,7 @@
 
 import pytest
 
+from millweir.controller.commands import Identity, Register
 from millweir.controller.elections import (
     PREFERRED,
     UNCLEAN,
@@ -163,3 +164,12 @@ def test_a_controller_that_was_itself_stalled_blames_nobody(model):
     model.sessions.advance(10 * SESSION_MS, 250)
     model.kill(2)  # It hung up because it had given up waiting.
     assert model.roles == (1, {1, 2, 3}, set())
+
+
+def test_a_new_node_waits_until_the_nodes_of_an_earlier_controller_are_heard_or_fenced():
+    model = Model("ab")
+    model.sessions.of(model.image.brokers[2]).heartbeats = 0  # as after an election
+    newcomer = Register(Identity(3, "n3", 9092, False, "c", None, b"3", None, -1), b"3", -1)
+    assert model.run(newcomer).error == ErrorCode.REBALANCE_IN_PROGRESS
+    model.beat(2)
+    assert model.run(newcomer).error == ErrorCode.NONE

@@ -26,7 +26,7 @@ class Ownership(_Versioned):
     clean_epoch: int = -1
     """The broker epoch of a clean stop; -1 from the moment that the node runs again."""
     position: int = 0
-    """How far the metadata log went when the node last started or stopped."""
+    """How far the metadata log went when the node last started or stopped. See `MetadataMark`."""
 
     def save(self, disk: Disk) -> None:
         disk.replace_file(OWNERSHIP_FILE, msgspec.json.encode(self))

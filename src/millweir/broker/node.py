@@ -6,8 +6,8 @@ hand over leadership -> close connections -> flush -> mark the stop as clean
 
 from __future__ import annotations
 
-import contextlib
 import logging
+import sys
 from random import Random
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -18,6 +18,7 @@ from millweir.broker.call import Call, Caller, endpoints
 from millweir.broker.cluster.membership import Identity, IsrChange, Membership
 from millweir.broker.directory import read_ownership
 from millweir.broker.listener import Listener
+from millweir.broker.metadata_mark import MetadataMark
 from millweir.broker.monitoring.meters import Meters
 from millweir.broker.peer import NODE_CLIENT_ID, Peer
 from millweir.broker.service import Service, service_classes
@@ -57,6 +58,8 @@ class NodeOptions(msgspec.Struct, frozen=True):
     """How other nodes reach this machine, if it listens everywhere and advertises nothing."""
     data_dir: str = ""
     """For display only: the disk port knows where it is."""
+    max_sockets: int = sys.maxsize
+    """How many connections the process has file descriptors for."""
 
 
 class Node:
@@ -84,6 +87,7 @@ class Node:
         """Fails when the node can't go on. Its process must then end without `stop`."""
         self._store = store
         self._ownership = read_ownership(disk, options.node_id, random)
+        self._mark = MetadataMark(disk, self.fail)
         self.id = self._ownership.node_id
         self.quotas = Quotas()
         self.realm: Realm | None = None
@@ -121,7 +125,14 @@ class Node:
                 clean_epoch = -1
         identity = self._identity(clean_epoch)
         self.membership = Membership(
-            self.clock, self.network, self._store, self.settings, self.random, identity, self
+            self.clock,
+            self.network,
+            self._store,
+            self.settings,
+            self.random,
+            identity,
+            self,
+            advertises=self.options.advertise is not None,
         )
         self.image = self.membership.image
         for cls in service_classes():
@@ -146,9 +157,6 @@ class Node:
             self._save_ownership()
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, MillweirError) and self._has_roles and not self.failure.done:
-            with contextlib.suppress(OSError):  # The store may have been put back to a backup.
-                self._save_ownership()
         self.failure.fail(error)
 
     def call(
@@ -156,7 +164,8 @@ class Node:
     ) -> Pending[ResponseT]:
         """Ask any broker, this one included. Fails with `ConnectionError` or `TimeoutError`."""
         broker = self.image.brokers.get(broker_id)
-        if broker is None or self._stopped:
+        # In a restored copy, a fenced broker's address may be one of the original cluster's.
+        if broker is None or self._stopped or (broker.fenced and broker_id != self.id):
             unknown: Pending[ResponseT] = Pending()
             unknown.fail(ConnectionError(f"there is no way to node {broker_id}"))
             return unknown
@@ -191,6 +200,7 @@ class Node:
     def on_image(self, changes: Changes) -> None:
         if self._stopped:
             return
+        self._mark.move(self.image.position, self.image.term_at(self.image.position))
         if not self._has_roles:
             self._has_roles = True
             self.replicas.start()
@@ -235,6 +245,7 @@ class Node:
         everywhere = options.listen_host in EVERYWHERE and options.advertise is None
         host = options.own_address if everywhere else options.listen_host
         host, port = options.advertise or (host, self.listener.port)
+        is_marked = self._mark.position >= self._ownership.position
         return Identity(
             node_id=self.id,
             host=host,
@@ -245,5 +256,6 @@ class Node:
             directory_id=self._ownership.directory_id,
             cluster_id=self._ownership.cluster_id,
             clean_epoch=clean_epoch,
-            position=self._ownership.position,
+            position=max(self._mark.position, self._ownership.position),
+            term=self._mark.term if is_marked else None,
         )

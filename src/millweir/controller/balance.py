@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from millweir.failure import MillweirError
+from millweir.metadata.hosts import same_host
 from millweir.metadata.image import Broker
 
 TOLERANCE = 0.05
@@ -185,7 +186,7 @@ class Planner:
         broker = self._brokers[node]
         others = [self._brokers[other] for other in load.target if other not in (node, leaving)]
         return (
-            sum(other.host_id == broker.host_id for other in others),
+            sum(same_host(other.host_id, broker.host_id) for other in others),
             sum(other.rack == broker.rack for other in others),
         )
 

@@ -4,6 +4,7 @@
                                                unfenced --leave--> fenced for good
 
 A new registration is always fenced at first, so its node leads only in a new leader epoch.
+It never replaces one whose process may be alive: a data directory can be copied.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from millweir.controller.commands import Identity, Leave, Register, Reply
 from millweir.controller.decision import Context, Decision
 from millweir.controller.partitions import TopicRules
-from millweir.metadata.image import Broker
+from millweir.metadata.image import Broker, ClusterImage
 from millweir.metadata.records import (
     BrokerChanged,
     BrokerRemoved,
@@ -27,11 +28,9 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 
 
 def succeeds(identity: Identity, earlier: Broker | Controller) -> bool:
-    """Whether this node proves the earlier one dead, by holding its directory or its port."""
-    same_port = (earlier.host, earlier.port) == (identity.host, identity.port)
-    return earlier.id == identity.node_id and (
-        same_port or earlier.directory_id == identity.directory_id
-    )
+    """Whether this node proves the earlier one dead, by holding its address."""
+    same_address = (earlier.host, earlier.port) == (identity.host, identity.port)
+    return earlier.id == identity.node_id and same_address
 
 
 def register(context: Context, command: Register) -> Decision:
@@ -41,9 +40,13 @@ def register(context: Context, command: Register) -> Decision:
         return Decision()
     if command.replaces != (old.epoch if old else -1):
         return Decision(reply=Reply(ErrorCode.STALE_BROKER_EPOCH))
-    if old is not None and not succeeds(identity, old) and context.sessions.may_be_alive(old):
-        heard = context.sessions.of(old).heartbeats
-        return Decision(reply=Reply(ErrorCode.DUPLICATE_BROKER_REGISTRATION, number=heard))
+    if old is None or not succeeds(identity, old):
+        if old is not None and context.sessions.may_be_alive(old):
+            heard = context.sessions.of(old).heartbeats
+            return Decision(reply=Reply(ErrorCode.DUPLICATE_BROKER_REGISTRATION, number=heard))
+        if context.sessions.awaits_any(image):
+            # In a copy of a cluster, those are the original's nodes. They are soon fenced.
+            return Decision(reply=Reply(ErrorCode.REBALANCE_IN_PROGRESS))
     broker = Broker(
         id=identity.node_id,
         epoch=image.position + 1,
@@ -91,6 +94,12 @@ def unregister(context: Context, broker_id: int) -> list[Record]:
             ErrorCode.INVALID_REQUEST, f"Broker {broker_id} is running; drain and stop it first."
         )
     return [*settle_partitions(context, brokers, distrusted=broker_id), BrokerRemoved(broker_id)]
+
+
+def detach(image: ClusterImage) -> list[Record]:
+    """Make a copy of a running cluster's metadata read as if all its nodes had stopped."""
+    stopped = (replace(each, fenced=True, shutting_down=True) for each in image.brokers.values())
+    return [ControllerChanged(None), *map(BrokerChanged, stopped)]
 
 
 def reconcile(context: Context) -> Decision:

@@ -25,6 +25,8 @@ class Identity(Struct, frozen=True):
     """The broker epoch at its last shutdown if that was clean, else -1."""
     position: int = 0
     """A position that the metadata log is known to have reached."""
+    term: bytes | None = None
+    """The incarnation of the controller at that position, if it is known."""
 
 
 class IsrChange(NamedTuple):

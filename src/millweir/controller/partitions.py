@@ -25,6 +25,7 @@ from millweir.controller.commands import LogReport
 from millweir.controller.decision import Context
 from millweir.controller.recovery import best_log
 from millweir.metadata import topic_config
+from millweir.metadata.hosts import count_hosts
 from millweir.metadata.image import NO_LEADER, Broker, Partition, Topic
 from millweir.metadata.records import PartitionChanged
 
@@ -131,13 +132,13 @@ class TopicRules:
         if len(isr) == 1 or not others:
             return others
         hosts = {self._host_of(replica) for replica in isr}
-        if len(hosts) > 1:
+        if count_hosts(hosts) > 1:
             return ()
-        return tuple(replica for replica in others if self._host_of(replica) not in hosts)
+        return tuple(each for each in others if count_hosts({*hosts, self._host_of(each)}) > 1)
 
-    def _host_of(self, broker_id: int) -> str | None:
+    def _host_of(self, broker_id: int) -> str:
         broker = self._brokers.get(broker_id)
-        return broker.host_id if broker else None
+        return broker.host_id if broker else ""
 
     def _min_isr_of(self, replicas: int) -> int:
         return min(self._min_isr or topic_config.default_min_isr(replicas), replicas)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from millweir.controller.decision import Context
+from millweir.metadata.hosts import count_hosts, same_host
 from millweir.metadata.image import Broker, ClusterImage, Partition
 from millweir.protocol.errors import ErrorCode, KafkaError
 
@@ -41,7 +42,7 @@ class Placement:
         shares_a_host = False
         for _ in range(count):
             chosen = self._choose(factor, topic)
-            shares_a_host |= len({broker.host_id for broker in chosen}) < factor
+            shares_a_host |= count_hosts(broker.host_id for broker in chosen) < factor
             placed.append(tuple(broker.id for broker in chosen))
             topic.add(placed[-1])
             self._cluster.add(placed[-1])
@@ -104,7 +105,7 @@ class Placement:
 def _sharing(broker: Broker, others: Sequence[Broker]) -> tuple[int, int]:
     """How many of the others are on the broker's host, and in its rack."""
     return (
-        sum(other.host_id == broker.host_id for other in others),
+        sum(same_host(other.host_id, broker.host_id) for other in others),
         sum(other.rack == broker.rack for other in others),
     )
 

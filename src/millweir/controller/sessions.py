@@ -82,6 +82,10 @@ class Sessions:
             return True
         return broker.fenced and self.of(broker).heartbeats == 0
 
+    def awaits_any(self, image: ClusterImage) -> bool:
+        """Whether a broker counts as up only on the word of an earlier controller."""
+        return any(not b.fenced and not self.of(b).heartbeats for b in image.brokers.values())
+
     def any_newly_dead(self, image: ClusterImage) -> bool:
         """Whether a broker has been given up since the last call. Elections may wait on that."""
         found = False

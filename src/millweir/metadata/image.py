@@ -11,6 +11,7 @@ from typing import TypeAlias, TypeVar, assert_never
 
 import msgspec
 
+from millweir.failure import MillweirError
 from millweir.metadata import records
 from millweir.metadata.acls import Acl
 from millweir.metadata.credentials import Credential
@@ -40,6 +41,8 @@ __all__ = ["NO_LEADER", "Broker", "Changes", "ClusterImage", "Partition", "Parti
 
 PartitionKey: TypeAlias = tuple[bytes, int]
 """A topic's id and a partition's index."""
+
+MAX_TERMS = 1000
 
 K = TypeVar("K")
 N = TypeVar("N")
@@ -71,6 +74,8 @@ class ClusterImage:
         self.position = 0
         self.cluster_id: str | None = None
         self.controller: Controller | None = None
+        self.terms: dict[int, bytes] = {}
+        """The latest controllers' incarnations, by the positions of their elections."""
         self.brokers: dict[int, Broker] = {}
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}
@@ -93,6 +98,27 @@ class ClusterImage:
     def partition(self, topic_id: bytes, index: int) -> Partition | None:
         topic = self.topics_by_id.get(topic_id)
         return topic.partitions[index] if topic and 0 <= index < len(topic.partitions) else None
+
+    def term_at(self, position: int) -> bytes | None:
+        """The incarnation of the last controller elected by then, unless that is forgotten."""
+        return next((self.terms[at] for at in reversed(self.terms) if at <= position), None)
+
+    def check_continues(self, position: int, term: bytes | None) -> None:
+        """Refuse a log that was put back to before a position that a node has acted on.
+
+        Topics made since would look deleted, and epochs and producer ids be given out again. Such
+        a log can grow past the position again, but only under another controller.
+        """
+        if self.position < position:
+            how = f"entry {self.position}, not {position}"
+        elif term is not None and self.term_at(position) not in (None, term):
+            how = f"it was put back to before entry {position}, and has grown since"
+        else:
+            return
+        raise MillweirError(
+            f"the metadata store is older than the data directory ({how}); "
+            "restore both from the same backup"
+        )
 
     def configs_of(self, resource: Resource, name: str) -> dict[str, str]:
         if resource is Resource.TOPIC:
@@ -131,8 +157,10 @@ class ClusterImage:
         """Become the image that `snapshot` described."""
         restored = ClusterImage()
         restored.apply([state])
+        restored.position = position
+        restored.check_continues(self.position, self.term_at(self.position))
         deleted = [old for old in self.topics.values() if old.id not in restored.topics_by_id]
-        vars(self).update(vars(restored), position=position)
+        vars(self).update(vars(restored))
         changes = self.everything()
         changes.deleted_topics = deleted
         return changes
@@ -140,7 +168,7 @@ class ClusterImage:
     def _as_records(self) -> Iterator[Record]:
         if self.cluster_id is not None:
             yield ClusterCreated(self.cluster_id)
-        yield ControllerChanged(self.controller)
+        yield ControllerChanged(self.controller, self.terms)
         for broker in self.brokers.values():
             yield BrokerChanged(broker)
         for topic in self.topics.values():
@@ -199,8 +227,13 @@ class ClusterImage:
                 changes.users = True
             case ProducerIdsTaken(next_id):
                 self.next_producer_id = next_id
-            case ControllerChanged(controller):
+            case ControllerChanged(controller, terms):
                 self.controller = controller
+                self.terms.update(terms or {})
+                if controller is not None:
+                    self.terms[controller.epoch] = controller.incarnation
+                if len(self.terms) > MAX_TERMS:
+                    del self.terms[next(iter(self.terms))]
             case ClusterCreated(cluster_id):
                 self.cluster_id = cluster_id
             case _:

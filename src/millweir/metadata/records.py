@@ -88,6 +88,8 @@ class ClusterCreated(_Record, frozen=True, tag=1):
 
 class ControllerChanged(_Record, frozen=True, tag=2):
     controller: Controller | None
+    terms: dict[int, bytes] | None = None
+    """Only in a snapshot: the image's `terms`."""
 
 
 class BrokerChanged(_Record, frozen=True, tag=3):

@@ -3,8 +3,8 @@
 It does so by appending to the metadata log, which is safe at any time: the old controller's next
 append fails. The rules here only keep elections rare and quick. A node campaigns
 
-- at once, if there is no controller, or the recorded one is this node's earlier run;
-- at once, if the controller's port refuses and this node is in good standing;
+- at once, if there is no controller, or the recorded one had this node's id and address;
+- at once, if the controller's port refuses and this node is in good standing, or has its directory;
 - otherwise after a session of silence, and only if nobody holds the lease.
 """
 
@@ -20,6 +20,7 @@ from millweir.broker.cluster.timing import Timing
 from millweir.controller.brokers import succeeds
 from millweir.controller.commands import Identity
 from millweir.metadata import records
+from millweir.metadata.hosts import same_host
 from millweir.metadata.records import ClusterCreated, Controller, ControllerChanged, Record
 from millweir.pending import Pending
 from millweir.ports import Clock, StoreUnavailable
@@ -90,9 +91,10 @@ class Candidacy:
         if controller is None or succeeds(self._identity, controller):
             return True
         incumbent = image.brokers.get(controller.id)
-        if me is None and incumbent is not None and incumbent.host_id != self._identity.host_id:
+        if me is None and incumbent and not same_host(incumbent.host_id, self._identity.host_id):
             return False  # A newcomer that cannot reach the cluster is likely the one at fault.
-        if channel.is_gone and me is not None and not me.fenced:
+        in_good_standing = me is not None and not me.fenced
+        if channel.is_gone and (in_good_standing or self._has_directory_of(controller)):
             return True
         if not self._has_given_up():
             return False
@@ -100,6 +102,9 @@ class Candidacy:
             return not await self._feed.store.lease_is_held() and self._has_given_up()
         except StoreUnavailable:
             return False
+
+    def _has_directory_of(self, controller: Controller) -> bool:
+        return controller.directory_id == self._identity.directory_id
 
     def _has_given_up(self) -> bool:
         return self._channel.is_gone or self._channel.silent_ms >= self._timing.session_ms
@@ -109,7 +114,8 @@ class Candidacy:
         self.ousted = None
         if image.controller is not None and not succeeds(me, image.controller):
             gone = self._channel.is_gone
-            self.ousted = (image.controller, 0 if gone else self._timing.heartbeat_ms)
+            is_dead = gone or self._has_directory_of(image.controller)
+            self.ousted = (image.controller, 0 if is_dead else self._timing.heartbeat_ms)
             logger.warning(
                 "the controller, node %d at %s:%d, %s",
                 image.controller.id,

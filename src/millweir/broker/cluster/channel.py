@@ -15,7 +15,15 @@ import msgspec
 from millweir.broker.cluster.feed import Feed
 from millweir.broker.cluster.timing import Timing
 from millweir.broker.peer import Peer
-from millweir.controller.commands import Answer, Command, Heartbeat, LogReport, Question, Reply
+from millweir.controller.commands import (
+    Answer,
+    Command,
+    Heartbeat,
+    LogReport,
+    Question,
+    Reply,
+    TakeProducerIds,
+)
 from millweir.metadata.records import Controller
 from millweir.pending import Pending
 from millweir.ports import Clock, Network
@@ -94,6 +102,30 @@ class Channel:
         await self._feed.reach(answer.position)
         return answer.reply
 
+    async def prompt_append(self) -> bool:
+        """Have the controller append an entry, without taking any from it. One try.
+
+        Skipping a producer id is the least that a controller of any release can be made to write.
+        """
+        if self._commands is None or self._commands.closed:
+            self._commands = self._connect()
+        command = TakeProducerIds(1)
+        answer = await self._put(self._commands, command, COMMAND_TIMEOUT_MS, trusted=False)
+        return answer is not None and answer.reply.error == ErrorCode.NONE
+
+    async def is_another_node_at(self, host: str, port: int) -> bool:
+        """Whether a process other than this one is known to answer there."""
+        peer = Peer(self._clock, self._network, host, port)
+        question = Question(self._incarnation, 0, Heartbeat(-1, -1, 0, []))
+        try:
+            request = ClusterRequest(msgspec.msgpack.encode(question))
+            response = await peer.call(request, 0, self._timing.heartbeat_ms)
+        except (ConnectionError, TimeoutError):
+            return False
+        finally:
+            peer.close()
+        return response.error_code == WRONG_PROCESS
+
     async def beat(self, node_id: int, epoch: int, logs: list[LogReport]) -> bool:
         """Send one heartbeat, and say whether the controller took it."""
         if self._heartbeats is None or self._heartbeats.closed:
@@ -118,7 +150,12 @@ class Channel:
             self._on_gone()
 
     async def _put(
-        self, peer: Peer | None, command: Command | Heartbeat, timeout_ms: int
+        self,
+        peer: Peer | None,
+        command: Command | Heartbeat,
+        timeout_ms: int,
+        *,
+        trusted: bool = True,
     ) -> Answer | None:
         """One try. None if no controller took the question."""
         controller = self.controller
@@ -138,8 +175,9 @@ class Channel:
                 self._note_gone(controller, response.error_code == WRONG_PROCESS)
                 return None
             answer = _decode_answer(response.payload)
-        self._feed.accept(question.position, answer.entries)
-        self._feed.expect(answer.position)
+        if trusted:
+            self._feed.accept(question.position, answer.entries)
+            self._feed.expect(answer.position)
         if answer.reply.error == ErrorCode.NOT_CONTROLLER:
             return None
         if controller is self.controller:

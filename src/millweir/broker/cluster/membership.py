@@ -11,6 +11,7 @@ from collections.abc import Coroutine
 from random import Random
 from typing import Any, Protocol, TypeVar
 
+from millweir.broker.cluster import copies
 from millweir.broker.cluster.active import NOT_CONTROLLER, ActiveController, OnClose
 from millweir.broker.cluster.candidacy import Candidacy
 from millweir.broker.cluster.channel import Channel
@@ -68,7 +69,10 @@ class Membership:
         random: Random,
         identity: Identity,
         host: Host,
+        *,
+        advertises: bool,
     ) -> None:
+        """`advertises` says that the identity's address is not simply where the node listens."""
         self.settings = settings
         self.broker_epoch = -1
         self.incarnation = incarnation = random.randbytes(16)
@@ -76,6 +80,7 @@ class Membership:
         self._random = random
         self._identity = identity
         self._host = host
+        self._advertises = advertises
         self._timing = timing = Timing(settings)
         self._feed = feed = Feed(clock, store, timing, self._on_changes, self._fail)
         self.image = feed.image
@@ -198,7 +203,10 @@ class Membership:
         while not await self._feed.sync():
             await sleep(self._clock, self._timing.poll_ms)
         self._check_cluster()
+        if self._advertises:
+            await copies.check_own_address(self._feed, self._channel, self._identity)
         self._start(self._candidacy.run())
+        await copies.part_from_original(self._feed, self._channel, self._identity)
         while self.image.cluster_id is None:
             await self._feed.moved()
         self._host.bind_cluster(self.image.cluster_id)
@@ -220,12 +228,7 @@ class Membership:
                 f"the data directory belongs to cluster {ours}, but the metadata store holds "
                 f"{found}; pass that cluster's --metadata, or use another --data-dir"
             )
-        if self.image.position < self._identity.position:
-            # Topics made since would look deleted, and epochs and producer ids be given out again.
-            raise MillweirError(
-                f"the metadata store is older than the data directory (entry {self.image.position}"
-                f", not {self._identity.position}); restore both from the same backup"
-            )
+        self.image.check_continues(self._identity.position, self._identity.term)
 
     async def _register(self) -> None:
         heard: tuple[int, int] | None = None
@@ -238,9 +241,11 @@ class Membership:
                 # The other may be dead and not yet missed; a further heartbeat shows it is not.
                 term = self.image.controller.epoch if self.image.controller else -1
                 if heard is not None and heard[0] == term and reply.number > heard[1]:
+                    way_out = "pass another --node-id"
+                    if old.directory_id == self._identity.directory_id:
+                        way_out = "a copy of its data needs a copy of the --metadata too"
                     raise MillweirError(
-                        f"node {node_id} is already running at {old.host}:{old.port}; "
-                        "pass another --node-id"
+                        f"node {node_id} is already running at {old.host}:{old.port}; {way_out}"
                     )
                 heard = (term, reply.number)
             if reply.error not in (ErrorCode.NONE, ErrorCode.STALE_BROKER_EPOCH):
