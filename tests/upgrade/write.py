@@ -186,8 +186,8 @@ def write(root):
         alerts(broker)
         transactions(broker, topics)
     cluster_in_etcd(root)
-    for lock in root.glob("*data/.lock"):
-        lock.unlink()
+    for remade in [*root.glob("*data/.lock"), *root.glob("*data/*reserve")]:
+        remade.unlink()
     for entry in root.glob("*/_delta_log/*.json"):  # a note for people, of where it was created
         entry.write_text(entry.read_text().replace(str(root), "/release"))
 
