@@ -1,13 +1,29 @@
-"""How a serving process speaks with whoever started it."""
+"""How a serving process names its machine, and speaks with whoever started it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import socket
+import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
+
+from millweir.metadata.hosts import host_id
 
 READY = "millweir is ready on "
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def own_host_id() -> str:
+    name = socket.gethostname()
+    if sys.platform == "darwin":  # Its containers run on a Linux kernel, in a virtual machine.
+        return name
+    try:
+        return host_id(name, _BOOT_ID.read_text().strip())
+    except OSError:
+        return host_id(name, None)
 
 
 def format_address(host: str, port: int) -> str:

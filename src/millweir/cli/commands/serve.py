@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import gc
 import os
-import socket
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from millweir.metadata.settings.cluster import DEFAULT_REPLICATION_FACTOR
 from millweir.metadata.settings.security import for_a_child
 from millweir.runtime import data_dir
 from millweir.runtime.logs import start_logging
-from millweir.runtime.process import format_address
+from millweir.runtime.process import format_address, own_host_id
 
 _MOST_WORKERS = 64
 _OFF = "off"
@@ -62,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the console and /metrics; default 127.0.0.1, 1000 below the --listen port",
     )
     add("--node-id", type=_node_id, metavar="N", help="unique in the cluster; default 1")
-    add("--host-id", metavar="NAME", help="the machine that this node shares a power supply with")
+    add("--host-id", metavar="NAME", help="its machine; by default known by boot id and hostname")
     add(
         "--metadata",
         metavar="URL",
@@ -123,7 +122,7 @@ def _serve_one(flags: argparse.Namespace, settings: Settings) -> None:
         listen_host=flags.listen[0],
         listen_port=flags.listen[1],
         advertise=flags.advertise,
-        host_id=flags.host_id or socket.gethostname(),
+        host_id=flags.host_id or own_host_id(),
         settings=settings,
     )
     http = None if flags.http == _OFF else HttpPort(*flags.http or ())
