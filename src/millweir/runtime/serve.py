@@ -38,6 +38,8 @@ from millweir.tasks import Every, spawn
 _log = logging.getLogger(__name__)
 
 _MOST_DESCRIPTORS = 1 << 20
+_LEAST_SPARE_DESCRIPTORS = 64
+"""For the metadata store, connections to other nodes, companions and imports."""
 _UPKEEP_MS = 1000
 
 
@@ -62,6 +64,8 @@ def serve(
     loop = uvloop.new_event_loop()
     descriptors = _raise_descriptor_limit()
     max_files = descriptors // 4
+    spare = max(descriptors // 16, _LEAST_SPARE_DESCRIPTORS)
+    options = replace(options, max_sockets=max(descriptors - max_files - spare, 8))
     disk = LocalDisk(
         directory,
         loop.call_soon_threadsafe,
