@@ -9,7 +9,7 @@ import errno
 from collections import deque
 from functools import partial
 
-from millweir.broker.large_requests import MAX_INLINE_FRAME
+from millweir.broker.call import MAX_INLINE_FRAME
 
 SIZE_PREFIX = 4
 

@@ -1,4 +1,8 @@
-"""What comes of appending a producer's batches: each one's result, and when the reply may go."""
+"""What comes of appending a producer's batches: each one's result, and when the reply may go.
+
+A batch is checked on the serving thread while that is quick, and else on another. Only the serving
+thread appends.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,10 @@ from typing import Any, TypeAlias
 from millweir.broker.call import Call, Hangup
 from millweir.broker.commits import DISK_TIMEOUT_MS, Outcome, at_least_for_the_disk, when_settled
 from millweir.broker.leader_hints import LeaderHints
-from millweir.broker.refused_records import name_records
+from millweir.broker.refused_records import NAMES_RECORDS, name_records
+from millweir.broker.services.side_jobs import SideJobs
+from millweir.log import admission
+from millweir.log.config import LogConfig
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError, error_name
 from millweir.protocol.messages.produce import (
@@ -18,10 +25,20 @@ from millweir.protocol.messages.produce import (
     ProduceRequest,
     ProduceResponse,
 )
-from millweir.records.batch import PREFIX_SIZE
+from millweir.records.batch import ATTRIBUTES_AT, CODEC_MASK, PREFIX_SIZE, BatchHeader
+from millweir.records.codecs import MAX_PLAIN_SIZE_OF_REQUEST, NONE, decompressed_so_far
+from millweir.records.errors import OverAllowance
 from millweir.replica.replica import Replica
 
 Waits: TypeAlias = list[tuple[Outcome, Pending[ErrorCode]]]
+Batch: TypeAlias = bytearray | memoryview
+Admitted: TypeAlias = tuple[Batch, BatchHeader]
+
+FLAGS_AT = ATTRIBUTES_AT + 1
+MAX_INLINE_PLAIN = 2 << 20
+"""What the serving thread decompresses for one request, and the largest batch that it checks."""
+MAX_INLINE_RECOMPRESSED = 128 << 10
+"""The same where the topic has another codec. gzip may manage only 10 MB a second."""
 
 _WITHOUT_START_OFFSET = (
     ErrorCode.CORRUPT_MESSAGE,
@@ -32,19 +49,113 @@ _WITHOUT_START_OFFSET = (
 )
 
 
+def admit_inline(batch: Batch, config: LogConfig, now_ms: int, spent: int) -> Admitted:
+    """Check a batch on the serving thread, after `spent` bytes of its request were decompressed.
+
+    Raises `OverAllowance` if that would take long, as would naming its refused records.
+    """
+    codec = batch[FLAGS_AT] & CODEC_MASK
+    recompresses = admission.recompresses(codec, config)
+    allowance = (MAX_INLINE_RECOMPRESSED if recompresses else MAX_INLINE_PLAIN) - spent
+    if len(batch) > (allowance if codec or recompresses else MAX_INLINE_PLAIN):
+        raise OverAllowance
+    try:
+        return admission.admit(batch, config, now_ms, allowance)
+    except KafkaError as error:
+        if error.code in NAMES_RECORDS:
+            raise OverAllowance from None
+        raise
+
+
+def admit_now(call: Call, replica: Replica, batch: Batch) -> Admitted:
+    """As `admit_inline`, and counts the work against the request."""
+    config, before = replica.log.config, decompressed_so_far()
+    try:
+        return admit_inline(batch, config, call.node.clock.wall_ms(), call.spent)
+    finally:
+        is_counted = batch[FLAGS_AT] & CODEC_MASK or not admission.recompresses(NONE, config)
+        call.spent += decompressed_so_far() - before if is_counted else len(batch)
+
+
+async def admit(
+    call: Call, replica: Replica, batch: Batch, result: PartitionProduceResponse
+) -> Admitted | KafkaError:
+    """Check a batch, on a thread if need be. Its memory must stay as it is meanwhile."""
+    if batch[FLAGS_AT] & CODEC_MASK and call.spent >= MAX_PLAIN_SIZE_OF_REQUEST:
+        message = f"the request decompresses to more than {MAX_PLAIN_SIZE_OF_REQUEST >> 20} MiB"
+        return KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message)
+    try:
+        return admit_now(call, replica, batch)
+    except KafkaError as error:
+        return error.with_traceback(None)
+    except OverAllowance:
+        pass
+    jobs = call.node.service(SideJobs)
+    job = partial(_admit_aside, batch, replica.log.config, call.node.clock.wall_ms(), result)
+    admitted, decompressed = await jobs.batches.run(job)
+    if jobs.is_stopped:
+        raise Hangup("the node is stopping")
+    call.spent += decompressed
+    call.is_large |= bool(result.record_errors)
+    return admitted
+
+
+def _admit_aside(
+    batch: Batch, config: LogConfig, now_ms: int, result: PartitionProduceResponse
+) -> tuple[Admitted | KafkaError, int]:
+    before = decompressed_so_far()
+    try:
+        return admission.admit(batch, config, now_ms), decompressed_so_far() - before
+    except KafkaError as error:
+        decompressed = decompressed_so_far() - before
+        refuse(result, error)
+    name_records(result, batch, config, now_ms)
+    return KafkaError(ErrorCode(result.error_code), result.error_message), decompressed
+
+
 def append(
-    call: Call,
+    call: Call, replica: Replica, batch: Batch, acks: int, result: PartitionProduceResponse
+) -> Pending[ErrorCode] | None:
+    """Returns what the acknowledgement must still wait for. On `OverAllowance`, `admit` it."""
+    try:
+        size, header = len(batch), None
+        if (
+            batch[FLAGS_AT] & CODEC_MASK
+            or size > MAX_INLINE_PLAIN
+            or replica.log.config.compression_type != "producer"
+        ):
+            stored, header = admit_now(call, replica, batch)
+        else:
+            stored = batch
+        appended = replica.append(stored, acks_all=acks < 0, from_client=True, header=header)
+    except KafkaError as error:
+        if error.code in NAMES_RECORDS:
+            raise OverAllowance from None
+        explain_refusal(replica, batch, error, result)
+        raise
+    base_offset, last_offset, result.log_append_time_ms, _ = appended
+    result.base_offset = base_offset
+    result.log_start_offset = replica.log.start_offset
+    return account(replica, base_offset, last_offset + 1, size, acks)
+
+
+def append_admitted(
     replica: Replica,
-    batch: bytearray | memoryview,
+    batch: Batch,
+    admitted: Admitted | KafkaError,
     acks: int,
     result: PartitionProduceResponse,
 ) -> Pending[ErrorCode] | None:
-    """Returns what the acknowledgement must still wait for."""
+    """As `append`, with what `admit` made of the batch."""
+    if isinstance(admitted, KafkaError):
+        explain_refusal(replica, batch, admitted, result)
+        raise KafkaError(admitted.code, admitted.message)
+    stored, header = admitted
     try:
-        appended = replica.append(batch, acks_all=acks < 0, from_client=True)
+        appended = replica.append(stored, acks_all=acks < 0, from_client=True, header=header)
     except KafkaError as error:
-        explain_refusal(call, replica, batch, error, result)
-        raise KafkaError(ErrorCode(result.error_code), result.error_message) from None
+        explain_refusal(replica, batch, error, result)
+        raise
     base_offset, last_offset, result.log_append_time_ms, _ = appended
     result.base_offset = base_offset
     result.log_start_offset = replica.log.start_offset
@@ -64,16 +175,11 @@ def account(
 
 
 def explain_refusal(
-    call: Call,
-    replica: Replica,
-    batch: bytearray | memoryview,
-    error: KafkaError,
-    result: PartitionProduceResponse,
+    replica: Replica, batch: Batch, error: KafkaError, result: PartitionProduceResponse
 ) -> None:
     refuse(result, error)
     if error.code not in _WITHOUT_START_OFFSET and _is_one_batch(batch):
         result.log_start_offset = replica.log.start_offset
-    name_records(result, batch, replica.log.config, call.node.clock.wall_ms())
 
 
 def refuse(result: PartitionProduceResponse, error: KafkaError) -> None:
@@ -98,7 +204,7 @@ def reply(
     return _with_hints(call, response) if failed else response
 
 
-def _is_one_batch(batch: bytearray | memoryview) -> bool:
+def _is_one_batch(batch: Batch) -> bool:
     return PREFIX_SIZE + int.from_bytes(batch[PREFIX_SIZE - 4 : PREFIX_SIZE]) == len(batch)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import msgspec
 
 from millweir.broker.discovery import declared_in
-from millweir.broker.parts import Parts
+from millweir.broker.parts import MAX_PART_TEXT, Parts
 from millweir.metadata.image import Broker
 from millweir.pending import Pending
 from millweir.protocol.fields import Request, Response
@@ -26,6 +26,12 @@ Handler: TypeAlias = Callable[["Call", RequestT], Reply | Coroutine[Any, Any, Re
 
 FIRST_OWN_API = 10_000
 """APIs from this key on are millweir's own, and ApiVersions does not list them."""
+MAX_INLINE_FRAME = 2 << 20
+"""A larger one is decoded on a thread. Only such a frame's memory is never reused."""
+GROUP_WORK = 250
+"""What to count for a whole group or transaction, whose size is not known beforehand."""
+MAX_FILTERS = 1000
+"""The elements of a request whose arrays only choose among a handful of states or types."""
 MAX_INLINE_ELEMENTS = 5000
 """A request with more is decoded on a thread, and so is its response encoded."""
 
@@ -37,12 +43,14 @@ class Hangup(Exception):
 class Caller:
     """Where requests come from. This base is the node calling itself; see `Connection`."""
 
-    __slots__ = ("_on_close", "local_host", "peer_host", "user")
+    __slots__ = ("_on_close", "calls", "local_host", "peer_host", "user")
 
     def __init__(self, local_host: str, peer_host: str) -> None:
         self.local_host = local_host
         self.peer_host = peer_host
         self.user = "ANONYMOUS"
+        self.calls = 0
+        """How many requests it has sent, apart from repeated writes."""
         self._on_close: dict[Callable[[], object], None] = {}
 
     def on_close(self, callback: Callable[[], object]) -> None:
@@ -55,6 +63,9 @@ class Caller:
     async def act_as(self, user: str, host: str, password: str | None) -> bool:
         """Become another user, if there is such a one and the password, if any, is right."""
         return False
+
+    def hang_up(self, reason: str) -> None:
+        """Close the connection, and log why."""
 
     def reconsider(self) -> None:
         """One of its calls no longer holds back the next request."""
@@ -69,12 +80,12 @@ class Call:
         "client_id",
         "connection",
         "correlation_id",
-        "decompressed",
         "exclusive",
         "is_large",
         "node",
         "reply",
         "size",
+        "spent",
         "throttle_ms",
         "version",
     )
@@ -100,8 +111,8 @@ class Call:
         """Whether the connection's next request must wait for this one's reply."""
         self.is_large = False
         """Whether its response is encoded on a thread. Nothing may then change what is in it."""
-        self.decompressed = 0
-        """The bytes that its batches have come to so far."""
+        self.spent = 0
+        """What a handler counts against a limit on the whole request. Parts pass it on."""
         self.reply: Pending[Any] | None = None
         self._steps: Steps | None = None
         self._on_abandon: tuple[Callable[[], object], ...] = ()
@@ -164,6 +175,7 @@ class Endpoint(msgspec.Struct, frozen=True):
     max_elements: int = MAX_REQUEST_ELEMENTS
     max_bytes: int | None = None
     max_inline_elements: int = MAX_INLINE_ELEMENTS
+    max_inline_bytes: int = MAX_INLINE_FRAME
 
     def serve(self, call: Call, request: Request[Any]) -> Reply:
         reply = self.handler(call, request)
@@ -187,8 +199,11 @@ def serves(
     handler that awaits `Call.step`, or limits that no real client meets.
     """
     inline = min(MAX_INLINE_ELEMENTS if parts is None else parts.size, max_elements)
+    inline_bytes = min(MAX_INLINE_FRAME, max_bytes or MAX_INLINE_FRAME)
+    if parts is not None and not parts.has_records:
+        inline_bytes = min(inline_bytes, MAX_PART_TEXT)
     return lambda handler: Endpoint(
-        request, low, high, handler, parts, max_elements, max_bytes, inline
+        request, low, high, handler, parts, max_elements, max_bytes, inline, inline_bytes
     )
 
 

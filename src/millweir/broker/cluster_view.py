@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
+from collections.abc import Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from millweir.metadata.image import Broker, ClusterImage, Partition
@@ -9,7 +12,10 @@ from millweir.metadata.names import topic_name_problem
 from millweir.protocol.errors import ErrorCode
 
 if TYPE_CHECKING:
+    from millweir.broker.call import Call
     from millweir.broker.node import Node
+
+_MAX_SORTED_AT_ONCE = 5000
 
 
 def live_brokers(node: Node) -> list[Broker]:
@@ -31,3 +37,12 @@ def missing_topic_error(name: str) -> ErrorCode:
     if topic_name_problem(name):
         return ErrorCode.INVALID_TOPIC_EXCEPTION
     return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+
+
+async def in_order(call: Call, names: list[str]) -> Iterator[str]:
+    """The distinct names, sorted in steps."""
+    runs = []
+    for start in range(0, len(names), _MAX_SORTED_AT_ONCE):
+        runs.append(sorted(set(names[start : start + _MAX_SORTED_AT_ONCE])))
+        await call.step(min(len(names), _MAX_SORTED_AT_ONCE) // 10)
+    return (name for name, _ in groupby(heapq.merge(*runs)))

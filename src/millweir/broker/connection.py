@@ -10,12 +10,11 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from struct import Struct
 from typing import TYPE_CHECKING
 
-from millweir.broker.call import Call, Caller, Endpoint, Hangup, Reply, endpoints
-from millweir.broker.large_requests import MAX_INLINE_FRAME, LargeRequest
+from millweir.broker.call import MAX_INLINE_FRAME, Call, Caller, Endpoint, Hangup, Reply, endpoints
+from millweir.broker.large_requests import LargeRequest, encode_aside
 from millweir.broker.peer import NODE_CLIENT_ID
 from millweir.broker.services.repeats import Repeats
 from millweir.broker.services.side_jobs import SideJobs
@@ -25,7 +24,6 @@ from millweir.protocol.errors import ErrorCode, MalformedMessage, TooManyElement
 from millweir.protocol.fields import Response
 from millweir.protocol.framing import (
     decode_request,
-    encode_large_response,
     encode_response,
     read_header,
 )
@@ -135,6 +133,9 @@ class Connection(Caller):
         for callback in callbacks:
             callback()
 
+    def hang_up(self, reason: str) -> None:
+        self._close_for(Hangup(reason))
+
     def reconsider(self) -> None:
         awaited = self._awaited
         hold = (
@@ -158,6 +159,7 @@ class Connection(Caller):
             self.reconsider()
 
     def _serve(self, frame: memoryview) -> tuple[Call, Reply] | None:
+        self.calls += 1
         api_key, version, correlation_id, client_id, position = read_header(frame)
         if not self.admitted and not self._admit(api_key, client_id, frame):
             return None
@@ -165,14 +167,14 @@ class Connection(Caller):
         endpoint = self._endpoints.get(api_key)
         if endpoint is None or not endpoint.low <= version <= endpoint.high:
             return call, self._refuse_version(call, api_key)
-        if call.size > MAX_INLINE_FRAME:
+        if call.size > endpoint.max_inline_bytes:
             return call, self._serve_large(call, endpoint, frame, position)
         try:
             request = decode_request(
                 endpoint.request, version, frame, position, endpoint.max_inline_elements
             )
         except TooManyElements:
-            return call, self._serve_large(call, endpoint, memoryview(bytearray(frame)), position)
+            return call, self._serve_large(call, endpoint, frame, position)
         meter = self._node.meters[api_key]
         if meter.requests & meter.untimed:
             reply = endpoint.serve(call, request)
@@ -191,6 +193,8 @@ class Connection(Caller):
             name, limit = endpoint.request.__name__, endpoint.max_bytes
             raise Hangup(f"its {name} has {call.size} bytes; the limit is {limit}")
         self._node.meters[endpoint.request.API_KEY].requests += 1
+        if call.size <= MAX_INLINE_FRAME:
+            frame = memoryview(bytearray(frame))
         large = LargeRequest(call, endpoint, self._jobs)
         return spawn(self._node.clock, large.serve(frame, position))
 
@@ -239,10 +243,7 @@ class Connection(Caller):
                 call, response = self._awaited[0], reply.result()
                 if call.is_large and response is not None:
                     call.reply = None  # It keeps its place, and holds back those behind it.
-                    job = partial(
-                        encode_large_response, response, call.version, call.correlation_id
-                    )
-                    self._jobs.messages.run(job).then(self._send_encoded)
+                    encode_aside(self._jobs, call, response).then(self._send_encoded)
                 else:
                     self._send(self._awaited.popleft(), response)
         except (Exception, Cancelled) as error:

@@ -10,16 +10,18 @@ from collections import deque
 from functools import partial
 from typing import Any
 
+from msgspec.structs import astuple
+
 from millweir.broker.call import Call, Endpoint, Hangup
 from millweir.broker.services.side_jobs import SideJobs
 from millweir.pending import Pending
-from millweir.protocol.fields import Response
-from millweir.protocol.framing import decode_request
+from millweir.ports import Chunk
+from millweir.protocol.fields import Response, Struct
+from millweir.protocol.framing import decode_request, encode_large_response
 from millweir.protocol.messages.produce import ProduceRequest
 from millweir.tasks import next_turn
 
-MAX_INLINE_FRAME = 2 << 20
-"""A larger frame is served here. Its memory is the listener's to keep; a smaller one's is not."""
+_MAX_FREED_AT_ONCE = 1000
 
 
 class LargeRequest:
@@ -36,6 +38,7 @@ class LargeRequest:
         call.is_large = True
         parts = await self._jobs.messages.run(partial(self._decode, frame, position))
         del frame
+        uncut = list(parts) if endpoint.parts is None else []
         replies: deque[Pending[Any]] = deque()
         try:
             while parts:
@@ -59,6 +62,8 @@ class LargeRequest:
         finally:
             call.throttle_ms = max((each.throttle_ms for each in self._calls), default=0)
             call.clear_abandon()
+            if uncut:
+                self._jobs.messages.run(partial(_free, uncut))
 
     def _decode(self, frame: memoryview, position: int) -> deque[Any]:
         endpoint, version = self._endpoint, self._call.version
@@ -76,7 +81,7 @@ class LargeRequest:
             whole.node, whole.connection, whole.version, whole.client_id, whole.correlation_id, size
         )
         if self._calls:
-            call.decompressed = self._calls[-1].decompressed
+            call.spent = self._calls[-1].spent
         self._calls.append(call)
         if len(self._calls) == 1:
             reply = call.node.meters[request.API_KEY].time(self._endpoint, call, request)
@@ -91,3 +96,27 @@ class LargeRequest:
         self._is_abandoned = True
         for call in self._calls:
             call.abandon()
+
+
+def encode_aside(jobs: SideJobs, call: Call, response: Response) -> Pending[list[Chunk]]:
+    """The response's frame, made on a thread."""
+    kept = [response]
+    encoded = jobs.messages.run(
+        lambda: encode_large_response(kept[0], call.version, call.correlation_id)
+    )
+    jobs.messages.run(partial(_free, kept))
+    return encoded
+
+
+def _free(values: list[Any]) -> None:
+    """Drop messages a little at a time, and change none. At once, a large one keeps the GIL."""
+    while values:
+        value = values.pop()
+        if isinstance(value, Struct):
+            values += [each for each in astuple(value) if type(each) is list and each]
+        elif type(value) is list:
+            if len(value) > _MAX_FREED_AT_ONCE:
+                starts = range(0, len(value), _MAX_FREED_AT_ONCE)
+                values += [value[start : start + _MAX_FREED_AT_ONCE] for start in starts]
+            elif isinstance(value[0], Struct):
+                values += value

@@ -14,23 +14,38 @@ from msgspec.structs import astuple, replace
 from millweir.protocol.fields import Struct
 
 MAX_PART_ELEMENTS = 500
-_BYTES_PER_ELEMENT = 4096
+MAX_PART_TEXT = 64 << 10
+"""Text is dear: finding a key's coordinator takes a turn of a Python loop for each character."""
+_TEXT_PER_ELEMENT = MAX_PART_TEXT // MAX_PART_ELEMENTS
+_BYTES_PER_ELEMENT = 8 << 10
 
 
 class Parts:
     """`arrays` names those to cut in the request and to join in the response, at any depth.
 
     A struct of the request may have elements in only one of them. All other fields are repeated
-    in every part, and taken from the first response.
+    in every part, and taken from the first response. With `distinct`, an element that repeats an
+    earlier one of the first array is dropped.
     """
 
-    def __init__(self, *arrays: str, size: int = MAX_PART_ELEMENTS) -> None:
+    def __init__(
+        self,
+        *arrays: str,
+        size: int = MAX_PART_ELEMENTS,
+        distinct: bool = False,
+        has_records: bool = False,
+    ) -> None:
         self.size = size
-        """The elements in a part, where 4 KiB of text or records count as one more."""
+        """The elements in a part, where long text and records count as several."""
+        self.has_records = has_records
         self._arrays = arrays
+        self._is_distinct = distinct
 
     def cut(self, request: Any) -> list[Any]:
         """Runs on a thread. A subclass may first do what needs the whole request."""
+        if self._is_distinct and (asked := getattr(request, self._arrays[0])):
+            unique = {astuple(each) if isinstance(each, Struct) else each: each for each in asked}
+            setattr(request, self._arrays[0], list(unique.values()))
         return [part for part, _ in self._cut(request)]
 
     def join(self, response: Any, more: Any) -> None:
@@ -50,15 +65,15 @@ class Parts:
             yield value, _weight(value)
             return
         elements: list[Any] = []
-        total = 0
+        total, is_cut = 0, False
         for element in getattr(value, name):
             for piece, weight in self._cut(element) if type(element) is not int else [(element, 1)]:
                 if elements and total + weight > self.size:
                     yield replace(value, **{name: elements}), total + 1
-                    elements, total = [], 0
+                    elements, total, is_cut = [], 0, True
                 elements.append(piece)
                 total += weight
-        yield replace(value, **{name: elements}), total + 1
+        yield replace(value, **{name: elements}) if is_cut else value, total + 1
 
     def _is_continued(self, last: Any, first: Any) -> bool:
         fields = getattr(last, "__struct_fields__", ())
@@ -73,6 +88,8 @@ def _weight(element: Any) -> int:
     for value in astuple(element) if isinstance(element, Struct) else (element,):
         if type(value) is list:
             weight += sum(map(_weight, value))
-        elif isinstance(value, str | bytes | memoryview):
+        elif type(value) is str:
+            weight += len(value) // _TEXT_PER_ELEMENT
+        elif isinstance(value, bytes | memoryview):
             weight += len(value) // _BYTES_PER_ELEMENT
     return weight

@@ -9,6 +9,7 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records import errors
 from millweir.records.batch import BatchHeader, crc_is_right, headers, read_header
 from millweir.records.build import recompress
+from millweir.records.codecs import MAX_PLAIN_SIZE
 from millweir.records.read import read_marker
 from millweir.records.validate import validate
 
@@ -23,9 +24,12 @@ _CODECS = {"uncompressed": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
 
 def admit(
-    batch: bytearray | memoryview, config: LogConfig, now_ms: int
+    batch: bytearray | memoryview, config: LogConfig, now_ms: int, allowance: int = MAX_PLAIN_SIZE
 ) -> tuple[bytearray | memoryview, BatchHeader]:
-    """A client's batch as it is to be stored, and its header."""
+    """A client's batch as it is to be stored, and its header. Safe on a thread.
+
+    Raises `OverAllowance`, and leaves the batch as it was, if it decompresses past `allowance`.
+    """
     if len(batch) > config.max_message_bytes:
         raise too_large(len(batch), config)
     try:
@@ -35,15 +39,20 @@ def admit(
             now_ms - config.message_timestamp_before_max_ms,
             now_ms + config.message_timestamp_after_max_ms,
             None if config.message_timestamp_type == "CreateTime" else now_ms,
+            allowance,
         )
     except errors.BadBatch as error:
         raise refusal(error) from None
-    if config.compression_type != "producer" and header.codec != _CODECS[config.compression_type]:
+    if config.compression_type != "producer" and recompresses(header.codec, config):
         batch = recompress(batch, _CODECS[config.compression_type])
         if len(batch) > config.max_message_bytes:
             raise too_large(len(batch), config)
         header = read_header(batch, 0)
     return batch, header
+
+
+def recompresses(codec: int, config: LogConfig) -> bool:
+    return _CODECS.get(config.compression_type, codec) != codec
 
 
 def admit_own(batch: Bytes, config: LogConfig, producers: Producers) -> BatchHeader:

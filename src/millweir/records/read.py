@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from millweir.ports import Bytes
 from millweir.records.batch import BatchHeader, crc_is_right, headers
@@ -12,9 +13,60 @@ from millweir.records.errors import CorruptBatch, InvalidRecord
 from millweir.records.native.cursor import find_record, unpack_records
 
 
+class RecordStart(NamedTuple):
+    """Where a record lies among its batch's plain records, and its first fields."""
+
+    start: int
+    end: int
+    timestamp_delta: int
+    offset_delta: int
+    has_key: bool
+
+
 def read_records(data: Bytes, position: int, header: BatchHeader) -> list[Record]:
-    plain = bytes(plain_records(data, position, header))
-    rows = unpack_records(plain, header.count, header.base_offset, header.base_timestamp)
+    return _unpack(bytes(plain_records(data, position, header)), header.count, header)
+
+
+def read_records_between(
+    data: Bytes, position: int, header: BatchHeader, first: int, last: int
+) -> list[Record]:
+    """Those from offset `first` to `last`. Passing over the others leaves the GIL free."""
+    plain = plain_records(data, position, header)
+    records = []
+    for each in record_starts(plain, header.count):
+        if (offset := header.base_offset + each.offset_delta) > last:
+            break
+        if offset >= first:
+            records += _unpack(bytes(plain[each.start : each.end]), 1, header)
+    return records
+
+
+def record_starts(plain: Bytes, count: int) -> Iterator[RecordStart]:
+    start = 0
+    for _ in range(count):
+        size, position = _varint(plain, start)
+        end = position + size
+        timestamp_delta, position = _varint(plain, position + 1)
+        offset_delta, position = _varint(plain, position)
+        if not position < end <= len(plain):
+            raise InvalidRecord("a record's size does not fit its batch")
+        yield RecordStart(
+            start, end, timestamp_delta, offset_delta, _varint(plain, position)[0] >= 0
+        )
+        start = end
+
+
+def _varint(plain: Bytes, position: int) -> tuple[int, int]:
+    zigzag = 0
+    for index, byte in enumerate(plain[position : position + 10]):
+        zigzag |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return (zigzag >> 1) ^ -(zigzag & 1), position + index + 1
+    raise InvalidRecord("a record ends inside a number, or the batch before its last record")
+
+
+def _unpack(plain: bytes, count: int, header: BatchHeader) -> list[Record]:
+    rows = unpack_records(plain, count, header.base_offset, header.base_timestamp)
     if header.has_append_time:
         return [Record(*row[:3], header.max_timestamp, row[4]) for row in rows]
     return [tuple.__new__(Record, row) for row in rows]

@@ -31,7 +31,7 @@ from millweir.protocol.messages.describe_acls import (
 
 
 @serves(DescribeAclsRequest, 1, 3)
-def describe(call: Call, request: DescribeAclsRequest) -> DescribeAclsResponse:
+async def describe(call: Call, request: DescribeAclsRequest) -> DescribeAclsResponse:
     wanted = AclFilter(*astuple(request))
     try:
         _require_acls(call)
@@ -39,7 +39,10 @@ def describe(call: Call, request: DescribeAclsRequest) -> DescribeAclsResponse:
     except KafkaError as error:
         return DescribeAclsResponse(0, error.code, error.message)
     by_resource: dict[tuple[int, str, int], list[AclDescription]] = {}
-    for acl in filter(wanted.selects, call.node.image.acls):
+    for acl in list(call.node.image.acls):
+        await call.step()
+        if not wanted.selects(acl):
+            continue
         entry = AclDescription(acl.principal, acl.host, acl.operation, acl.permission)
         by_resource.setdefault((acl.resource_type, acl.name, acl.pattern), []).append(entry)
     resources = [DescribeAclsResource(*key, entries) for key, entries in by_resource.items()]

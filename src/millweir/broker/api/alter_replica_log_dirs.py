@@ -6,6 +6,7 @@ Kafka's reassignment tool asks for that when a plan names directories.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.alter_replica_log_dirs import (
     AlterReplicaLogDirPartitionResult,
@@ -15,7 +16,7 @@ from millweir.protocol.messages.alter_replica_log_dirs import (
 )
 
 
-@serves(AlterReplicaLogDirsRequest, 1, 2)
+@serves(AlterReplicaLogDirsRequest, 1, 2, Parts("dirs", "topics", "partitions", "results"))
 def handle(call: Call, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse:
     paths = {
         (topic.name, index): directory.path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.compaction import CompactionService
 from millweir.log.compaction.plan import Consensus
 from millweir.protocol.messages.compaction import (
@@ -12,7 +13,7 @@ from millweir.protocol.messages.compaction import (
 )
 
 
-@serves(CompactionRequest, 0, 0)
+@serves(CompactionRequest, 0, 0, Parts("partitions", "reports"))
 def handle(call: Call, request: CompactionRequest) -> CompactionResponse:
     node = call.node
     service = node.service(CompactionService)

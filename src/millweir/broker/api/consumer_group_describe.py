@@ -6,7 +6,8 @@ v1 says which protocol each member speaks.
 from __future__ import annotations
 
 from millweir.access.operations import GROUP_OPERATIONS
-from millweir.broker.call import Call, serves
+from millweir.broker.call import GROUP_WORK, Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
@@ -17,11 +18,14 @@ from millweir.protocol.messages.consumer_group_describe import (
 )
 
 
-@serves(ConsumerGroupDescribeRequest, 0, 1)
+@serves(ConsumerGroupDescribeRequest, 0, 1, Parts("group_ids", "groups", distinct=True))
 async def handle(
     call: Call, request: ConsumerGroupDescribeRequest
 ) -> ConsumerGroupDescribeResponse:
-    asked = [_describe(call, group_id) for group_id in dict.fromkeys(request.group_ids)]
+    asked = []
+    for group_id in dict.fromkeys(request.group_ids):
+        await call.step(GROUP_WORK)
+        asked.append(_describe(call, group_id))
     groups = [await answer for answer in asked]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:

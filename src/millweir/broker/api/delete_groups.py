@@ -5,7 +5,8 @@ v3 adds an error message.
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import GROUP_WORK, Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.coordinator import GroupCoordinator
 from millweir.pending import Pending
@@ -16,9 +17,12 @@ from millweir.protocol.messages.delete_groups import (
 )
 
 
-@serves(DeleteGroupsRequest, 0, 3)
+@serves(DeleteGroupsRequest, 0, 3, Parts("groups_names", "results", distinct=True))
 async def handle(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
-    asked = [_delete(call, group_id) for group_id in dict.fromkeys(request.groups_names)]
+    asked = []
+    for group_id in dict.fromkeys(request.groups_names):
+        await call.step(GROUP_WORK)
+        asked.append(_delete(call, group_id))
     return DeleteGroupsResponse(results=[await answer for answer in asked])
 
 

@@ -5,7 +5,7 @@ v1: flexible.
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
 from millweir.controller.admin.quotas import ENTITY_TYPES
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_client_quotas import (
@@ -20,14 +20,15 @@ from millweir.protocol.messages.describe_client_quotas import (
 EXACT, DEFAULT, ANY = range(3)
 
 
-@serves(DescribeClientQuotasRequest, 0, 1)
-def handle(call: Call, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse:
+@serves(DescribeClientQuotasRequest, 0, 1, max_elements=MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
+async def handle(call: Call, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse:
     try:
         _check(request.components)
     except KafkaError as error:
         return DescribeClientQuotasResponse(0, error.code, error.message, None)
     entries = []
-    for entity, limits in call.node.image.quotas.items():
+    for entity, limits in list(call.node.image.quotas.items()):
+        await call.step()
         parts = zip(ENTITY_TYPES, entity, strict=True)
         names = {kind: name for kind, name in parts if name is not None}
         if request.strict and len(names) != len(request.components):

@@ -6,6 +6,7 @@ v1: synonyms and sources. v2: throttling. v3: types and documentation. v4: flexi
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.metadata.described import Described, Source, Synonym, broker_id_of, describe
 from millweir.metadata.names import topic_name_problem
 from millweir.metadata.records import Resource
@@ -23,18 +24,24 @@ from millweir.protocol.messages.describe_configs import (
 
 MAX_RESOURCES = 10_000
 """Each is answered with dozens of configs, so a small request could ask for a huge response."""
+_RESOURCE_WORK = 50
 
 
-@serves(DescribeConfigsRequest, 1, 4)
-def handle(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
+@serves(DescribeConfigsRequest, 1, 4, Parts("resources", "results"))
+async def handle(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     response = DescribeConfigsResponse()
     limit = max(MAX_RESOURCES, len(call.node.image.topics))
-    for number, asked in enumerate(request.resources):
+    for asked in request.resources:
+        call.spent += 1
         result = DescribeConfigsResult(0, None, asked.resource_type, asked.resource_name)
         try:
-            if number >= limit:
+            if call.spent > limit:
                 raise KafkaError(ErrorCode.INVALID_REQUEST, f"Ask for at most {limit} resources.")
-            wanted = set(asked.configuration_keys or ())
+            wanted = set()
+            for key in asked.configuration_keys or ():
+                await call.step()
+                wanted.add(key)
+            await call.step(_RESOURCE_WORK)
             result.configs = [
                 _entry(config, request)
                 for config in _describe(call, asked)

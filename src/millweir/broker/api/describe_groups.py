@@ -7,7 +7,8 @@ and before that only Dead.
 from __future__ import annotations
 
 from millweir.access.operations import GROUP_OPERATIONS
-from millweir.broker.call import Call, serves
+from millweir.broker.call import GROUP_WORK, Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -18,10 +19,13 @@ from millweir.protocol.messages.describe_groups import (
 )
 
 
-@serves(DescribeGroupsRequest, 0, 6)
+@serves(DescribeGroupsRequest, 0, 6, Parts("groups", distinct=True))
 async def handle(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse:
-    asked = {group_id: _describe(call, group_id) for group_id in dict.fromkeys(request.groups)}
-    groups = [await answer for answer in asked.values()]
+    asked = []
+    for group_id in dict.fromkeys(request.groups):
+        await call.step(GROUP_WORK)
+        asked.append(_describe(call, group_id))
+    groups = [await answer for answer in asked]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
             group.authorized_operations = GROUP_OPERATIONS

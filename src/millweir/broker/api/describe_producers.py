@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.node import Node
+from millweir.broker.parts import Parts
 from millweir.metadata.names import topic_name_problem
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_producers import (
@@ -15,16 +15,17 @@ from millweir.protocol.messages.describe_producers import (
 )
 
 
-@serves(DescribeProducersRequest, 0, 0)
-def handle(call: Call, request: DescribeProducersRequest) -> DescribeProducersResponse:
+@serves(DescribeProducersRequest, 0, 0, Parts("topics", "partition_indexes", "partitions"))
+async def handle(call: Call, request: DescribeProducersRequest) -> DescribeProducersResponse:
     topics = []
     for topic in request.topics:
-        partitions = [_describe(call.node, topic.name, index) for index in topic.partition_indexes]
+        partitions = [await _describe(call, topic.name, index) for index in topic.partition_indexes]
         topics.append(TopicResponse(topic.name, partitions))
     return DescribeProducersResponse(topics=topics)
 
 
-def _describe(node: Node, topic: str, index: int) -> PartitionResponse:
+async def _describe(call: Call, topic: str, index: int) -> PartitionResponse:
+    node = call.node
     if problem := topic_name_problem(topic):
         return PartitionResponse(index, ErrorCode.INVALID_TOPIC_EXCEPTION, problem)
     try:
@@ -33,15 +34,18 @@ def _describe(node: Node, topic: str, index: int) -> PartitionResponse:
     except KafkaError as error:
         return PartitionResponse(index, error.code, error.message)
     producers = replica.log.producers
-    states = [
-        ProducerState(
-            producer_id,
-            producer.epoch,
-            producer.last_sequence,
-            producer.seen_ms,
-            producer.coordinator_epoch,
-            producers.open.get(producer_id, -1),
-        )
-        for producer_id, producer in producers
-    ]
+    states = []
+    for producer_id in list(producers.by_id):
+        await call.step()
+        if (producer := producers.get(producer_id)) is not None:
+            states.append(
+                ProducerState(
+                    producer_id,
+                    producer.epoch,
+                    producer.last_sequence,
+                    producer.seen_ms,
+                    producer.coordinator_epoch,
+                    producers.open.get(producer_id, -1),
+                )
+            )
     return PartitionResponse(index, active_producers=states)

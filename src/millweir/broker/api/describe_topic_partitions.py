@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from millweir.access.operations import TOPIC_OPERATIONS
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster_view import missing_topic_error, offline_replicas
+from millweir.broker.cluster_view import in_order, missing_topic_error, offline_replicas
 from millweir.metadata.image import ClusterImage, Topic
 from millweir.metadata.internal_topics import is_internal
 from millweir.protocol.errors import ErrorCode
@@ -17,20 +17,25 @@ from millweir.protocol.messages.describe_topic_partitions import (
 )
 
 _LARGEST_PAGE = 2000
+_MAX_NAMED = 250_000
 
 
-@serves(DescribeTopicPartitionsRequest, 0, 0)
-def handle(call: Call, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse:
+@serves(DescribeTopicPartitionsRequest, 0, 0, max_elements=_MAX_NAMED)
+async def handle(
+    call: Call, request: DescribeTopicPartitionsRequest
+) -> DescribeTopicPartitionsResponse:
     image, cursor = call.node.image, request.cursor
     asked = [topic.name for topic in request.topics]
+    response = DescribeTopicPartitionsResponse()
     if cursor and (cursor.partition_index < 0 or (asked and cursor.topic_name not in asked)):
         invalid = ErrorCode.INVALID_REQUEST
-        return DescribeTopicPartitionsResponse(
-            topics=[DescribeTopicPartitionsResponseTopic(invalid, name) for name in asked]
-        )
-    response = DescribeTopicPartitionsResponse()
+        for name in asked:
+            await call.step()
+            response.topics.append(DescribeTopicPartitionsResponseTopic(invalid, name))
+        return response
     room = max(1, min(request.response_partition_limit, _LARGEST_PAGE))
-    for name in sorted(set(asked or image.topics)):
+    for name in await in_order(call, asked or list(image.topics)):
+        await call.step()
         if cursor and name < cursor.topic_name:
             continue
         if not room:

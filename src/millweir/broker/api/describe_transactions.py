@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import GROUP_WORK, Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.transactions import TransactionService
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_transactions import (
@@ -17,11 +18,14 @@ from millweir.protocol.nesting import by_topic
 from millweir.transactions.coordinator import Coordinator
 
 
-@serves(DescribeTransactionsRequest, 0, 0)
+@serves(DescribeTransactionsRequest, 0, 0, Parts("transactional_ids", "transaction_states"))
 async def handle(call: Call, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse:
     service = call.node.service(TransactionService)
     names = request.transactional_ids
-    answers = [service.run(name, partial(_describe, name)) for name in names]
+    answers = []
+    for name in names:
+        await call.step(GROUP_WORK)
+        answers.append(service.run(name, partial(_describe, name)))
     states = []
     for name, answer in zip(names, answers, strict=True):
         try:

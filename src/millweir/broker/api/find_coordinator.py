@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.coordination import partition_for
 from millweir.metadata.internal_topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from millweir.protocol.errors import ErrorCode
@@ -25,7 +26,7 @@ _TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}
 _CREATION_TIMEOUT_MS = 5000
 
 
-@serves(FindCoordinatorRequest, 0, 6)
+@serves(FindCoordinatorRequest, 0, 6, Parts("coordinator_keys", "coordinators"))
 async def handle(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse:
     node = call.node
     keys = request.coordinator_keys if call.version >= 4 else [request.key]

@@ -6,6 +6,7 @@ v3 takes many members, by member or instance id, each with a result of its own.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.coordinator import GroupCoordinator
 from millweir.pending import Pending
@@ -18,7 +19,7 @@ from millweir.protocol.messages.leave_group import (
 )
 
 
-@serves(LeaveGroupRequest, 0, 5)
+@serves(LeaveGroupRequest, 0, 5, Parts("members"))
 def handle(
     call: Call, request: LeaveGroupRequest
 ) -> LeaveGroupResponse | Pending[LeaveGroupResponse]:

@@ -5,7 +5,7 @@ v0 lists subscriptions to client metrics, of which there are none here. v1: any 
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
 from millweir.metadata.records import Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.list_config_resources import (
@@ -17,8 +17,8 @@ from millweir.protocol.messages.list_config_resources import (
 BROKER_LOGGER, CLIENT_METRICS = 8, 16
 
 
-@serves(ListConfigResourcesRequest, 0, 1)
-def handle(call: Call, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse:
+@serves(ListConfigResourcesRequest, 0, 1, max_elements=MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
+async def handle(call: Call, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse:
     image = call.node.image
     names: dict[int, list[str]] = {
         Resource.GROUP: list(image.group_configs),
@@ -30,8 +30,9 @@ def handle(call: Call, request: ListConfigResourcesRequest) -> ListConfigResourc
     wanted = {CLIENT_METRICS} if call.version == 0 else set(request.resource_types or names)
     if not wanted.issubset(names):
         return ListConfigResourcesResponse(error_code=ErrorCode.UNSUPPORTED_VERSION)
-    return ListConfigResourcesResponse(
-        config_resources=[
-            ConfigResource(name, kind) for kind in names if kind in wanted for name in names[kind]
-        ]
-    )
+    response = ListConfigResourcesResponse()
+    for kind in filter(wanted.__contains__, names):
+        for name in names[kind]:
+            await call.step()
+            response.config_resources.append(ConfigResource(name, kind))
+    return response

@@ -5,14 +5,14 @@ v4 can filter by state, and v5 by type.
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
 from millweir.broker.services.groups import GroupService
 from millweir.groups.coordinator import GroupCoordinator
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.list_groups import ListGroupsRequest, ListGroupsResponse
 
 
-@serves(ListGroupsRequest, 0, 5)
+@serves(ListGroupsRequest, 0, 5, max_elements=MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
 async def handle(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
     states = {state.strip().lower() for state in request.states_filter}
     types = {kind.lower() for kind in request.types_filter}
@@ -24,11 +24,11 @@ async def handle(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
             # A partition that has just moved is listed by its new leader.
             if error.code != ErrorCode.NOT_COORDINATOR:
                 return ListGroupsResponse(error_code=error.code)
-    return ListGroupsResponse(
-        groups=[
-            group
-            for group in groups
-            if (not states or group.group_state.lower() in states)
-            and (not types or group.group_type in types)
-        ]
-    )
+    response = ListGroupsResponse()
+    for group in groups:
+        await call.step()
+        if (not states or group.group_state.lower() in states) and (
+            not types or group.group_type in types
+        ):
+            response.groups.append(group)
+    return response

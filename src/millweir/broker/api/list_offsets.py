@@ -8,14 +8,18 @@ from __future__ import annotations
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from millweir.broker.call import Call, serves
 from millweir.broker.fetching.serving import READ_COMMITTED
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.list_offsets import (
     ListOffsetsPartition,
     ListOffsetsPartitionResponse,
     ListOffsetsRequest,
     ListOffsetsResponse,
+    ListOffsetsTopic,
     ListOffsetsTopicResponse,
 )
 from millweir.records.errors import BadBatch
@@ -32,7 +36,32 @@ _FIRST_VERSION = {
 }
 
 
-@serves(ListOffsetsRequest, 1, 11)
+class _Parts(Parts):
+    def cut(self, request: ListOffsetsRequest) -> list[ListOffsetsRequest]:
+        """A partition that is named twice is refused, so its part must name it twice too."""
+        is_repeated: dict[str, dict[int, bool]] = {}
+        for topic in request.topics:
+            seen = is_repeated.setdefault(topic.name, {})
+            for asked in topic.partitions:
+                seen[asked.partition_index] = asked.partition_index in seen
+        repeats = []
+        for topic in request.topics:
+            seen, once = is_repeated[topic.name], []
+            for asked in topic.partitions:
+                state = seen.pop(asked.partition_index, None)
+                if state:
+                    repeats.append(ListOffsetsTopic(topic.name, [asked, asked]))
+                elif state is not None:
+                    once.append(asked)
+            topic.partitions = once
+        count = self.size // 3
+        return super().cut(request) + [
+            replace(request, topics=repeats[start : start + count])
+            for start in range(0, len(repeats), count)
+        ]
+
+
+@serves(ListOffsetsRequest, 1, 11, _Parts("topics", "partitions"))
 def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
     times_asked = Counter(
         (topic.name, asked.partition_index)

@@ -12,14 +12,20 @@ from millweir.protocol.messages.list_partition_reassignments import (
 
 
 @serves(ListPartitionReassignmentsRequest, 0, 0)
-def handle(
+async def handle(
     call: Call, request: ListPartitionReassignmentsRequest
 ) -> ListPartitionReassignmentsResponse:
     wanted: dict[str, set[int]] = {}
     for asked in request.topics or ():
-        wanted.setdefault(asked.name, set()).update(asked.partition_indexes)
+        await call.step()
+        if (known := call.node.image.topics.get(asked.name)) is not None:
+            for index in asked.partition_indexes:
+                await call.step()
+                if 0 <= index < len(known.partitions):
+                    wanted.setdefault(asked.name, set()).add(index)
     response = ListPartitionReassignmentsResponse(error_message=None)
-    for topic in call.node.image.topics.values():
+    for topic in list(call.node.image.topics.values()):
+        await call.step(1 + len(topic.partitions) // 20)
         moving = [
             OngoingPartitionReassignment(
                 index, list(partition.replicas), list(partition.adding), list(partition.removing)

@@ -5,7 +5,7 @@ v1 filters by how long ago the transaction began, and v2 by a regular expression
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_INLINE_ELEMENTS, MAX_INLINE_FRAME, Call, serves
 from millweir.broker.services.transactions import TransactionService
 from millweir.groups.consumer.regex import Scan
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -18,11 +18,12 @@ from millweir.tasks import sleep
 from millweir.transactions.coordinator import Coordinator
 from millweir.transactions.state import State
 
+_MAX_FILTERS = 10_000
 _STATES = {state.value for state in State} | {"Dead", "PrepareEpochFence"}
 """The last two are Kafka's, and no transaction is ever in them here."""
 
 
-@serves(ListTransactionsRequest, 0, 2)
+@serves(ListTransactionsRequest, 0, 2, max_elements=_MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
 async def handle(call: Call, request: ListTransactionsRequest) -> ListTransactionsResponse:
     states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
     duration_ms, now_ms = request.duration_filter, call.node.clock.wall_ms()
@@ -46,6 +47,7 @@ async def handle(call: Call, request: ListTransactionsRequest) -> ListTransactio
         moved = error.code == ErrorCode.NOT_COORDINATOR
         code = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS if moved else error.code
         return ListTransactionsResponse(error_code=code)
+    call.is_large = len(found) > MAX_INLINE_ELEMENTS or call.is_large
     unknown = [state for state in dict.fromkeys(request.state_filters) if state not in _STATES]
     return ListTransactionsResponse(unknown_state_filters=unknown, transaction_states=found)
 

@@ -17,7 +17,8 @@ from millweir.broker.cluster_view import (
     missing_topic_error,
     offline_replicas,
 )
-from millweir.metadata.image import NO_LEADER, ClusterImage, Topic
+from millweir.broker.parts import Parts
+from millweir.metadata.image import NO_LEADER, Topic
 from millweir.metadata.internal_topics import is_internal
 from millweir.metadata.names import topic_name_problem
 from millweir.metadata.settings.cluster import AUTO_CREATE_TOPICS_ENABLE
@@ -31,24 +32,24 @@ from millweir.protocol.messages.metadata import (
     MetadataResponsePartition,
     MetadataResponseTopic,
 )
-from millweir.tasks import within
+from millweir.tasks import MAX_STEP_WORK, within
 
 _CREATION_WAIT_MS = 2000
 _MAX_CREATED = 100
 
 
-@serves(MetadataRequest, 0, 13)
+@serves(MetadataRequest, 0, 13, Parts("topics", distinct=True))
 async def handle(call: Call, request: MetadataRequest) -> MetadataResponse:
     node, asked = call.node, request.topics
     await node.membership.doubts.settled
     if asked is None or (not asked and call.version == 0):
-        topics = [_describe(node.image, topic) for topic in node.image.topics.values()]
+        topics = [await _describe(call, topic) for topic in list(node.image.topics.values())]
     elif call.version < 12 and any(t.name is None or t.topic_id != NO_UUID for t in asked):
         invalid = ErrorCode.INVALID_REQUEST
         refused = [MetadataResponseTopic(invalid, t.name or "", t.topic_id) for t in asked]
         return MetadataResponse(topics=refused)
     elif any(topic.topic_id != NO_UUID for topic in asked):
-        topics = _by_id(node.image, asked)
+        topics = await _by_id(call, asked)
     else:
         names = list(dict.fromkeys(topic.name or "" for topic in asked))
         topics = await _by_name(call, names, request.allow_auto_topic_creation)
@@ -68,14 +69,16 @@ async def handle(call: Call, request: MetadataRequest) -> MetadataResponse:
         response.cluster_authorized_operations = CLUSTER_OPERATIONS
     if request.include_topic_authorized_operations:
         for topic in topics:
+            await call.step()
             if topic.name is not None:
                 topic.topic_authorized_operations = TOPIC_OPERATIONS
     return response
 
 
-def _by_id(image: ClusterImage, asked: list[MetadataRequestTopic]) -> list[MetadataResponseTopic]:
+async def _by_id(call: Call, asked: list[MetadataRequestTopic]) -> list[MetadataResponseTopic]:
+    image = call.node.image
     return [
-        _describe(image, image.topics_by_id[topic_id])
+        await _describe(call, image.topics_by_id[topic_id])
         if topic_id in image.topics_by_id
         else MetadataResponseTopic(ErrorCode.UNKNOWN_TOPIC_ID, None, topic_id)
         for topic_id in dict.fromkeys(topic.topic_id for topic in asked)
@@ -89,7 +92,9 @@ async def _by_name(call: Call, names: list[str], may_create: bool) -> list[Metad
     errors = {}
     if may_create and node.settings[AUTO_CREATE_TOPICS_ENABLE]:
         missing = [name for name in names if name not in image.topics]
-        missing = [name for name in missing if not topic_name_problem(name)][:_MAX_CREATED]
+        missing = [name for name in missing if not topic_name_problem(name)]
+        del missing[_MAX_CREATED - call.spent :]
+        call.spent += len(missing)
         creations = {
             name: within(node.clock, _CREATION_WAIT_MS, node.membership.create_missing_topic(name))
             for name in missing
@@ -98,7 +103,7 @@ async def _by_name(call: Call, names: list[str], may_create: bool) -> list[Metad
             with contextlib.suppress(TimeoutError):
                 errors[name] = _as_told(await creation)
     return [
-        _describe(image, image.topics[name])
+        await _describe(call, image.topics[name])
         if name in image.topics
         else MetadataResponseTopic(
             errors.get(name) or missing_topic_error(name), name, is_internal=is_internal(name)
@@ -113,17 +118,22 @@ def _as_told(code: ErrorCode) -> ErrorCode:
     return code if code in lasting else ErrorCode.NONE
 
 
-def _describe(image: ClusterImage, topic: Topic) -> MetadataResponseTopic:
-    partitions = [
-        MetadataResponsePartition(
-            ErrorCode.LEADER_NOT_AVAILABLE if partition.leader == NO_LEADER else 0,
-            index,
-            partition.leader,
-            partition.leader_epoch,
-            list(partition.replicas),
-            list(partition.isr),
-            offline_replicas(image, partition),
-        )
-        for index, partition in enumerate(topic.partitions)
-    ]
-    return MetadataResponseTopic(0, topic.name, topic.id, is_internal(topic.name), partitions)
+async def _describe(call: Call, topic: Topic) -> MetadataResponseTopic:
+    image = call.node.image
+    described = MetadataResponseTopic(0, topic.name, topic.id, is_internal(topic.name))
+    for start in range(0, len(topic.partitions), MAX_STEP_WORK):
+        some = topic.partitions[start : start + MAX_STEP_WORK]
+        described.partitions += [
+            MetadataResponsePartition(
+                ErrorCode.LEADER_NOT_AVAILABLE if partition.leader == NO_LEADER else 0,
+                index,
+                partition.leader,
+                partition.leader_epoch,
+                list(partition.replicas),
+                list(partition.isr),
+                offline_replicas(image, partition),
+            )
+            for index, partition in enumerate(some, start)
+        ]
+        await call.step(len(some))
+    return described

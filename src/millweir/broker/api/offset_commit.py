@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from millweir.broker.call import Call, serves
 from millweir.broker.offset_commits import Commits
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.commits import CommitRequest
 from millweir.groups.context import Committer
@@ -22,7 +23,7 @@ from millweir.protocol.messages.offset_commit import (
 )
 
 
-@serves(OffsetCommitRequest, 2, 10)
+@serves(OffsetCommitRequest, 2, 10, Parts("topics", "partitions"))
 def handle(
     call: Call, request: OffsetCommitRequest
 ) -> OffsetCommitResponse | Pending[OffsetCommitResponse]:

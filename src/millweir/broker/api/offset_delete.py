@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.commits import delete
 from millweir.groups.coordinator import GroupCoordinator
@@ -16,7 +17,7 @@ from millweir.protocol.messages.offset_delete import (
 )
 
 
-@serves(OffsetDeleteRequest, 0, 0)
+@serves(OffsetDeleteRequest, 0, 0, Parts("topics", "partitions"))
 def handle(
     call: Call, request: OffsetDeleteRequest
 ) -> OffsetDeleteResponse | Pending[OffsetDeleteResponse]:

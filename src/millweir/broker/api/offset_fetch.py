@@ -7,7 +7,8 @@ v10 names topics by id.
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import GROUP_WORK, Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.commits import Fetched, fetch
 from millweir.groups.coordinator import GroupCoordinator
@@ -27,10 +28,16 @@ from millweir.protocol.messages.offset_fetch import (
 )
 
 
-@serves(OffsetFetchRequest, 1, 10)
+@serves(OffsetFetchRequest, 1, 10, Parts("groups", "topics", "partition_indexes", "partitions"))
 async def handle(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
     if call.version >= 8:
-        asked = [_ask(call, group, request.require_stable) for group in request.groups]
+        asked = []
+        for wanted in request.groups:
+            await call.step(GROUP_WORK if wanted.topics is None else 1)
+            asked.append(_ask(call, wanted, request.require_stable))
+        for answer_of_group in asked:
+            for topic in (await answer_of_group).topics:
+                await call.step(len(topic.partitions) // 10)
         return OffsetFetchResponse(groups=[await answer for answer in asked])
     group = OffsetFetchRequestGroup(request.group_id, topics=None)
     if request.topics is not None:

@@ -6,6 +6,7 @@ v3 adds the asking replica's id.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.offset_for_leader_epoch import (
     EpochEndOffset,
@@ -16,7 +17,7 @@ from millweir.protocol.messages.offset_for_leader_epoch import (
 )
 
 
-@serves(OffsetForLeaderEpochRequest, 2, 4)
+@serves(OffsetForLeaderEpochRequest, 2, 4, Parts("topics", "partitions"))
 def handle(call: Call, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse:
     return OffsetForLeaderEpochResponse(
         topics=[

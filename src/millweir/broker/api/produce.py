@@ -7,12 +7,14 @@ v12 adds a partition to its transaction unasked, and v13 names topics by id.
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from struct import Struct
 from typing import Any, NamedTuple
 
 from millweir.access.quotas import PRODUCE
 from millweir.broker import appends
-from millweir.broker.call import Call, Hangup, serves
+from millweir.broker.call import MAX_INLINE_FRAME, Call, Hangup, Reply, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.transactions import TransactionService
 from millweir.broker.transactions.gate import Verdicts
 from millweir.broker.transactions.wire import fence_code
@@ -28,34 +30,40 @@ from millweir.protocol.messages.produce import (
 )
 from millweir.records.batch import (
     ATTRIBUTES_AT,
-    CODEC_MASK,
     HEADER_SIZE,
     TRANSACTIONAL,
     read_header,
 )
-from millweir.records.codecs import MAX_PLAIN_SIZE_OF_REQUEST, ZSTD, decompressed_so_far
+from millweir.records.codecs import ZSTD
+from millweir.records.errors import OverAllowance
 from millweir.replica.replica import Replica
 
 _FLAGS_AT = ATTRIBUTES_AT + 1
 _PRODUCER = Struct(">43xqh")
+_ANSWERS = ("responses", "partition_responses")
 _SENT_AGAIN = (ErrorCode.NOT_ENOUGH_REPLICAS, ErrorCode.KAFKA_STORAGE_ERROR)
 
 
 class _Held(NamedTuple):
     replica: Replica
-    batch: bytearray
+    batch: appends.Batch
     result: PartitionProduceResponse
 
 
-@serves(ProduceRequest, 0, 13)
-def handle(call: Call, request: ProduceRequest) -> ProduceResponse | Pending[Any] | None:
+@serves(
+    ProduceRequest,
+    0,
+    13,
+    Parts("topic_data", "partition_data", *_ANSWERS, size=200, has_records=True),
+)
+def handle(call: Call, request: ProduceRequest) -> Reply | Coroutine[Any, Any, Any]:
     version, acks, node = call.version, request.acks, call.node
     if version < 3:
         raise Hangup(f"Produce v{version} carries a message format that Kafka 4 dropped")
     topics = []
     waits: appends.Waits = []
     held: list[_Held] = []
-    failed, plain_before = False, -1
+    failed = False
     for data in request.topic_data:
         if version >= 13:
             topic = node.image.topics_by_id.get(data.topic_id)
@@ -67,32 +75,33 @@ def handle(call: Call, request: ProduceRequest) -> ProduceResponse | Pending[Any
             try:
                 batch = partition.records
                 replica = _target(call, data.name, partition.index, acks, batch)
-                flags = batch[_FLAGS_AT]
-                if flags & TRANSACTIONAL and _must_ask(call, request, replica, batch):
-                    # The frame's memory is reused once this returns.
-                    held.append(_Held(replica, bytearray(batch), result))
-                    continue
-                if flags & CODEC_MASK:
-                    if plain_before < 0:
-                        plain_before = decompressed_so_far()
-                    _check_plain_size(plain_before)
-                wait = appends.append(call, replica, batch, acks, result)
+                must_ask = batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(
+                    call, request, replica, batch
+                )
+                if must_ask or held:  # No batch overtakes one that is held.
+                    held.append(_Held(replica, _keep(batch), result))
+                elif (wait := appends.append(call, replica, batch, acks, result)) is not None:
+                    waits.append((result, wait))
+            except OverAllowance:
+                held.append(_Held(replica, _keep(batch), result))
             except KafkaError as error:
                 appends.refuse(result, error)
                 failed = True
-            else:
-                if wait is not None:
-                    waits.append((result, wait))
         topics.append(TopicProduceResponse(data.name, data.topic_id, results))
     response = ProduceResponse(topics, call.charge(PRODUCE, call.size))
     if held:
-        return _append_when_admitted(call, request, response, held, waits)
+        return _append_held(call, request, response, held, waits)
     if acks and not waits and not failed:
         return response
     return appends.reply(call, request, response, waits, failed)
 
 
-def _must_ask(call: Call, request: ProduceRequest, replica: Replica, batch: memoryview) -> bool:
+def _keep(batch: memoryview) -> appends.Batch:
+    """A frame's memory is reused once the handler returns, unless it is large."""
+    return batch if len(batch) > MAX_INLINE_FRAME else bytearray(batch)
+
+
+def _must_ask(call: Call, request: ProduceRequest, replica: Replica, batch: appends.Batch) -> bool:
     """Whether a transactional batch must wait for its coordinator's word."""
     if request.transactional_id is None:
         raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
@@ -100,29 +109,52 @@ def _must_ask(call: Call, request: ProduceRequest, replica: Replica, batch: memo
     return not gate.is_open(replica, _producer(batch), add=call.version >= 12)
 
 
-def _append_when_admitted(
+async def _append_held(
     call: Call,
     request: ProduceRequest,
     response: ProduceResponse,
     held: list[_Held],
     waits: appends.Waits,
-) -> Pending[Any]:
-    """Until then the call stays exclusive, so that no later batch can overtake these."""
+) -> ProduceResponse | None:
+    """The call stays exclusive until they are in the log, so that no later batch overtakes them."""
+    unconfirmed = []
+    for each in held:
+        replica, batch, result = each
+        admitted = await appends.admit(call, replica, batch, result)
+        try:
+            # Asked only now: a marker may have ended the transaction during the check.
+            if batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(call, request, replica, batch):
+                unconfirmed.append((each, admitted))
+            elif wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
+                waits.append((result, wait))
+        except KafkaError as error:
+            appends.refuse(result, error)
+    if unconfirmed:
+        await _append_when_confirmed(call, request, unconfirmed, waits)
+    answer = appends.reply(call, request, response, waits, failed=True)
+    call.connection.reconsider()
+    return await answer if isinstance(answer, Pending) else answer
+
+
+def _append_when_confirmed(
+    call: Call,
+    request: ProduceRequest,
+    held: list[tuple[_Held, appends.Admitted | KafkaError]],
+    waits: appends.Waits,
+) -> Pending[None]:
     gate, add = call.node.service(TransactionService).gate, call.version >= 12
-    producer = _producer(held[0].batch)
-    reply: Pending[Any] = Pending()
+    producer = _producer(held[0][0].batch)
+    done: Pending[None] = Pending()
 
     def append(verdicts: Pending[Verdicts]) -> None:
-        plain_before = decompressed_so_far()
-        for replica, batch, result in held:
+        for (replica, batch, result), admitted in held:
             header = read_header(batch, 0)
             try:
                 if (header.producer_id, header.producer_epoch) != producer:
                     raise KafkaError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
                 _check_verdict(verdicts.result()[replica.topic, replica.index], call.version)
-                _check_plain_size(plain_before)
                 gate.check_turn(replica, header, add=add)
-                if (wait := appends.append(call, replica, batch, request.acks, result)) is not None:
+                if wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
                     waits.append((result, wait))
             except KafkaError as error:
                 if error.code in _SENT_AGAIN:
@@ -130,16 +162,11 @@ def _append_when_admitted(
                 elif error.code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
                     result.log_start_offset = replica.log.start_offset
                 appends.refuse(result, error)
-        try:
-            answer = appends.reply(call, request, response, waits, failed=True)
-        except Hangup as hangup:
-            return reply.fail(hangup)
-        (answer if isinstance(answer, Pending) else Pending.of(answer)).then(reply.follow)
-        call.connection.reconsider()
+        done.resolve(None)
 
-    replicas = [each.replica for each in held]
+    replicas = [each.replica for each, _ in held]
     gate.admit(request.transactional_id or "", producer, replicas, add=add).then(append)
-    return reply
+    return done
 
 
 def _producer(batch: bytearray | memoryview) -> Producer:
@@ -170,9 +197,3 @@ def _target(call: Call, topic: str, index: int, acks: int, batch: memoryview | N
     if is_internal(topic):
         raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"{topic} is an internal topic")
     return replica
-
-
-def _check_plain_size(before: int) -> None:
-    if decompressed_so_far() - before >= MAX_PLAIN_SIZE_OF_REQUEST:
-        message = f"the request decompresses to more than {MAX_PLAIN_SIZE_OF_REQUEST >> 20} MiB"
-        raise KafkaError(ErrorCode.MESSAGE_TOO_LARGE, message)

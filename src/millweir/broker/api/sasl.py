@@ -14,13 +14,15 @@ from millweir.protocol.messages.sasl_authenticate import (
 )
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest, SaslHandshakeResponse
 
+_MAX_TOKEN_REQUEST = 16 << 10  # as before a client has signed in, so also when it renews
+
 
 @serves(SaslHandshakeRequest, 0, 1)
 def handshake(call: Call, request: SaslHandshakeRequest) -> SaslHandshakeResponse:
     return SaslHandshakeResponse(ErrorCode.ILLEGAL_SASL_STATE)
 
 
-@serves(SaslAuthenticateRequest, 0, 2)
+@serves(SaslAuthenticateRequest, 0, 2, max_bytes=_MAX_TOKEN_REQUEST)
 def authenticate(call: Call, request: SaslAuthenticateRequest) -> SaslAuthenticateResponse:
     message = "SaslAuthenticate request received after successful authentication"
     return SaslAuthenticateResponse(ErrorCode.ILLEGAL_SASL_STATE, message)

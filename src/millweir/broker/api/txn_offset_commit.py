@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from millweir.broker.call import Call, serves
 from millweir.broker.offset_commits import Commits
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import GroupService, ask_coordinator
 from millweir.broker.services.transactions import TransactionService
 from millweir.coordination import Producer
@@ -27,7 +28,7 @@ from millweir.protocol.messages.txn_offset_commit import (
 _SINCE_V6 = (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.STALE_MEMBER_EPOCH)
 
 
-@serves(TxnOffsetCommitRequest, 0, 6)
+@serves(TxnOffsetCommitRequest, 0, 6, Parts("topics", "partitions"))
 def handle(
     call: Call, request: TxnOffsetCommitRequest
 ) -> TxnOffsetCommitResponse | Pending[TxnOffsetCommitResponse]:

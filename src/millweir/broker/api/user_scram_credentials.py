@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_INLINE_FRAME, Call, serves
 from millweir.broker.cluster.forwarding import forward
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.alter_user_scram_credentials import (
@@ -21,14 +21,24 @@ from millweir.protocol.messages.describe_user_scram_credentials import (
     DescribeUserScramCredentialsResult,
 )
 
+_MAX_DESCRIBED = 10_000
+_MAX_ALTERED = 20_000  # A user's changes apply together, so the request is not cut into parts.
 
-@serves(DescribeUserScramCredentialsRequest, 0, 0)
-def describe(
+
+@serves(
+    DescribeUserScramCredentialsRequest,
+    0,
+    0,
+    max_elements=_MAX_DESCRIBED,
+    max_bytes=MAX_INLINE_FRAME,
+)
+async def describe(
     call: Call, request: DescribeUserScramCredentialsRequest
 ) -> DescribeUserScramCredentialsResponse:
     users = call.node.image.users
     response = DescribeUserScramCredentialsResponse()
     for name, times in Counter([user.name for user in request.users or ()] or list(users)).items():
+        await call.step()
         result = DescribeUserScramCredentialsResult(name)
         response.results.append(result)
         if times > 1:
@@ -45,7 +55,7 @@ def describe(
     return response
 
 
-@serves(AlterUserScramCredentialsRequest, 0, 0)
+@serves(AlterUserScramCredentialsRequest, 0, 0, max_elements=_MAX_ALTERED)
 async def alter(
     call: Call, request: AlterUserScramCredentialsRequest
 ) -> AlterUserScramCredentialsResponse:

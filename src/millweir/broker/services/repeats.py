@@ -4,7 +4,7 @@ Most clients send one partition a request, and for a small batch, decoding and e
 much as all the rest. A route keeps what such requests and their replies have in common, as bytes.
 Those come from our own encoder, so a frame that matches would decode to that very request. The
 batch goes through every check. Any change of metadata forgets all routes, and none is learned
-where quotas or ACLs apply.
+where quotas or ACLs apply, or where a topic recompresses.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import msgspec
 
 from millweir.broker import appends
 from millweir.broker.call import Call, Caller, Reply
+from millweir.broker.refused_records import NAMES_RECORDS
 from millweir.broker.service import Service
 from millweir.metadata.image import Changes
 from millweir.metadata.internal_topics import is_internal
@@ -30,7 +31,8 @@ from millweir.protocol.messages.produce import (
     TopicProduceData,
     TopicProduceResponse,
 )
-from millweir.records.batch import ATTRIBUTES_AT, HEADER_SIZE, TRANSACTIONAL
+from millweir.records.batch import ATTRIBUTES_AT, CODEC_MASK, HEADER_SIZE, TRANSACTIONAL
+from millweir.records.errors import OverAllowance
 from millweir.replica.replica import Replica
 
 if TYPE_CHECKING:
@@ -94,16 +96,25 @@ class Repeats(Service):
             if end + 3 != size or end - start < HEADER_SIZE or frame[end:] != _NO_TAGS:
                 return None
         batch = frame[start:end]
-        if batch[_FLAGS_AT] & TRANSACTIONAL:
+        if (flags := batch[_FLAGS_AT]) & TRANSACTIONAL:
             return None
-        meter.requests += 1
-        replica, acks = route.replica, route.request.acks
+        replica, acks, header = route.replica, route.request.acks, None
+        if flags & CODEC_MASK:
+            try:
+                now_ms = self.node.clock.wall_ms()
+                _, header = appends.admit_inline(batch, replica.log.config, now_ms, 0)
+            except (OverAllowance, KafkaError):
+                return None
         try:
-            appended = replica.append(batch, acks_all=acks < 0, from_client=True)
+            appended = replica.append(batch, acks_all=acks < 0, from_client=True, header=header)
         except KafkaError as error:
+            if error.code in NAMES_RECORDS:
+                return None
+            meter.requests += 1
             call, response, result = self._spell_out(caller, route, correlation_id, size)
-            appends.explain_refusal(call, replica, batch, error, result)
+            appends.explain_refusal(replica, batch, error, result)
             return call, appends.reply(call, route.request, response, [], failed=True)
+        meter.requests += 1
         base_offset, last_offset, time, _ = appended
         start_offset = replica.log.start_offset
         wait = appends.account(replica, base_offset, last_offset + 1, end - start, acks)
@@ -136,6 +147,8 @@ class Repeats(Service):
         topic = request.topic_data[0]
         replica = node.replicas.get(topic.name, topic.partition_data[0].index)
         if replica is None or not replica.is_leader or is_internal(topic.name):
+            return None
+        if replica.log.config.compression_type != "producer":
             return None
         data = TopicProduceData(
             topic.name, topic.topic_id, [PartitionProduceData(replica.index, b"")]

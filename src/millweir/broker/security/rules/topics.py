@@ -6,9 +6,10 @@ answer whether it exists or not.
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from millweir.broker.call import Reply
+from millweir.broker.cluster_view import in_order
 from millweir.broker.security.guard import (
     CLUSTER_DENIED,
     GROUP_DENIED,
@@ -20,8 +21,9 @@ from millweir.broker.security.guard import (
 from millweir.metadata.acls import CLUSTER_NAME, Operation, ResourceType
 from millweir.metadata.records import Resource
 from millweir.metadata.settings.cluster import AUTO_CREATE_TOPICS_ENABLE
+from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
-from millweir.protocol.fields import NO_UUID
+from millweir.protocol.fields import NO_UUID, Request, Response, ResponseT
 from millweir.protocol.messages import (
     alter_configs,
     create_partitions,
@@ -37,12 +39,13 @@ DescribedT = TypeVar(
     "DescribedT", metadata.MetadataResponseTopic, pages.DescribeTopicPartitionsResponseTopic
 )
 
+_RIGHTS_WORK = 5  # a dozen questions to the authorizer
 _FAILED = "Authorization failed."
 _CONFIG_DENIED: dict[int, ErrorCode] = {Resource.TOPIC: TOPIC_DENIED, Resource.GROUP: GROUP_DENIED}
 
 
-@guards(metadata.MetadataRequest)
-def describing(guard: Guard, request: metadata.MetadataRequest) -> Reply:
+@guards(metadata.MetadataRequest)  # type: ignore[arg-type, unused-ignore]
+async def describing(guard: Guard, request: metadata.MetadataRequest) -> Response:
     node, asked = guard.call.node, request.topics
     lists_all = asked is None or (not asked and guard.call.version == 0)
     creates = request.allow_auto_topic_creation and node.settings[AUTO_CREATE_TOPICS_ENABLE]
@@ -60,10 +63,13 @@ def describing(guard: Guard, request: metadata.MetadataRequest) -> Reply:
         names = dict.fromkeys(topic.name or "" for topic in denied)
         refusals = [metadata.MetadataResponseTopic(TOPIC_DENIED, name) for name in names]
 
-    def amend(response: metadata.MetadataResponse) -> None:
+    async def amend(response: metadata.MetadataResponse) -> Response:
         shown = []
         # In v0, a request with no topic left in it was taken to ask for all.
         for topic in response.topics if lists_all or request.topics else ():
+            await guard.call.step(
+                _RIGHTS_WORK if request.include_topic_authorized_operations else 1
+            )
             if topic.name is None or topic.error_code == ErrorCode.INVALID_REQUEST:
                 shown.append(topic)
             elif guard.topic(Operation.DESCRIBE, topic.name, quiet=True):
@@ -74,33 +80,36 @@ def describing(guard: Guard, request: metadata.MetadataRequest) -> Reply:
         if request.include_cluster_authorized_operations:
             operations = response.cluster_authorized_operations
             response.cluster_authorized_operations = cluster_operations(guard, operations)
+        return response
 
-    return guard.serve(request, amend)
+    return await amend(await _answer(guard, request))
 
 
-@guards(pages.DescribeTopicPartitionsRequest)
-def describing_pages(guard: Guard, request: pages.DescribeTopicPartitionsRequest) -> Reply:
+@guards(pages.DescribeTopicPartitionsRequest)  # type: ignore[arg-type, unused-ignore]
+async def describing_pages(guard: Guard, request: pages.DescribeTopicPartitionsRequest) -> Response:
     cursor, asked = request.cursor, [topic.name for topic in request.topics]
     if cursor and (cursor.partition_index < 0 or (asked and cursor.topic_name not in asked)):
-        return guard.serve(request)  # which refuses it
-    names = sorted(set(asked or guard.call.node.image.topics))
-    allowed, denied = split(
-        (name for name in names if not cursor or name >= cursor.topic_name),
-        lambda name: guard.topic(Operation.DESCRIBE, name, quiet=not asked),
-    )
-    refusals = [
-        pages.DescribeTopicPartitionsResponseTopic(TOPIC_DENIED, name) for name in denied if asked
-    ]
+        return await _answer(guard, request)  # which refuses it
+    allowed, refusals = [], []
+    for name in await in_order(guard.call, asked or list(guard.call.node.image.topics)):
+        await guard.call.step()
+        if cursor and name < cursor.topic_name:
+            continue
+        if guard.topic(Operation.DESCRIBE, name, quiet=not asked):
+            allowed.append(pages.TopicRequest(name))
+        elif asked:
+            refusals.append(pages.DescribeTopicPartitionsResponseTopic(TOPIC_DENIED, name))
     if not allowed:
         return pages.DescribeTopicPartitionsResponse(topics=refusals)
-    request.topics = [pages.TopicRequest(name) for name in allowed]
-    if cursor and cursor.topic_name != allowed[0]:
+    request.topics = allowed
+    if cursor and cursor.topic_name != allowed[0].name:
         request.cursor = None
-
-    def amend(response: pages.DescribeTopicPartitionsResponse) -> None:
-        response.topics = [_narrowed(guard, topic) for topic in response.topics] + refusals
-
-    return guard.serve(request, amend)
+    response = await _answer(guard, request)
+    for topic in response.topics:
+        await guard.call.step(_RIGHTS_WORK)
+        _narrowed(guard, topic)
+    response.topics += refusals
+    return response
 
 
 @guards(create_topics.CreateTopicsRequest)
@@ -187,6 +196,12 @@ def cluster_operations(guard: Guard, operations: int) -> int:
     if not guard.cluster(Operation.DESCRIBE, quiet=True):
         return 0
     return guard.narrowed(operations, ResourceType.CLUSTER, CLUSTER_NAME)
+
+
+def _answer(guard: Guard, request: Request[ResponseT]) -> Pending[ResponseT]:
+    """The endpoint's response, for a rule that goes through it in steps."""
+    reply = guard.serve(request)
+    return reply if isinstance(reply, Pending) else Pending.of(cast("ResponseT", reply))
 
 
 def _may_create(guard: Guard, name: str) -> bool:
