@@ -13,6 +13,8 @@ DEAD_LETTER_HEADER = "__dlq.errors."
 """Begins the headers that say where a dead letter came from, and why."""
 DEAD_LETTER_SOURCES = "errors.deadletterqueue.source.topics"
 """The topic setting that lists where a topic's letters come from."""
+MAX_LETTER_BYTES = 129 << 20
+"""A dead-letter topic's `max.message.bytes`: the largest record, decompressed, and its headers."""
 KEEP_OFFSET = "millweir.keep"
 """As the metadata of a committed offset, this exempts it from `offsets.retention.minutes`."""
 

@@ -192,10 +192,15 @@ class Window:
         """Be done with these offsets, whatever their state."""
         del self.runs[self._cut(first, last)]
 
-    def start_at(self, log_start: int) -> None:
-        """Pass over records that were deleted before a worker got them."""
-        if log_start > (self.runs[0].first if self.runs else self.end):
-            self._skip(0, log_start - 1)
+    def start_at(self, log_start: int) -> tuple[int, int] | None:
+        """Pass over records that were deleted while they waited. Returns the first and last."""
+        if log_start <= (self.runs[0].first if self.runs else self.end):
+            return None
+        waiting = [run for run in self.runs if run.state is State.AVAILABLE]
+        waiting.append(Run(self.end, log_start - 1))
+        gone = [run for run in waiting if run.first < log_start]
+        self._skip(0, log_start - 1)
+        return (gone[0].first, min(gone[-1].last, log_start - 1)) if gone else None
 
     def end_at(self, log_end: int) -> None:
         """Forget offsets that the log does not have, since they will be given to new records."""

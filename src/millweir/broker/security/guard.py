@@ -8,7 +8,7 @@ nobody.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import msgspec
@@ -17,6 +17,9 @@ from msgspec.structs import replace
 from millweir.broker.call import Call, Endpoint, Reply, RequestT, endpoints
 from millweir.broker.discovery import declared_in
 from millweir.metadata.acls import CLUSTER_NAME, Operation, ResourceType
+from millweir.metadata.image import ClusterImage
+from millweir.metadata.names import DEAD_LETTER_SOURCES
+from millweir.metadata.settings.kinds import split_list
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.fields import Request, Response, ResponseT
@@ -31,6 +34,8 @@ TRANSACTION_DENIED = ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
 
 _NOT_ASKED = -(2**31)
 _LONGEST_LOGGED = 300
+_OPENS_LETTERS = (Operation.READ, Operation.ALTER_CONFIGS)
+"""On a dead-letter topic, these also take the right to read where its letters come from."""
 
 
 class NamesTopic(Protocol):
@@ -53,6 +58,14 @@ class Guard:
         self._realm = call.node.realm
 
     def may(self, operation: Operation, kind: ResourceType, name: str, quiet: bool = False) -> bool:
+        if not self._allows(operation, kind, name, quiet):
+            return False
+        if kind != ResourceType.TOPIC or operation not in _OPENS_LETTERS:
+            return True
+        sources = _letter_sources(self.call.node.image, name)
+        return all(self._allows(Operation.READ, kind, source, quiet) for source in sources)
+
+    def _allows(self, operation: Operation, kind: ResourceType, name: str, quiet: bool) -> bool:
         user, host = self.call.user, self.call.client_host
         allowed = self._realm.authorizer.allows(user, host, operation, kind, name)
         if not allowed and not quiet:
@@ -120,6 +133,18 @@ class Guard:
 
         reply.then(settle)
         return amended
+
+
+def _letter_sources(image: ClusterImage, name: str) -> Iterator[str]:
+    """The topics whose records this one holds copies of, by way of other letters too."""
+    seen, unread = {name}, [name]
+    while unread:
+        if topic := image.topics.get(unread.pop()):
+            for source in split_list(topic.configs.get(DEAD_LETTER_SOURCES, "")):
+                if source and source not in seen:
+                    seen.add(source)
+                    unread.append(source)
+                    yield source
 
 
 def refusal(request: Request[Any], code: ErrorCode) -> Response:

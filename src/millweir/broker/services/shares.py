@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from millweir.broker.call import Caller
 from millweir.broker.service import Service
+from millweir.broker.sharing.letter_topic import correct_letter_topics
 from millweir.broker.sharing.queue import Queue
 from millweir.broker.sharing.reminders import Reminders
 from millweir.metadata.image import Changes, PartitionKey
@@ -15,6 +16,7 @@ from millweir.metadata.settings.shares import MAX_SHARE_SESSIONS
 from millweir.ports import Timer
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.shares.sessions import Session, Sessions
+from millweir.tasks import Task, spawn
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
@@ -31,9 +33,11 @@ class ShareService(Service):
         self._queues: dict[str, dict[PartitionKey, Queue]] = {}
         self._sweep: Timer | None = None
         self._reminders = Reminders(node)
+        self._correcting: Task[None] | None = None
 
     def start(self) -> None:
         self._reminders.begin()
+        self._correcting = spawn(self.node.clock, correct_letter_topics(self.node))
 
     def on_image(self, changes: Changes) -> None:
         if changes.partitions:
@@ -44,8 +48,9 @@ class ShareService(Service):
 
     def stop(self) -> None:
         self._reminders.stop()
-        if self._sweep is not None:
-            self._sweep.cancel()
+        for task in (self._sweep, self._correcting):
+            if task is not None:
+                task.cancel()
         while self._queues:
             for queue in self._queues.popitem()[1].values():
                 queue.close(ErrorCode.NOT_LEADER_OR_FOLLOWER)

@@ -7,32 +7,26 @@ why: nothing is dropped because a topic is missing or misconfigured.
 from __future__ import annotations
 
 import logging
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from millweir.broker.sharing.letter_topic import letter_topic
 from millweir.broker.sharing.source import group_setting, read_batches
 from millweir.failure import MillweirError
 from millweir.metadata.image import Topic
 from millweir.metadata.names import DEAD_LETTER_HEADER
 from millweir.metadata.settings import GroupSetting
-from millweir.metadata.settings.shares import (
-    DEAD_LETTER_AUTO_CREATE,
-    DEAD_LETTER_COPY,
-    DEAD_LETTER_PREFIX,
-    DEAD_LETTER_TOPIC,
-)
-from millweir.metadata.topic_config import DEAD_LETTERS_ALLOWED
+from millweir.metadata.settings.shares import DEAD_LETTER_COPY, DEAD_LETTER_TOPIC
 from millweir.protocol.errors import ErrorCode, KafkaError, error_name
-from millweir.protocol.messages.create_topics import (
-    CreatableTopic,
-    CreatableTopicConfig,
-    CreateTopicsRequest,
-)
 from millweir.protocol.messages.produce import (
     PartitionProduceData,
     ProduceRequest,
     TopicProduceData,
 )
-from millweir.records.batch import read_header
+from millweir.records.batch import headers
 from millweir.records.build import Record, build_batch
 from millweir.records.errors import BadBatch
 from millweir.records.read import read_records
@@ -47,8 +41,9 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-_ACCEPTS = DEAD_LETTERS_ALLOWED.name
-_LETTERS_AT_ONCE = 500
+MAX_LETTERS_AT_ONCE = 500
+MAX_READ_BYTES = 1 << 20
+
 _FACTS = 6
 """How many headers a letter adds."""
 _TIMEOUT_MS = 10_000
@@ -67,90 +62,86 @@ class DeadLetters:
         self._group_id = group_id
         self._reported = ""
 
+    @property
+    def are_skipped(self) -> bool:
+        """Whether the group has chosen to do without letters."""
+        return self._setting(DEAD_LETTER_TOPIC) == ""
+
     async def send(self, dead: list[Run]) -> list[Run]:
         """Write letters for the first of these records, however long it takes. Returns which."""
-        delay_ms = _FIRST_RETRY_MS
-        while dead and self._setting(DEAD_LETTER_TOPIC) != "":
+        return dead and (await self._persist(partial(self._send_some, dead)) or dead)
+
+    async def tell_of_deleted(self, first: int, last: int) -> None:
+        """One letter for all the offsets that were deleted before a worker was done with them."""
+        cause = f"Offsets {first} to {last} were deleted before a worker had settled them."
+        await self._persist(lambda topic: self._write(topic, [self._letter(first, 0, cause)], 0))
+
+    async def _persist(self, write: Callable[[Topic], Awaitable[T]]) -> T | None:
+        """None if the group skips its letters."""
+        node, replica, delay_ms = self._node, self._replica, _FIRST_RETRY_MS
+        while not self.are_skipped:
             try:
-                topic = await self._topic()
-                runs, letters = await self._letters(dead)
-                await self._write(topic, letters)
+                topic = await letter_topic(node, self._group_id, replica.topic, replica.index)
+                result = await write(topic)
             except (MillweirError, KafkaError, OSError) as error:
                 # The first tries fail in the ordinary course of an election or a topic's creation.
                 if delay_ms > 10 * _FIRST_RETRY_MS:
-                    self._report(str(error) or "its leader did not answer")
+                    self._report(str(error) or "their topic's leader did not answer")
             else:
                 self._reported = ""
-                return runs
-            await sleep(self._node.clock, delay_ms)
+                return result
+            await sleep(node.clock, delay_ms)
             delay_ms = min(2 * delay_ms, _LONGEST_RETRY_MS)
-        return dead
+        return None
 
-    async def _topic(self) -> Topic:
-        node, name = self._node, self._setting(DEAD_LETTER_TOPIC)
-        prefix = node.settings[DEAD_LETTER_PREFIX]
-        if not name.startswith(prefix):
-            raise MillweirError(f"its name must start with {prefix!r} ({DEAD_LETTER_PREFIX.name})")
-        if name not in node.image.topics and node.settings[DEAD_LETTER_AUTO_CREATE]:
-            wanted = CreatableTopic(name, -1, -1, configs=[CreatableTopicConfig(_ACCEPTS, "true")])
-            request = CreateTopicsRequest([wanted], _TIMEOUT_MS)
-            [created] = (await node.call(node.id, request, 7, _TIMEOUT_MS)).topics
-            if created.error_code not in (ErrorCode.NONE, ErrorCode.TOPIC_ALREADY_EXISTS):
-                raise MillweirError(created.error_message or error_name(created.error_code))
-        topic = node.image.topics.get(name)
-        if topic is None:
-            raise MillweirError(f"it does not exist; create it with {_ACCEPTS}=true")
-        if topic.configs.get(_ACCEPTS, "").strip().lower() != "true":
-            raise MillweirError(f"set {_ACCEPTS}=true on it")
-        return topic
-
-    async def _letters(self, dead: list[Run]) -> tuple[list[Run], list[Record]]:
-        first = dead[0].first
-        last = first + _LETTERS_AT_ONCE - 1
+    async def _send_some(self, dead: list[Run], topic: Topic) -> list[Run]:
+        runs = _up_to(dead, dead[0].first + MAX_LETTERS_AT_ONCE - 1)
         originals: dict[int, Record] = {}
+        codec = 0
         if self._setting(DEAD_LETTER_COPY):
-            originals, last_read = await self._originals(first)
-            last = min(last, last_read)
-        runs = [run._replace(last=min(run.last, last)) for run in dead if run.first <= last]
+            originals, last_read, codec = await self._originals(runs)
+            runs = _up_to(runs, last_read)
         letters = [
-            self._letter(offset, run, originals.get(offset))
+            self._letter(offset, run.deliveries, _CAUSES[run.state], originals.get(offset))
             for run in runs
             for offset in range(run.first, run.last + 1)
         ]
-        return runs, letters
+        await self._write(topic, letters, codec)
+        return runs
 
-    async def _originals(self, offset: int) -> tuple[dict[int, Record], int]:
-        """The records of one batch, if they are still there, and the last offset that covers."""
-        log = self._replica.log
-        if offset < log.start_offset:
-            return {}, log.start_offset - 1
-        data = await read_batches(self._node.disk, log, offset, None, log.end_offset)
+    async def _originals(self, runs: list[Run]) -> tuple[dict[int, Record], int, int]:
+        """The first of the records that are still there, the last offset covered, and a codec."""
+        disk, log, first = self._node.disk, self._replica.log, runs[0].first
+        if first < log.start_offset:
+            return {}, log.start_offset - 1, 0
+        limit = min(runs[-1].last + 1, log.end_offset)
+        data = await read_batches(disk, log, first, MAX_READ_BYTES, limit)
+        data = data or await read_batches(disk, log, first, None, log.end_offset)
         if not data:
-            return {}, offset
-        header = read_header(data, 0)
-        try:
-            records = read_records(data, 0, header)
-        except BadBatch:
-            records = []  # That may be just why workers rejected them.
-        return {record.offset: record for record in records}, header.last_offset
+            return {}, first, 0
+        offsets = [offset for run in runs for offset in range(run.first, run.last + 1)]
+        return await disk.run(partial(_records_at, data, offsets))
 
-    def _letter(self, offset: int, run: Run, original: Record | None) -> Record:
+    def _letter(
+        self, offset: int, deliveries: int, cause: str, original: Record | None = None
+    ) -> Record:
         facts = {
             "topic": self._replica.topic,
             "partition": self._replica.index,
             "offset": offset,
             "group": self._group_id,
-            "delivery.count": run.deliveries,
-            "message": _CAUSES[run.state],
+            "delivery.count": deliveries,
+            "message": cause,
         }
-        headers = [(DEAD_LETTER_HEADER + name, str(fact).encode()) for name, fact in facts.items()]
+        added = [(DEAD_LETTER_HEADER + name, str(fact).encode()) for name, fact in facts.items()]
         if original is None:
-            return Record(None, None, headers)
-        return Record(original.key, original.value, [*original.headers, *headers])
+            return Record(None, None, added)
+        return Record(original.key, original.value, [*original.headers, *added])
 
-    async def _write(self, topic: Topic, letters: list[Record]) -> None:
+    async def _write(self, topic: Topic, letters: list[Record], codec: int) -> None:
         index = self._replica.index % len(topic.partitions)
-        batch = build_batch(letters, timestamp=self._node.clock.wall_ms())
+        build = partial(build_batch, letters, timestamp=self._node.clock.wall_ms(), codec=codec)
+        batch = await self._node.disk.run(build)
         data = TopicProduceData(topic.name, topic.id, [PartitionProduceData(index, batch)])
         request = ProduceRequest(None, -1, _TIMEOUT_MS, [data])
         leader = topic.partitions[index].leader
@@ -158,27 +149,48 @@ class DeadLetters:
         result = response.responses[0].partition_responses[0]
         too_large = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
         if result.error_code in too_large and len(letters) > 1:
-            await self._write(topic, letters[: len(letters) // 2])
-            await self._write(topic, letters[len(letters) // 2 :])
+            await self._write(topic, letters[: len(letters) // 2], codec)
+            await self._write(topic, letters[len(letters) // 2 :], codec)
         elif result.error_code in too_large and (bare := _bare(letters[0])) != letters[0]:
-            await self._write(topic, [bare])
+            _log.warning("a record is too large for %s, so its letter holds no copy", topic.name)
+            await self._write(topic, [bare], 0)
         elif result.error_code:
-            raise MillweirError(result.error_message or error_name(result.error_code))
+            cause = result.error_message or error_name(result.error_code)
+            raise MillweirError(f"{topic.name} refuses them: {cause}")
 
     def _report(self, problem: str) -> None:
         if problem != self._reported:
             self._reported = problem
             _log.warning(
-                "share group %r cannot write the dead letters of %s-%d to %s, and keeps trying: %s",
+                "share group %r cannot write the dead letters of %s-%d, and keeps trying: %s",
                 self._group_id,
                 self._replica.topic,
                 self._replica.index,
-                self._setting(DEAD_LETTER_TOPIC),
                 problem,
             )
 
     def _setting(self, setting: GroupSetting[T]) -> T:
         return group_setting(self._node, self._group_id, setting)
+
+
+def _up_to(runs: list[Run], last: int) -> list[Run]:
+    return [run._replace(last=min(run.last, last)) for run in runs if run.first <= last]
+
+
+def _records_at(data: bytes, offsets: list[int]) -> tuple[dict[int, Record], int, int]:
+    """Ends with the first compressed batch that it opens, whose codec keeps the letters small."""
+    found: dict[int, Record] = {}
+    wanted, last = set(offsets), offsets[0]
+    for position, header in headers(data):
+        last = header.last_offset
+        if bisect_left(offsets, header.base_offset) == bisect_left(offsets, last + 1):
+            continue
+        with suppress(BadBatch):  # That may be just why workers rejected them.
+            records = read_records(data, position, header)
+            found |= {record.offset: record for record in records if record.offset in wanted}
+            if header.codec:
+                return found, last, header.codec
+    return found, last, 0
 
 
 def _bare(letter: Record) -> Record:

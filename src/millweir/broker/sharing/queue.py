@@ -8,6 +8,7 @@ Changes that are made while one write is under way all go into the next.
 from __future__ import annotations
 
 import logging
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
+
+MAX_RECORDS_PER_READ = 2000
+"""Each may be a batch of its own, and the serving thread looks at every batch."""
 
 
 class Appetite(NamedTuple):
@@ -74,6 +78,9 @@ class Queue:
         self._lock_timer: tuple[float, Timer] | None = None
         self._saving: Task[None] | None = None
         self._burying: Task[None] | None = None
+        self._deleted: tuple[int, int] | None = None
+        """The offsets that were passed over, until their letter is on its way."""
+        self._telling: Task[None] | None = None
 
     def start(self) -> None:
         self._replica.watch(self._on_replica)
@@ -84,7 +91,8 @@ class Queue:
             return
         self.error = error
         self._replica.unwatch(self._on_replica)
-        for task in (self._saving, self._burying, self._lock_timer and self._lock_timer[1]):
+        lock_timer = self._lock_timer and self._lock_timer[1]
+        for task in (self._saving, self._burying, self._telling, lock_timer):
             if task:
                 task.cancel()
         self._last_save.resolve(error)
@@ -95,7 +103,8 @@ class Queue:
     def is_busy(self) -> bool:
         """Whether closing it would take a lock from a worker, or leave work undone."""
         unsaved = self._loaded and (self._dirty.done or not self._last_save.done)
-        return bool(self.waiting or unsaved or self._lock_timer or self._window.dead())
+        owes_letters = self._window.dead() or (self._telling and not self._telling.done)
+        return bool(self.waiting or unsaved or self._lock_timer or owes_letters)
 
     def follow_settings(self) -> None:
         self._window.rules = self._rules()
@@ -113,7 +122,8 @@ class Queue:
         """Where a delivery would start now, if one can."""
         if not self._loaded or self._reading or self.error:
             return None
-        self._window.start_at(self._replica.log.start_offset)
+        if deleted := self._window.start_at(self._replica.log.start_offset):
+            self._passed_over(*deleted)
         offset = self._window.next_offset()
         return offset if offset is not None and offset < self._limit() else None
 
@@ -139,7 +149,7 @@ class Queue:
         self._reading = True
         data = b""
         try:
-            enough = min(limit, offset + appetite.records)
+            enough = min(limit, offset + min(appetite.records, MAX_RECORDS_PER_READ))
             data = await read_batches(self._node.disk, log, offset, appetite.size, enough)
             if not data and appetite.takes_any:
                 data = await read_batches(self._node.disk, log, offset, None, limit)
@@ -158,10 +168,11 @@ class Queue:
         window.survey(offset, last, ((batch.first, batch.last) for batch in batches))
         most = appetite.records if appetite.is_exact else last - offset + 1
         runs = window.acquire(offset, last, most, member_id, self._node.clock.monotonic_ms())
+        firsts, lasts = [run.first for run in runs], [run.last for run in runs]
         wanted = [
             batch.data
             for batch in batches
-            if any(run.first <= batch.last and batch.first <= run.last for run in runs)
+            if bisect_left(lasts, batch.first) < bisect_right(firsts, batch.last)
         ]
         records = data if sum(map(len, wanted)) == len(data) else b"".join(wanted)
         return Delivery(runs, records, self._changed())
@@ -191,7 +202,7 @@ class Queue:
     def _changed(self) -> Pending[ErrorCode]:
         if not self.error:
             dead = self._window.dead()
-            if dead and not self._setting(settings.DEAD_LETTER_TOPIC):
+            if dead and self._dead_letters.are_skipped:
                 for run in dead:
                     self._window.settle(run.first, run.last)
             self._watch_locks()
@@ -239,6 +250,23 @@ class Queue:
         for run in await self._dead_letters.send([run for run in stored if run in still_dead]):
             self._window.settle(run.first, run.last)
         self._changed()
+
+    def _passed_over(self, first: int, last: int) -> None:
+        _log.warning(
+            "share group %r passes over offsets %d to %d of %s-%d, which were deleted before a "
+            "worker had settled them; the topic's retention may be too short",
+            *(self._group_id, first, last, self._replica.topic, self._replica.index),
+        )
+        earlier = self._deleted or (first, last)
+        self._deleted = min(first, earlier[0]), max(last, earlier[1])
+        self._dirty.resolve(None)
+        if self._telling is None or self._telling.done:
+            self._telling = spawn(self._node.clock, self._tell_of_deleted())
+
+    async def _tell_of_deleted(self) -> None:
+        while self._deleted:
+            deleted, self._deleted = self._deleted, None
+            await self._dead_letters.tell_of_deleted(*deleted)
 
     def _watch_locks(self) -> None:
         deadline_ms = self._window.next_deadline_ms()

@@ -92,7 +92,7 @@ MAX_SHARE_SESSIONS = Setting(
 DEAD_LETTER_AUTO_CREATE = Setting(
     "errors.deadletterqueue.auto.create.topics.enable",
     boolean(),
-    False,
+    True,
     "Whether a share group's dead-letter topic is created when it is first needed.",
     dynamic=True,
 )
@@ -158,15 +158,16 @@ RENEW_ENABLE: GroupSetting[bool] = GroupSetting(
     True,
     "Whether a worker may renew its lock on a record.",
 )
-DEAD_LETTER_TOPIC: GroupSetting[str] = GroupSetting(
+DEAD_LETTER_TOPIC: GroupSetting[str | None] = GroupSetting(
     "errors.deadletterqueue.topic.name",
     Kind(WireType.STRING, _parse_dead_letter_topic),
-    "",
-    "The topic for records that a share group rejects or gives up on. Empty: they are skipped.",
+    None,
+    "The topic for records that a share group rejects or gives up on. Unless set, it is "
+    "`dlq.GROUP`. Set to the empty text, they are skipped.",
 )
 DEAD_LETTER_COPY: GroupSetting[bool] = GroupSetting(
     "errors.deadletterqueue.copy.record.enable",
     boolean(),
-    False,
+    True,
     "Whether a dead letter carries the record itself, or only says where it is.",
 )
