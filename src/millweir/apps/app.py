@@ -7,8 +7,9 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
+from millweir.apps.dead_letters import LetterTopic
 from millweir.apps.events import EventStore
 from millweir.apps.group_worker import GroupWorker
 from millweir.apps.handling import Guarantee, Handling, Retry, current_attempt, send
@@ -118,7 +119,7 @@ class App:
         guarantee: Guarantee = "at-least-once",
         concurrency: int = 1,
         retry: Retry | None = None,
-        dead_letters: str | None = None,
+        dead_letters: str | Literal[False] | None = None,
         tables: Sequence[Table[Any]] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> Callable[[HandlerT], HandlerT]:
@@ -126,6 +127,8 @@ class App:
 
         `source` is a topic, several, or an event store. Name a consumer `group`, which keeps each
         key's order, or a `queue`, which does not but takes more workers than there are partitions.
+        A record that cannot be handled goes to `dead_letters`: `dlq.GROUP` unless you name a
+        topic. With `False` it is skipped.
         """
         store = source if isinstance(source, EventStore) else None
         if isinstance(source, EventStore):
@@ -133,19 +136,23 @@ class App:
         else:
             topics = [source] if isinstance(source, str) else list(source)
         _check_worker(topics, group, queue, guarantee, retry, dead_letters, tables)
+        name = group or queue or ""
+        letters = (
+            None if dead_letters is False else LetterTopic(self._link, name, topics, dead_letters)
+        )
 
         def decorate(handler: HandlerT) -> HandlerT:
             require_plain(handler, "a handler")
             handling = Handling(
                 link=self._link,
-                group=group or queue or "",
+                group=name,
                 topics=topics,
                 handler=handler,
                 read=store._messages if store else _reader(handler),
                 guarantee=guarantee,
                 concurrency=_counted("concurrency", concurrency),
                 retry=retry or (Retry(attempts=1) if guarantee == "at-most-once" else Retry()),
-                dead_letters=dead_letters,
+                dead_letters=letters,
                 settings=dict(settings or {}),
                 open_source=store._mirror if store else None,
             )
@@ -303,7 +310,7 @@ def _check_worker(
     queue: str | None,
     guarantee: Guarantee,
     retry: Retry | None,
-    dead_letters: str | None,
+    dead_letters: str | Literal[False] | None,
     tables: Sequence[Table[Any]],
 ) -> None:
     guarantees = typing.get_args(Guarantee)
@@ -318,6 +325,9 @@ def _check_worker(
         ),
         "a handler that runs at most once cannot be retried": (
             guarantee == "at-most-once" and retry and retry.attempts != 1
+        ),
+        f"dead_letters is a topic's name, or False to skip, not {dead_letters!r}": not (
+            dead_letters is None or dead_letters is False or (isinstance(dead_letters, str) and dead_letters)
         ),
         "dead letters cannot go to the topic that they come from": dead_letters in topics,
         'a worker with tables needs guarantee="exactly-once"': (

@@ -95,7 +95,8 @@ class Backlog:
 
     def reached(self, place: Place, end: int) -> None:
         """The partition holds nothing more before `end`, but transaction markers perhaps."""
-        if line := self._lines.get(place):
+        with self._work:
+            line = self._lines.setdefault(place, Line())
             line.end = max(line.end, end)
 
     def await_progress(self, timeout_s: float) -> None:

@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 from confluent_kafka import murmur2
-from confluent_kafka.admin import ResourceType
 
 from millweir.apps.event_index import FORMAT, Append, EventIndex, latest, read_append, winner
 from millweir.apps.link import Link, Topic, log
@@ -21,7 +20,6 @@ E = TypeVar("E")
 S = TypeVar("S")
 
 _SNAPSHOT_EVERY = 100
-_KEEP_ALL = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
 class Conflict(MillweirError):
@@ -168,20 +166,13 @@ class EventStore(Generic[E, S]):
         ]
 
     def _create(self) -> Topic:
-        config = _KEEP_ALL | {"message.timestamp.type": "LogAppendTime"}
-        topic = self._link.ensure_topic(self._topic, self._partitions, config)
+        config = {"message.timestamp.type": "LogAppendTime"}
+        topic = self._link.history(self._topic, self._partitions, config)
         if topic.partitions != self._partitions:
             raise MillweirError(
                 f"the topic {self._topic!r} has {topic.partitions} partitions, not "
                 f"{self._partitions}; an aggregate must stay in its partition, so they must agree"
             )
-        found = self._link.config(ResourceType.TOPIC, self._topic)
-        for name, value in _KEEP_ALL.items():
-            if found[name].value != value:
-                raise MillweirError(
-                    f"the topic {self._topic!r} has {name}={found[name].value}, so it would "
-                    f"forget events; set {name}={value}"
-                )
         return topic
 
     def _mirror(self) -> Mirror:

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from millweir.apps.backlog import Backlog, Job, Place
 from millweir.apps.handling import Effects, Handling
-from millweir.apps.link import is_lasting, log
+from millweir.apps.link import is_lasting, log, refuse_damage
 from millweir.apps.message import Incoming
 from millweir.apps.outlet import Outlet
 from millweir.apps.service import GRACE_S, keep_running
 from millweir.apps.table import Table
 from millweir.apps.table_share import TableShare
 from millweir.client.librdkafka import describe
+from millweir.failure import MillweirError
+from millweir.metadata.names import KEEP_OFFSET
 
 _HELD = 1000
 _HELD_AT_MOST_ONCE = 32  # these are committed already, so a crash loses them
@@ -71,6 +73,7 @@ class _Membership:
             handling.group, self._handle, threads, max(held, 2 * threads), self._exact
         )
         self._arrived: list[Incoming] = []
+        self._ends: dict[Place, int] = {}
         self._assigned: set[Place] = set()
         self._paused: set[Place] = set()
         self._committed: dict[Place, int] = {}
@@ -87,7 +90,7 @@ class _Membership:
                     self._take()
                     self._settle()
             except Exception as error:
-                self._broken = error
+                self._broken = self._broken or error
             self._give_back(set(self._assigned), commit=True)
         if failure := self._backlog.failure or self._broken:
             raise failure
@@ -111,7 +114,6 @@ class _Membership:
         self._backlog.await_progress(_BUSY_S)
 
     def _poll(self, timeout_s: float) -> None:
-        ends: dict[Place, int] = {}
         size = 0
         while (read := self._consumer.poll(timeout_s)) is not None:
             timeout_s = 0
@@ -122,17 +124,22 @@ class _Membership:
                     break
             elif error.code() == KafkaError._PARTITION_EOF:
                 end = Incoming.of(read)
-                ends[end.topic, end.partition] = end.offset
+                self._ends[end.topic, end.partition] = end.offset
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                raise _position_gone(self._handling.group, Incoming.of(read))
             elif is_lasting(error) or error.fatal():
                 raise KafkaException(error)
             else:
+                refuse_damage(read)
                 log.warning("%s: %s", self._handling.group, error.str())
         self._polled_at = time.monotonic()
         arrived, self._arrived = self._arrived, []
+        ends, self._ends = self._ends, {}
         if self._broken:
             return
-        if self._commits_first and arrived:
-            self._commit({(each.topic, each.partition): each.offset + 1 for each in arrived})
+        if self._commits_first and (arrived or ends):
+            taken = {(each.topic, each.partition): each.offset + 1 for each in arrived}
+            self._commit(taken | {at: max(end, taken.get(at, 0)) for at, end in ends.items()})
         self._backlog.add(arrived)
         for place, offset in ends.items():
             self._backlog.reached(place, offset)
@@ -175,6 +182,26 @@ class _Membership:
     def _on_assign(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         self._assigned |= _places(partitions)
         self._share.take(index for _, index in _places(partitions))
+        settings = self._handling.link.settings | self._handling.settings
+        if partitions and "auto.offset.reset" not in settings:
+            try:
+                self._start_at_commits(partitions, is_incremental=_is_incremental(settings))
+            except KafkaException as error:  # librdkafka's callback is no place to raise it
+                self._broken = self._broken or error
+
+    def _start_at_commits(self, partitions: list[TopicPartition], *, is_incremental: bool) -> None:
+        """Or at the oldest record, for want of one. librdkafka can do that only by a rule that
+        would also pass over deleted records."""
+        starts = self._consumer.committed(partitions, self._handling.link.timeout_s)
+        for start in starts:
+            if start.error:
+                raise KafkaException(start.error)
+            if start.offset < 0:
+                start.offset = OFFSET_BEGINNING
+        if is_incremental:
+            self._consumer.incremental_assign(starts)
+        else:
+            self._consumer.assign(starts)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         self._give_back(_places(partitions) & self._assigned, commit=True)
@@ -187,6 +214,7 @@ class _Membership:
             return
         commit = commit and not self._broken
         self._arrived = [r for r in self._arrived if (r.topic, r.partition) not in places]
+        self._ends = {place: end for place, end in self._ends.items() if place not in places}
         if commit or self._commits_first:
             finish = "all" if self._commits_first else "gaps"
             self._backlog.wind_down(places, finish=finish, timeout_s=GRACE_S)
@@ -213,7 +241,7 @@ class _Membership:
 
 
 def _consumer(handling: Handling) -> Consumer:
-    defaults: dict[str, Any] = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 20}
+    defaults: dict[str, Any] = {"auto.offset.reset": "error", "check.crcs": True, "fetch.queue.backoff.ms": 20}
     if (handling.link.settings | handling.settings).get("group.protocol") != "consumer":
         defaults |= {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
     fixed = {
@@ -225,6 +253,20 @@ def _consumer(handling: Handling) -> Consumer:
     return handling.link.client(Consumer, defaults, handling.settings, fixed)
 
 
+def _is_incremental(settings: dict[str, Any]) -> bool:
+    strategy = settings.get("partition.assignment.strategy", "")
+    return settings.get("group.protocol") == "consumer" or "cooperative" in strategy
+
+
+def _position_gone(group: str, position: Incoming) -> MillweirError:
+    return MillweirError(
+        f"the worker {group!r} is at {position}, which the topic no longer holds: records were "
+        "deleted before it had handled them; to go on without them, run: "
+        f"millweir group seek {group} --topic {position.topic} --partition {position.partition} "
+        "--to start"
+    )
+
+
 def _places(partitions: list[TopicPartition]) -> set[Place]:
     return {(each.topic, each.partition) for each in partitions}
 
@@ -234,4 +276,4 @@ def _partitions(places: set[Place]) -> list[TopicPartition]:
 
 
 def _offsets(positions: dict[Place, int]) -> list[TopicPartition]:
-    return [TopicPartition(*place, offset) for place, offset in positions.items()]
+    return [TopicPartition(*place, offset, KEEP_OFFSET) for place, offset in positions.items()]

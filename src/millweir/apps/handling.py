@@ -16,8 +16,10 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from millweir.apps.dead_letters import LetterTopic
 from millweir.apps.link import Link, log
 from millweir.apps.message import ID_HEADER, Incoming, Message, Outgoing, Reject
+from millweir.client.errors import PASSING, Refused, Unreachable
 from millweir.failure import MillweirError
 from millweir.metadata.names import DEAD_LETTER_HEADER
 
@@ -104,7 +106,8 @@ class Handling:
     guarantee: Guarantee
     concurrency: int
     retry: Retry
-    dead_letters: str | None
+    dead_letters: LetterTopic | None
+    """None skips the records that cannot be handled."""
     settings: dict[str, Any]
     open_source: Callable[[], object] | None = None
 
@@ -114,7 +117,7 @@ class Handling:
         for topic in self.topics:
             self.link.existing_topic(topic)
         if self.dead_letters:
-            self.link.ensure_topic(self.dead_letters, 1, {"retention.ms": -1})
+            self.dead_letters.prepare()
 
     def handle(
         self,
@@ -128,7 +131,7 @@ class Handling:
                 raise Reject("cannot read its headers, since a name among them is not UTF-8")
             messages = self.read(record, leaving)
         except Reject as error:
-            return self._give_up(record, 1, error)
+            return self._give_up(record, 1, error, leaving)
         for message in messages:
             effects.add(self._try(record, message, leaving, tables))
             tables = tables | {name: _constant(value) for name, value in effects.writes.items()}
@@ -149,7 +152,7 @@ class Handling:
                 return attempt.effects
             except Exception as error:
                 if isinstance(error, Reject) or message.attempt == self.retry.attempts:
-                    return self._give_up(record, message.attempt, error)
+                    return self._give_up(record, message.attempt, error, leaving)
                 log.warning(
                     "%s: attempt %d at %s failed: %r", self.group, message.attempt, record, error
                 )
@@ -161,19 +164,22 @@ class Handling:
             fresh = next(each for each in self.read(record, leaving) if each.id == message.id)
             message = dataclasses.replace(fresh, attempt=message.attempt + 1)
 
-    def _give_up(self, record: Incoming, attempts: int, error: Exception) -> Effects:
+    def _give_up(self, record: Incoming, attempts: int, error: Exception, leaving: threading.Event) -> Effects:
         cause = str(error) if isinstance(error, Reject) else f"{type(error).__name__}: {error}"
         failure = f"the worker {self.group!r} gave up on {record}: {cause}"
         trace = None if isinstance(error, Reject) else error
         if self.dead_letters is None:
-            if self.guarantee != "at-most-once":
-                raise MillweirError(
-                    f"{failure}; the record is kept for the next start, "
-                    "or give the worker dead_letters=TOPIC to set such records aside"
-                ) from error
-            log.error("%s", failure, exc_info=trace)
+            log.error("%s; it is skipped", failure, exc_info=trace)
             return Effects()
-        log.warning("%s; it goes to %s", failure, self.dead_letters, exc_info=trace)
+        try:
+            topic = _await_name(self.dead_letters, leaving)
+        except MillweirError as problem:
+            kept = "" if self.guarantee == "at-most-once" else ", so it waits for the next start"
+            raise MillweirError(
+                f"{failure}; it cannot become a dead letter{kept}: {problem}; put that right, "
+                "or give the worker dead_letters=TOPIC, or dead_letters=False to skip such records"
+            ) from error
+        log.warning("%s; it goes to %s", failure, topic, exc_info=trace)
         facts = {
             "topic": record.topic,
             "partition": record.partition,
@@ -187,7 +193,20 @@ class Handling:
             headers.append((ID_HEADER, record.message(None).id.encode()))
         for name, fact in facts.items():
             headers.append((DEAD_LETTER_HEADER + name, str(fact).encode(errors="backslashreplace")))
-        return Effects([Outgoing(self.dead_letters, record.key, record.value, headers)])
+        return Effects([Outgoing(topic, record.key, record.value, headers)])
+
+
+def _await_name(letters: LetterTopic, leaving: threading.Event) -> str:
+    """A running worker waits for its brokers for ever."""
+    while True:
+        try:
+            return letters.name()
+        except (Unreachable, Refused) as error:
+            if isinstance(error, Refused) and error.code not in PASSING:
+                raise
+            log.warning("a dead letter must wait: %s", error)
+        if leaving.wait(1):
+            raise Interrupted
 
 
 def _constant(value: bytes | None) -> Callable[[], bytes | None]:

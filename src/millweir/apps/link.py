@@ -22,19 +22,20 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from millweir.apps.message import Outgoing
-from millweir.client.cluster import parse_bootstrap
+from millweir.client.admin.own_topics import Keep, ensure_topic
+from millweir.client.cluster import Cluster, parse_bootstrap
 from millweir.client.librdkafka import describe
-from millweir.client.security import for_librdkafka, with_configured
+from millweir.client.security import Security, for_librdkafka, with_configured
 from millweir.failure import MillweirError
-from millweir.metadata.names import topic_name_problem
+from millweir.metadata.names import MAX_LETTER_BYTES, topic_name_problem
 
 T = TypeVar("T")
 log = logging.getLogger("millweir.apps")
 
 _FIRST_CONTACT_S = 10.0
 _REQUEST_S = 5.0
-# Room for the headers that a dead letter adds, still under the broker's default limit.
-_HEADROOM = 32_768
+_HEADROOM = 32_768  # for a record's framing
+_BATCH_BYTES = 1_000_000
 _LASTING = {
     KafkaError._AUTHENTICATION,
     KafkaError._INVALID_ARG,
@@ -61,11 +62,22 @@ _LASTING = {
     KafkaError.TOPIC_EXCEPTION,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+_DAMAGE = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError.INVALID_MSG}
 
 
 def is_lasting(error: KafkaError) -> bool:
     """Whether it takes a person to put right, so that trying again is of no use."""
     return error.code() in _LASTING
+
+
+def refuse_damage(read: confluent_kafka.Message) -> None:
+    """Raises for the error that stands in for a damaged batch, which librdkafka then passes."""
+    error = read.error()
+    if error is not None and error.code() in _DAMAGE:
+        raise MillweirError(
+            f"{read.topic()}-{read.partition()} came damaged, so reading stops there: "
+            f"{error.str()}; run `millweir cluster verify`, and start again"
+        )
 
 
 class Topic(NamedTuple):
@@ -106,9 +118,18 @@ class Link:
         except (KafkaException, TypeError, ValueError) as error:
             raise MillweirError(f"a client setting is wrong: {describe(error)}") from None
 
+    def cluster(self) -> Cluster:
+        """A client for one thread, to be closed after use."""
+        self._require_open()
+        security = Security.of(self.settings)
+        return Cluster(self.bootstrap, security=security, timeout_s=self.timeout_s)
+
     def producer(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> Producer:
         ours = {"partitioner": "murmur2_random", "linger.ms": 0, "socket.nagle.disable": True}
-        needed = {"enable.idempotence": True, "message.max.bytes": self._largest + _HEADROOM}
+        ours["batch.size"] = min(self._largest, _BATCH_BYTES)
+        # `check` limits what is published. A dead letter is as large as its record was.
+        largest = max(self._largest + _HEADROOM, MAX_LETTER_BYTES)
+        needed = {"enable.idempotence": True, "message.max.bytes": largest}
         return self.client(Producer, {**ours, **defaults}, needed, fixed)
 
     def check(self, record: Outgoing) -> None:
@@ -178,6 +199,23 @@ class Link:
         created = self.topic(name)
         assert created is not None
         return created
+
+    def history(self, name: str, partitions: int, configs: Mapping[str, str]) -> Topic:
+        """A topic that keeps every record. One with another partition count is left as it is."""
+        if found := self.topic(name):
+            if found.partitions != partitions:
+                return found
+            # Compaction has a purpose, so such a topic is someone else's.
+            policy = self.config(ResourceType.TOPIC, name)["cleanup.policy"].value
+            if "compact" in policy:
+                raise MillweirError(
+                    f"the topic {name!r} has cleanup.policy={policy}, so it would forget records; "
+                    "set cleanup.policy=delete, or use another name"
+                )
+        with self.cluster() as cluster:
+            ensure_topic(cluster, name, Keep.ALL, partitions=partitions, configs=configs)
+        self._known.add(name)
+        return self.existing_topic(name)
 
     def config(self, kind: ResourceType, name: str) -> dict[str, Any]:
         def ask() -> Any:

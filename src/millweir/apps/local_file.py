@@ -8,6 +8,7 @@ from pathlib import Path
 
 from millweir.apps.link import log
 from millweir.failure import MillweirError
+from millweir.private import make_private
 
 _FORMAT = 1
 
@@ -19,6 +20,8 @@ def open_local(
     if directory is None:
         return cleanup.enter_context(closing(_connect("", schema)))
     try:
+        if not Path.cwd().is_relative_to(directory.resolve()):  # which holds more than our state
+            make_private(directory)
         path = _claim(directory / name, cleanup)
     except OSError as error:
         raise MillweirError(f"cannot keep state in {directory}: {error.strerror}") from None
@@ -33,7 +36,7 @@ def open_local(
 
 
 def _claim(directory: Path, cleanup: ExitStack) -> Path:
-    directory.mkdir(parents=True, exist_ok=True)
+    make_private(directory)
     for number in itertools.count():
         lock = (directory / f"{number}.lock").open("a")
         try:

@@ -17,7 +17,7 @@ from typing import Protocol
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from millweir.apps.handling import Interrupted
-from millweir.apps.link import Link, Topic, is_lasting, log
+from millweir.apps.link import Link, Topic, is_lasting, log, refuse_damage
 from millweir.apps.local_file import open_local
 from millweir.apps.message import Incoming
 from millweir.failure import MillweirError
@@ -33,7 +33,8 @@ _SETTINGS = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, "fetch.erro
 _FIXED = {
     "enable.auto.commit": False,
     "enable.partition.eof": True,
-    "auto.offset.reset": "earliest",
+    "auto.offset.reset": "error",
+    "check.crcs": True,
     "isolation.level": "read_committed",
 }
 
@@ -197,8 +198,12 @@ class Mirror:
                             "UPDATE positions SET complete_at = ? WHERE partition = ?",
                             (time.time(), end.partition),
                         )
+                    elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                        lost.add(Incoming.of(read).partition)
                     elif is_lasting(error) or error.fatal():
                         raise MillweirError(error.str())
+                    else:
+                        refuse_damage(read)
                 database.executemany(
                     "UPDATE positions SET position = ? WHERE partition = ?",
                     [(at, partition) for partition, at in moved.items()],

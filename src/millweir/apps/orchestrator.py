@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import murmur2
 
+from millweir.apps.dead_letters import LetterTopic
 from millweir.apps.group_worker import GroupWorker
 from millweir.apps.handling import Handling, Retry, send
 from millweir.apps.link import Link, log
@@ -32,6 +33,7 @@ from millweir.apps.saga_rules import Call, Outcome, Reply, Rules, Run, Signal, W
 from millweir.apps.service import Service
 from millweir.apps.table import Table
 from millweir.failure import MillweirError
+from millweir.metadata.names import dead_letter_topics
 from millweir.runtime.background import in_background
 
 _TICK_S = 0.05
@@ -53,7 +55,7 @@ class SagaTopic:
     def create(self) -> None:
         if not self._created:
             # A signal must outlast any outage of the orchestrators.
-            topic = self.link.ensure_topic(self.name, self._partitions, {"retention.ms": -1})
+            topic = self.link.history(self.name, self._partitions, {})
             if topic.partitions != self._partitions:
                 raise MillweirError(
                     f"the saga's topic {self.name!r} has {topic.partitions} partitions, not "
@@ -91,7 +93,7 @@ class Orchestrator:
             link=self._topic.link,
             topics=[name],
             retry=Retry(),
-            dead_letters=f"dlq.{name}",
+            dead_letters=LetterTopic(self._topic.link, name, [name], dead_letter_topics(name)[0]),
             settings={},
         )
         moves = handling(

@@ -17,6 +17,7 @@ from millweir.apps.read_model import ReadModel
 from millweir.client.properties import is_security_setting
 from millweir.failure import MillweirError
 from millweir.pipelines import session
+from millweir.private import make_private
 
 if TYPE_CHECKING:
     from millweir.pipelines.projection import Stream
@@ -43,6 +44,7 @@ class Projection:
             self.open_events()
         self.link.existing_topic(self.topic)
         self.model._generations()
+        make_private(self._checkpoints)  # Spark's state holds values of the records
         spark = session()
         from millweir.pipelines.projection import columns, read
 
@@ -71,7 +73,9 @@ class Projection:
         self._clear_checkpoints(but=now.served)
         with ExitStack() as serving:
             # Another version's state does not fit this code. Its rows are served as they are.
-            if now.served and now.version == self.version:
+            # Without its checkpoint, the stream would write old totals over them.
+            has_state = (self._checkpoints / str(now.served)).exists()
+            if now.served and now.version == self.version and has_state:
                 stream = self._start(now.served, serving, to_end=False)
                 while self.model._generations().wanted <= now.served:
                     if stream.has_ended():

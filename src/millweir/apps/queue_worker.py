@@ -16,7 +16,7 @@ from confluent_kafka.admin import (
 )
 
 from millweir.apps.handling import Effects, Handling, Interrupted
-from millweir.apps.link import is_lasting, log
+from millweir.apps.link import is_lasting, log, refuse_damage
 from millweir.apps.message import Incoming
 from millweir.apps.outlet import Outlet
 from millweir.apps.service import GRACE_S, keep_running
@@ -55,7 +55,7 @@ class QueueWorker:
 
     def _session(self, stopping: threading.Event) -> None:
         handling = self._handling
-        defaults = {"max.poll.records": handling.concurrency}
+        defaults = {"max.poll.records": handling.concurrency, "check.crcs": True}
         fixed = {"group.id": handling.group, "share.acknowledgement.mode": "explicit"}
         consumer = handling.link.client(ShareConsumer, defaults, handling.settings, fixed)
         outlet = Outlet(handling.link)
@@ -77,6 +77,7 @@ class QueueWorker:
     def _take(self, consumer: ShareConsumer) -> list[confluent_kafka.Message]:
         taken = []
         for read in consumer.poll(_IDLE_S):
+            refuse_damage(read)
             if error := read.error():
                 if is_lasting(error):
                     raise KafkaException(error)

@@ -73,6 +73,7 @@ async def letter_topic(node: Node, group_id: str, source: str, index: int) -> To
 
 async def correct_letter_topics(node: Node) -> None:
     """At a start, so that the letters in a topic with the broker's retention do not expire."""
+    await sleep(node.clock, _RETRY_MS)
     names = [name for name, topic in node.image.topics.items() if _takes_letters(node, topic)]
     for name in names:
         while (topic := node.image.topics.get(name)) and (edits := _missing(topic)):
