@@ -52,9 +52,9 @@ def progress(bootstrap, group_id):
 class WireQueue:
     """A share group on a `WireTopic`, which it reads from the start unless told otherwise."""
 
-    def __init__(self, topic, settings=None):
+    def __init__(self, topic, settings=None, group_id=None):
         self.topic = topic
-        self.id = topic.name
+        self.id = group_id or topic.name
         self._cluster = Cluster(topic.bootstrap)
         self._workers = []
         self.configure({"share.auto.offset.reset": "earliest", **(settings or {})})

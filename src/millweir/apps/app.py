@@ -327,7 +327,9 @@ def _check_worker(
             guarantee == "at-most-once" and retry and retry.attempts != 1
         ),
         f"dead_letters is a topic's name, or False to skip, not {dead_letters!r}": not (
-            dead_letters is None or dead_letters is False or (isinstance(dead_letters, str) and dead_letters)
+            dead_letters is None
+            or dead_letters is False
+            or (isinstance(dead_letters, str) and dead_letters)
         ),
         "dead letters cannot go to the topic that they come from": dead_letters in topics,
         'a worker with tables needs guarantee="exactly-once"': (

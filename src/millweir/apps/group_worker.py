@@ -241,7 +241,11 @@ class _Membership:
 
 
 def _consumer(handling: Handling) -> Consumer:
-    defaults: dict[str, Any] = {"auto.offset.reset": "error", "check.crcs": True, "fetch.queue.backoff.ms": 20}
+    defaults: dict[str, Any] = {
+        "auto.offset.reset": "error",
+        "check.crcs": True,
+        "fetch.queue.backoff.ms": 20,
+    }
     if (handling.link.settings | handling.settings).get("group.protocol") != "consumer":
         defaults |= {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
     fixed = {

@@ -164,7 +164,9 @@ class Handling:
             fresh = next(each for each in self.read(record, leaving) if each.id == message.id)
             message = dataclasses.replace(fresh, attempt=message.attempt + 1)
 
-    def _give_up(self, record: Incoming, attempts: int, error: Exception, leaving: threading.Event) -> Effects:
+    def _give_up(
+        self, record: Incoming, attempts: int, error: Exception, leaving: threading.Event
+    ) -> Effects:
         cause = str(error) if isinstance(error, Reject) else f"{type(error).__name__}: {error}"
         failure = f"the worker {self.group!r} gave up on {record}: {cause}"
         trace = None if isinstance(error, Reject) else error

@@ -2,7 +2,8 @@
 
 Rows and positions change in one SQLite transaction, so after a crash the copy goes on from where
 it was. It starts afresh if the topic is another one by the same name, or if it has been away for
-so long that the topic may have forgotten deletions.
+so long that the topic may have forgotten deletions. That can befall a running process too, whose
+readers then wait until the copy is whole again.
 """
 
 import math
@@ -11,10 +12,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Protocol
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from millweir.apps.handling import Interrupted
 from millweir.apps.link import Link, Topic, is_lasting, log, refuse_damage
@@ -29,6 +30,7 @@ CREATE TABLE IF NOT EXISTS positions (
 """
 _BATCH = 1000
 _IDLE_S = 0.1
+_PROBE_S = 1.0
 _SETTINGS = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100}
 _FIXED = {
     "enable.auto.commit": False,
@@ -62,6 +64,9 @@ class Mirror:
         self._changed = threading.Condition()
         self._wanted: Counter[int] = Counter()
         self._positions: dict[int, int] = {}
+        self._complete_at: dict[int, float] = {}
+        self._rebuilding: set[int] = set()
+        self._probe_at = 0.0
         self._failure: str | None = None
         with ExitStack() as cleanup:
             self._database = open_local(link.state_dir, name, _POSITIONS + copy.schema, cleanup)
@@ -116,14 +121,18 @@ class Mirror:
                 )
 
     def wait_briefly(self, holds: Callable[[], object], timeout_s: float | None) -> bool:
-        with self.locked():
-            held = self._changed.wait_for(lambda: self._failure or holds(), timeout_s)
+        with self._changed:
+            held = self._changed.wait_for(
+                lambda: self._failure or (not self._rebuilding and holds()), timeout_s
+            )
             self._require_running()
             return bool(held)
 
     @contextmanager
     def locked(self) -> Iterator[sqlite3.Connection]:
         with self._changed:
+            if self._rebuilding:
+                self.wait(lambda: True)
             self._require_running()
             yield self._database
 
@@ -146,6 +155,7 @@ class Mirror:
             while not self._failure:
                 self._assign()
                 self._read()
+                self._probe()
         except Exception as error:
             self._fail(f"cannot follow the topic {self._name!r}: {error}")
 
@@ -155,7 +165,8 @@ class Mirror:
             gone = self._positions.keys() - self._wanted.keys()
             new = {p: self._resume(p) for p in self._wanted.keys() - self._positions.keys()}
             self._positions = {p: at for p, at in self._positions.items() if p not in gone} | new
-            if new:
+            self._rebuilding -= gone
+            if new or gone:
                 self._changed.notify_all()
         if gone:
             self._consumer.incremental_unassign([TopicPartition(self._name, p) for p in gone])
@@ -166,12 +177,17 @@ class Mirror:
 
     def _resume(self, partition: int) -> int:
         kept = self._database.execute(
-            "SELECT position FROM positions WHERE partition = ? AND topic_id = ? "
+            "SELECT position, complete_at FROM positions WHERE partition = ? AND topic_id = ? "
             "AND complete_at > ?",
             (partition, self._topic.id, time.time() - self._stale_after_s),
         ).fetchone()
         if kept:
+            self._complete_at[partition] = kept[1]
             return int(kept[0])
+        return self._forget(partition)
+
+    def _forget(self, partition: int) -> int:
+        self._complete_at[partition] = time.time()
         self._copy.forget(self._database, partition)
         self._database.execute(
             "REPLACE INTO positions VALUES (?, ?, 0, ?)", (partition, self._topic.id, time.time())
@@ -184,29 +200,57 @@ class Mirror:
             return
         batch = [first, *self._consumer.consume(_BATCH, 0)]
         moved: dict[int, int] = {}
+        whole: set[int] = set()
+        lost: set[int] = set()
         with self._changed:
             with self._database as database:
                 for read in batch:
-                    if (error := read.error()) is None:
-                        record = Incoming.of(read)
+                    refuse_damage(read)
+                    error, record = read.error(), Incoming.of(read)
+                    index = record.partition
+                    if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                        if is_lasting(error) or error.fatal():
+                            raise MillweirError(error.str())
+                        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+                            lost.add(index)
+                    elif self._may_hide_deletions(record, moved.get(index, self.position(index))):
+                        lost.add(index)
+                    elif error is None:
                         self._copy.apply(database, record)
-                        moved[record.partition] = record.offset + 1
-                    elif error.code() == KafkaError._PARTITION_EOF:
-                        end = Incoming.of(read)
-                        moved[end.partition] = end.offset
-                        database.execute(
-                            "UPDATE positions SET complete_at = ? WHERE partition = ?",
-                            (time.time(), end.partition),
-                        )
-                    elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                        lost.add(Incoming.of(read).partition)
-                    elif is_lasting(error) or error.fatal():
-                        raise MillweirError(error.str())
+                        moved[index] = record.offset + 1
                     else:
-                        refuse_damage(read)
+                        moved[index] = record.offset
+                        whole.add(index)
+                self._complete_at |= dict.fromkeys(whole, time.time())
                 database.executemany(
-                    "UPDATE positions SET position = ? WHERE partition = ?",
-                    [(at, partition) for partition, at in moved.items()],
+                    "UPDATE positions SET position = ?, complete_at = ? WHERE partition = ?",
+                    [(at, self._complete_at[index], index) for index, at in moved.items()],
                 )
+                moved |= {index: self._forget(index) for index in lost}
             self._positions |= moved
+            self._rebuilding = self._rebuilding - whole | lost
             self._changed.notify_all()
+        if lost:
+            log.warning("the copy of %r is built again: it has missed records", self._name)
+            starts = [TopicPartition(self._name, index, OFFSET_BEGINNING) for index in lost]
+            self._consumer.incremental_unassign(starts)
+            self._consumer.incremental_assign(starts)
+
+    def _may_hide_deletions(self, record: Incoming, position: int) -> bool:
+        """Whether the offsets that are missing before it may be deletions that have expired."""
+        if record.offset <= position or record.partition in self._rebuilding:
+            return False
+        return time.time() - self._complete_at[record.partition] > self._stale_after_s
+
+    def _probe(self) -> None:
+        """Tells a quiet partition from one that is out of reach."""
+        if time.monotonic() < self._probe_at:
+            return
+        with suppress(KafkaException):
+            for index, position in self._positions.items():
+                if (now := time.time()) - self._complete_at[index] > self._stale_after_s / 2:
+                    place = TopicPartition(self._name, index)
+                    ends = self._consumer.get_watermark_offsets(place, _PROBE_S)
+                    if ends and ends[1] <= position:
+                        self._complete_at[index] = now
+        self._probe_at = time.monotonic() + _PROBE_S

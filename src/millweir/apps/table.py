@@ -39,7 +39,11 @@ class _Rows:
         )
 
     def forget(self, database: sqlite3.Connection, partition: int) -> None:
-        database.execute("DELETE FROM rows WHERE partition = ?", (partition,))
+        database.execute(
+            "REPLACE INTO rows (key, partition) "
+            "SELECT key, partition FROM rows WHERE partition = ? AND value NOT NULL",
+            (partition,),
+        )
 
 
 class Table(MutableMapping[str, V]):

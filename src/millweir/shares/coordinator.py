@@ -274,11 +274,8 @@ class ShareCoordinator:
                 group.progress[key.topic_id, key.index] = value
             case ProgressKey(), None:
                 group.progress.pop((key.topic_id, key.index), None)
-            case MemberKey(), MemberValue():
-                group.members[key.member_id] = value
-            case MemberKey(), None:
-                group.members.pop(key.member_id, None)
-                group.told_epochs.pop(key.member_id, None)
+            case MemberKey(), MemberValue() | None:
+                group.set_member(key.member_id, value)
             case GroupKey(), GroupValue():
                 group.epoch = value.epoch
                 group.topics = {topic.topic_id: topic for topic in value.topics}

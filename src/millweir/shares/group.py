@@ -6,6 +6,8 @@ either raises the group's epoch.
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
+
 from millweir.metadata.image import ClusterImage
 from millweir.shares.stored import KnownTopic, MemberValue, Progress
 
@@ -20,6 +22,23 @@ class ShareGroup:
         self.progress: dict[tuple[bytes, int], Progress] = {}
         self.told_epochs: dict[str, int] = {}
         """The epoch that each member last heard from this coordinator."""
+        self._readers: dict[str, list[str]] = {}
+        """The ids of each topic's subscribers, sorted."""
+
+    def set_member(self, member_id: str, member: MemberValue | None) -> None:
+        """None removes it."""
+        for name in self.members.get(member_id, MemberValue()).topics:
+            readers = self._readers[name]
+            del readers[bisect_left(readers, member_id)]
+            if not readers:
+                del self._readers[name]
+        if member is None:
+            self.members.pop(member_id, None)
+            self.told_epochs.pop(member_id, None)
+        else:
+            self.members[member_id] = member
+            for name in member.topics:
+                insort(self._readers.setdefault(name, []), member_id)
 
     @property
     def state(self) -> str:
@@ -34,9 +53,10 @@ class ShareGroup:
         for name in self.members[member_id].topics:
             topic = image.topics.get(name)
             if topic is not None and topic.id in self.topics:
-                readers = sorted(id for id, other in self.members.items() if name in other.topics)
+                readers = self._readers[name]
                 partitions = self.topics[topic.id].partitions
-                assigned[topic.id] = share_of(readers.index(member_id), len(readers), partitions)
+                rank = bisect_left(readers, member_id)
+                assigned[topic.id] = share_of(rank, len(readers), partitions)
         return assigned
 
 

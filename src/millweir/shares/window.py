@@ -20,6 +20,9 @@ from typing import NamedTuple, Protocol
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.shares.stored import StoredRun
 
+MAX_VERDICTS = 10_000
+"""In one request for one partition. No setting lets more records be in flight."""
+
 
 class State(enum.IntEnum):
     AVAILABLE = 0
@@ -259,10 +262,13 @@ class Window:
 def check_acknowledgements(acknowledgements: Sequence[Acknowledgement], *, renews: bool) -> None:
     """Raise INVALID_REQUEST for what is wrong whatever the records' state."""
     highest = Verdict.RENEW if renews else Verdict.REJECT
-    previous = -1
+    previous, count = -1, 0
     for each in acknowledgements:
         first, last, types = each.first_offset, each.last_offset, each.acknowledge_types
-        if not previous < first <= last:
+        count += len(types)
+        if count > MAX_VERDICTS:
+            problem = f"go beyond the {MAX_VERDICTS} records that a worker can hold"
+        elif not previous < first <= last:
             problem = "are out of order"
         elif len(types) not in (1, last - first + 1):
             problem = f"have {len(types)} verdicts"

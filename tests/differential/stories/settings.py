@@ -33,6 +33,17 @@ BROKER_VALUES = {
     "log.retention.hours": ([], ["5"]),
 }
 SETTINGS = {TOPIC: VALUES, GROUP: GROUP_VALUES, BROKER: BROKER_VALUES}
+_OWN_DEFAULTS = (shares.DEAD_LETTER_TOPIC.name, shares.DEAD_LETTER_COPY.name)
+_DEFAULT = 5
+
+
+def _alike(config):
+    """Without the defaults that differ on purpose: Kafka's drop a queue's dead letters."""
+    if config.name not in _OWN_DEFAULTS:
+        return config
+    synonyms = [each for each in config.synonyms if each.source != _DEFAULT]
+    value = None if config.config_source == _DEFAULT else config.value
+    return replace(config, value=value, synonyms=synonyms)
 
 
 class Settings(Story):
@@ -53,7 +64,7 @@ class Settings(Story):
     def describe(self, version):
         def shared(reply):
             results = [
-                replace(each, configs=[c for c in each.configs if c.name in known])
+                replace(each, configs=[_alike(c) for c in each.configs if c.name in known])
                 for each in reply.results
             ]
             return replace(reply, results=results)

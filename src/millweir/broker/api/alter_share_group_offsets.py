@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.broker.call import Call, serves
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.coordinator import GroupCoordinator
 from millweir.metadata.image import PartitionKey
-from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.fields import NO_UUID
 from millweir.protocol.messages.alter_share_group_offsets import (
@@ -17,11 +18,14 @@ from millweir.protocol.messages.alter_share_group_offsets import (
 )
 from millweir.shares.stored import NOT_STARTED
 
+MAX_ELEMENTS = 20_000
+MAX_OFFSETS_PER_WRITE = 500
 
-@serves(AlterShareGroupOffsetsRequest, 0, 0)
-def handle(
+
+@serves(AlterShareGroupOffsetsRequest, 0, 0, max_elements=MAX_ELEMENTS)
+async def handle(
     call: Call, request: AlterShareGroupOffsetsRequest
-) -> AlterShareGroupOffsetsResponse | Pending[AlterShareGroupOffsetsResponse]:
+) -> AlterShareGroupOffsetsResponse:
     if not request.group_id:
         return _refuse(KafkaError(ErrorCode.INVALID_GROUP_ID))
     image = call.node.image
@@ -32,7 +36,9 @@ def handle(
         topic_id = NO_UUID if topic is None else topic.id
         results = AlterShareGroupOffsetsResponseTopic(wanted.topic_name, topic_id)
         response.responses.append(results)
+        await call.step()
         for partition in wanted.partitions:
+            await call.step()
             index, offset = partition.partition_index, partition.start_offset
             result = AlterShareGroupOffsetsResponsePartition(index)
             results.partitions.append(result)
@@ -44,11 +50,18 @@ def handle(
             else:
                 offsets[topic_id, index] = offset
 
-    def reset(coordinator: GroupCoordinator) -> AlterShareGroupOffsetsResponse:
-        coordinator.shares.reset(request.group_id, offsets)
+    def reset(first: int, coordinator: GroupCoordinator) -> AlterShareGroupOffsetsResponse:
+        some = dict(listed[first : first + MAX_OFFSETS_PER_WRITE])
+        coordinator.shares.reset(request.group_id, some)
         return response
 
-    return ask_coordinator(call, request.group_id, reset, _refuse)
+    listed = list(offsets.items())
+    for first in range(0, max(1, len(listed)), MAX_OFFSETS_PER_WRITE):
+        answer = await ask_coordinator(call, request.group_id, partial(reset, first), _refuse)
+        if answer.error_code:
+            return answer
+        await call.step(2 * min(MAX_OFFSETS_PER_WRITE, len(listed) - first))
+    return response
 
 
 def _refuse(error: KafkaError) -> AlterShareGroupOffsetsResponse:

@@ -14,8 +14,10 @@ from millweir.protocol.messages.delete_share_group_offsets import (
     DeleteShareGroupOffsetsResponseTopic,
 )
 
+MAX_TOPICS = 5000
 
-@serves(DeleteShareGroupOffsetsRequest, 0, 0)
+
+@serves(DeleteShareGroupOffsetsRequest, 0, 0, max_elements=MAX_TOPICS)
 def handle(
     call: Call, request: DeleteShareGroupOffsetsRequest
 ) -> DeleteShareGroupOffsetsResponse | Pending[DeleteShareGroupOffsetsResponse]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from millweir.broker.call import Call, serves
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import GroupService
 from millweir.groups.coordinator import GroupCoordinator
 from millweir.metadata.image import ClusterImage, PartitionKey
@@ -24,6 +25,7 @@ from millweir.protocol.messages.list_offsets import (
     ListOffsetsTopic,
 )
 from millweir.shares.stored import NOT_STARTED, Progress
+from millweir.tasks import MAX_STEP_WORK
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
@@ -37,7 +39,7 @@ _LATEST = -1
 _TIMEOUT_MS = 5000
 
 
-@serves(DescribeShareGroupOffsetsRequest, 0, 1)
+@serves(DescribeShareGroupOffsetsRequest, 0, 1, Parts("groups", "topics", "partitions"))
 async def handle(
     call: Call, request: DescribeShareGroupOffsetsRequest
 ) -> DescribeShareGroupOffsetsResponse:
@@ -55,6 +57,7 @@ async def _describe(call: Call, wanted: Wanted) -> GroupOffsets:
     except KafkaError as error:
         return GroupOffsets(group_id, [], error.code, error.message)
 
+    await call.step(1 + len(progress))
     topics = _topics(node.image, wanted, progress)
     started = {
         key: result
@@ -62,8 +65,12 @@ async def _describe(call: Call, wanted: Wanted) -> GroupOffsets:
         for result in topic.partitions
         if progress.get(key := (topic.topic_id, result.partition_index), Progress()).end >= 0
     }
-    ends = await _log_ends(node, list(started)) if call.version >= 1 else {}
+    keys, ends = list(started) if call.version >= 1 else [], {}
+    for first in range(0, len(keys), MAX_STEP_WORK):
+        await call.step(len(some := keys[first : first + MAX_STEP_WORK]))
+        ends |= await _log_ends(node, some)
     for key, result in started.items():
+        await call.step(1 + len(progress[key].runs) // 50)
         result.start_offset = progress[key].start
         result.leader_epoch = max(0, progress[key].leader_epoch)
         if key in ends:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from millweir.broker.call import Call, serves
 from millweir.broker.leader_hints import LeaderHints
 from millweir.broker.services.shares import ShareService
-from millweir.broker.sharing.acknowledging import Acknowledging, leader_hint
+from millweir.broker.sharing.acknowledging import MAX_ELEMENTS, Acknowledging, leader_hint
 from millweir.broker.sharing.source import group_setting
 from millweir.metadata.settings.shares import LOCK_DURATION_MS
 from millweir.protocol.errors import KafkaError
@@ -23,7 +23,7 @@ from millweir.protocol.messages.share_acknowledge import (
 from millweir.shares.sessions import CLOSE_EPOCH
 
 
-@serves(ShareAcknowledgeRequest, 1, 2)
+@serves(ShareAcknowledgeRequest, 1, 2, max_elements=MAX_ELEMENTS)
 async def handle(call: Call, request: ShareAcknowledgeRequest) -> ShareAcknowledgeResponse:
     node, epoch = call.node, request.share_session_epoch
     service = node.service(ShareService)
@@ -36,7 +36,8 @@ async def handle(call: Call, request: ShareAcknowledgeRequest) -> ShareAcknowled
         for topic in request.topics
         for partition in topic.partitions
     )
-    acknowledging = Acknowledging(node, session, named, renews=request.is_renew_ack)
+    acknowledging = Acknowledging(call, session)
+    await acknowledging.apply(named, renews=request.is_renew_ack)
     if epoch == CLOSE_EPOCH:
         service.end_session(session)
 
@@ -45,6 +46,7 @@ async def handle(call: Call, request: ShareAcknowledgeRequest) -> ShareAcknowled
     for key, (code, message) in (await acknowledging.outcomes()).items():
         leader = LeaderIdAndEpoch(*leader_hint(node, hints, key, code))
         topics.setdefault(key[0], []).append(PartitionData(key[1], code, message, leader))
+        await call.step()
     return ShareAcknowledgeResponse(
         acquisition_lock_timeout_ms=group_setting(node, session.group_id, LOCK_DURATION_MS),
         responses=[ShareAcknowledgeTopicResponse(*each) for each in topics.items()],

@@ -11,7 +11,7 @@ from millweir.access.quotas import FETCH
 from millweir.broker.call import Call, serves
 from millweir.broker.leader_hints import LeaderHints
 from millweir.broker.services.shares import ShareService
-from millweir.broker.sharing.acknowledging import Acknowledging, leader_hint
+from millweir.broker.sharing.acknowledging import MAX_ELEMENTS, Acknowledging, leader_hint
 from millweir.broker.sharing.fetching import RECORD_LIMIT_MODE, ShareFetch
 from millweir.broker.sharing.source import group_setting
 from millweir.metadata.image import PartitionKey
@@ -34,7 +34,7 @@ Named = list[tuple[PartitionKey, list[AcknowledgementBatch]]]
 _MOST_UNKNOWN = 10_000
 
 
-@serves(ShareFetchRequest, 1, 2)
+@serves(ShareFetchRequest, 1, 2, max_elements=MAX_ELEMENTS)
 async def handle(call: Call, request: ShareFetchRequest) -> ShareFetchResponse:
     service = call.node.service(ShareService)
     named = [
@@ -49,18 +49,19 @@ async def handle(call: Call, request: ShareFetchRequest) -> ShareFetchResponse:
         return ShareFetchResponse(error_code=error.code, error_message=error.message)
 
     acknowledged = (each for each in named if each[1])
-    acknowledging = Acknowledging(call.node, session, acknowledged, renews=request.is_renew_ack)
+    acknowledging = Acknowledging(call, session)
+    await acknowledging.apply(acknowledged, renews=request.is_renew_ack)
     results = _Results({key: PartitionData(key[1]) for key, _ in named})
     if request.share_session_epoch == CLOSE_EPOCH:
         service.end_session(session)
     else:
-        _update_partitions(service, session, request, named)
+        await _update_partitions(call, service, session, request, named)
         # With no room for records it only acknowledges or renews, and does not wait.
         if request.max_bytes > 0 and request.max_records > 0:
             await _fetch(call, request, session, results)
     for key, outcome in (await acknowledging.outcomes()).items():
         results[key].acknowledge_error_code, results[key].acknowledge_error_message = outcome
-    return _respond(call, session, results)
+    return await _respond(call, session, results)
 
 
 class _Results(dict[PartitionKey, PartitionData]):
@@ -95,14 +96,17 @@ def _check_unknown_partitions(call: Call, session: Session, named: Named) -> Non
         raise KafkaError(ErrorCode.INVALID_REQUEST, message)
 
 
-def _update_partitions(
-    service: ShareService, session: Session, request: ShareFetchRequest, named: Named
+async def _update_partitions(
+    call: Call, service: ShareService, session: Session, request: ShareFetchRequest, named: Named
 ) -> None:
     for key, _ in named:
         if key not in session.partitions:
-            session.partitions[key] = None
+            session.partitions[key], work = None, 1
             with suppress(KafkaError):  # The fetch will meet it again, and report it.
-                service.queue(session.group_id, key).confirm()
+                queue = service.queue(session.group_id, key)
+                queue.confirm()
+                work = queue.work
+            await call.step(work)
     for topic in request.forgotten_topics_data:
         for index in topic.partitions:
             session.partitions.pop((topic.topic_id, index), None)
@@ -121,13 +125,14 @@ async def _fetch(
         results[key].error_code = code
 
 
-def _respond(call: Call, session: Session, results: _Results) -> ShareFetchResponse:
+async def _respond(call: Call, session: Session, results: _Results) -> ShareFetchResponse:
     hints = LeaderHints(call)
     topics: dict[bytes, list[PartitionData]] = {}
     for key, data in results.items():
         if code := data.error_code or data.acknowledge_error_code:
             data.current_leader = LeaderIdAndEpoch(*leader_hint(call.node, hints, key, code))
         topics.setdefault(key[0], []).append(data)
+        await call.step()
     return ShareFetchResponse(
         throttle_time_ms=call.charge(FETCH, sum(len(data.records) for data in results.values())),
         acquisition_lock_timeout_ms=group_setting(call.node, session.group_id, LOCK_DURATION_MS),

@@ -13,8 +13,10 @@ from millweir.protocol.messages.share_group_heartbeat import (
 from millweir.shares.coordinator import JOIN_EPOCH, LEAVE_EPOCH
 from millweir.shares.sessions import LONGEST_MEMBER_ID
 
+MAX_TOPICS = 5000
 
-@serves(ShareGroupHeartbeatRequest, 1, 1)
+
+@serves(ShareGroupHeartbeatRequest, 1, 1, max_elements=MAX_TOPICS, max_bytes=2 << 20)
 def handle(
     call: Call, request: ShareGroupHeartbeatRequest
 ) -> ShareGroupHeartbeatResponse | Pending[ShareGroupHeartbeatResponse]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from millweir.broker.call import Call
 from millweir.broker.leader_hints import LeaderHints
 from millweir.broker.services.shares import ShareService
 from millweir.broker.sharing.source import group_setting
@@ -15,34 +16,37 @@ from millweir.ports import Clock
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.shares.sessions import Session
 from millweir.shares.window import Acknowledgement, Verdict, check_acknowledgements
-from millweir.tasks import within
+from millweir.tasks import Steps, within
 
 if TYPE_CHECKING:
     from millweir.broker.node import Node
 
 SAVE_TIMEOUT_MS = 10_000
+MAX_ELEMENTS = 50_000
+"""Partitions, ranges and verdicts in one request: more than the largest delivery can need."""
 
 Outcome = tuple[ErrorCode, str | None]
 
 
 class Acknowledging:
-    """Applies them when made. They are stored in the background, until `outcomes` is asked."""
+    """Once applied, they are stored in the background, until `outcomes` is asked."""
 
-    def __init__(
-        self,
-        node: Node,
-        session: Session,
-        partitions: Iterable[tuple[PartitionKey, Sequence[Acknowledgement]]],
-        *,
-        renews: bool,
-    ) -> None:
-        self._node = node
+    def __init__(self, call: Call, session: Session) -> None:
+        self._call = call
+        self._node = call.node
+        self._session = session
         self._refused: dict[PartitionKey, Outcome] = {}
         self._saving: dict[PartitionKey, Pending[ErrorCode]] = {}
-        service = node.service(ShareService)
+
+    async def apply(
+        self, partitions: Iterable[tuple[PartitionKey, Sequence[Acknowledgement]]], *, renews: bool
+    ) -> None:
+        service, session = self._node.service(ShareService), self._session
         for key, acknowledgements in partitions:
+            work = 1
             try:
                 queue = service.queue(session.group_id, key)
+                work = queue.work + sum(len(each.acknowledge_types) for each in acknowledgements)
                 check_acknowledgements(acknowledgements, renews=renews)
                 if renews:
                     self._check_renewals(session.group_id, acknowledgements)
@@ -50,6 +54,7 @@ class Acknowledging:
                     self._saving[key] = queue.acknowledge(session.member_id, acknowledgements)
             except KafkaError as error:
                 self._refused[key] = error.code, error.message
+            await self._call.step(work)
 
     async def outcomes(self) -> dict[PartitionKey, Outcome]:
         codes = await stored(self._node.clock, list(self._saving.values()))
@@ -67,7 +72,9 @@ async def stored(clock: Clock, saves: Sequence[Pending[ErrorCode]]) -> list[Erro
     """How each write ended, as a code for the worker. One that is late may still happen."""
     deadline_ms = clock.monotonic_ms() + SAVE_TIMEOUT_MS
     codes = []
+    steps = Steps(clock)
     for save in saves:
+        await steps.take()
         try:
             code = await within(clock, max(0, deadline_ms - clock.monotonic_ms()), save)
         except TimeoutError:

@@ -18,6 +18,8 @@ from millweir.shares.sessions import Session
 from millweir.tasks import sleep
 
 RECORD_LIMIT_MODE = 1
+MAX_RECORDS = 10_000
+"""In one reply, but for the rest of a batch. Their acknowledgements must fit in one request."""
 
 _MOST_BYTES = 4 << 20  # A reply is in memory until it is sent.
 _RECHECK_MS = 5  # How often a fetch that has some bytes, but too few, counts them again.
@@ -26,6 +28,7 @@ _RECHECK_MS = 5  # How often a fetch that has some bytes, but too few, counts th
 class ShareFetch:
     def __init__(self, call: Call, request: ShareFetchRequest, session: Session) -> None:
         self.errors: dict[PartitionKey, ErrorCode] = {}
+        self._call = call
         self._node = call.node
         self._request = request
         self._session = session
@@ -60,9 +63,9 @@ class ShareFetch:
 
     async def _wait_for_records(self) -> None:
         while not self._session.closed:
-            self._open_queues()
+            await self._open_queues()
             self._listen()
-            if not self._is_over and not self.errors and self._has_too_little():
+            if not self._is_over and not self.errors and await self._has_too_little():
                 await sleep(self._node.clock, _RECHECK_MS)
                 continue
             passed_over = await self._take_round()
@@ -73,29 +76,33 @@ class ShareFetch:
             else:
                 await self._woken
 
-    def _open_queues(self) -> None:
+    async def _open_queues(self) -> None:
         service = self._node.service(ShareService)
-        for key in self._session.partitions:
+        for key in list(self._session.partitions):
             queue = self._queues.get(key)
             try:
                 # A group that was reset has new progress to claim, which is no error.
                 if queue is None or queue.error == ErrorCode.FENCED_STATE_EPOCH:
                     queue = self._queues[key] = service.queue(self._session.group_id, key)
+                    await self._call.step(queue.work)
                 if queue.error:
                     self.errors[key] = queue.error
             except KafkaError as error:
                 self.errors[key] = error.code
 
-    def _has_too_little(self) -> bool:
+    async def _has_too_little(self) -> bool:
         wanted = min(self._request.min_bytes, self._max_bytes)
         if wanted <= 1:
             return False
-        size = sum(queue.backlog_bytes(_MOST_BYTES) for queue in self._queues.values())
+        size = 0
+        for queue in self._queues.values():
+            size += queue.backlog_bytes(_MOST_BYTES)
+            await self._call.step(5)
         return 0 < size < wanted
 
     async def _take_round(self) -> bool:
         """Ask each queue once. Returns whether one is worth asking again at once."""
-        records, size = self._request.max_records, self._max_bytes
+        records, size = min(self._request.max_records, MAX_RECORDS), self._max_bytes
         is_exact = self._request.share_acquire_mode == RECORD_LIMIT_MODE
         passed_over = False
         for key, queue in self._queues.items():
@@ -109,6 +116,7 @@ class ShareFetch:
                 size -= len(delivery.records)
             else:
                 passed_over |= delivery is not None
+            await self._call.step(1 if delivery is None else queue.work + delivery.batches)
         return passed_over
 
     async def _deliver(self, key: PartitionKey, queue: Queue, want: Appetite) -> Delivery | None:

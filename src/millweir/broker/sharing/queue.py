@@ -36,6 +36,7 @@ _log = logging.getLogger(__name__)
 
 MAX_RECORDS_PER_READ = 2000
 """Each may be a batch of its own, and the serving thread looks at every batch."""
+_LOADING_WORK = 30
 
 
 class Appetite(NamedTuple):
@@ -53,6 +54,8 @@ class Delivery(NamedTuple):
     runs: list[Run]
     records: bytes
     saved: Pending[ErrorCode]
+    batches: int
+    """How many it took to look at."""
 
 
 class Queue:
@@ -105,6 +108,11 @@ class Queue:
         unsaved = self._loaded and (self._dirty.done or not self._last_save.done)
         owes_letters = self._window.dead() or (self._telling and not self._telling.done)
         return bool(self.waiting or unsaved or self._lock_timer or owes_letters)
+
+    @property
+    def work(self) -> int:
+        """What a change costs, in the units of `Steps`. Loading writes to the coordinator."""
+        return 2 + len(self._window.runs) // 10 if self._loaded else _LOADING_WORK
 
     def follow_settings(self) -> None:
         self._window.rules = self._rules()
@@ -175,7 +183,7 @@ class Queue:
             if bisect_left(lasts, batch.first) < bisect_right(firsts, batch.last)
         ]
         records = data if sum(map(len, wanted)) == len(data) else b"".join(wanted)
-        return Delivery(runs, records, self._changed())
+        return Delivery(runs, records, self._changed(), len(batches))
 
     def undo(self, delivery: Delivery) -> None:
         self._window.undo(delivery.runs)

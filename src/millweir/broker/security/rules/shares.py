@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
 from typing import Any
 
 from millweir.broker.call import Reply
@@ -35,7 +36,8 @@ def fetching(guard: Guard, request: share_fetch.ShareFetchRequest) -> Reply:
         refused.clear()
         return refusal(request, ErrorCode.SHARE_SESSION_NOT_FOUND)
 
-    request.topics, denied = split(request.topics, lambda topic: may_read(topic.topic_id))
+    may_read_now = cache(may_read)
+    request.topics, denied = split(request.topics, lambda topic: may_read_now(topic.topic_id))
     acknowledges = {
         (topic.topic_id, each.partition_index): bool(each.acknowledgement_batches)
         for topic in denied
@@ -44,7 +46,7 @@ def fetching(guard: Guard, request: share_fetch.ShareFetchRequest) -> Reply:
     # Before the fetch: records that were locked and then withheld would use up their deliveries.
     sessions = guard.call.node.service(ShareService).sessions
     if epoch != OPEN_EPOCH and (session := sessions.find(request.group_id, request.member_id)):
-        for key in [key for key in session.partitions if not may_read(key[0])]:
+        for key in [key for key in session.partitions if not may_read_now(key[0])]:
             del session.partitions[key]
             acknowledges.setdefault(key, False)
     refusals: dict[bytes, list[share_fetch.PartitionData]] = {}
@@ -68,9 +70,8 @@ def fetching(guard: Guard, request: share_fetch.ShareFetchRequest) -> Reply:
 def acknowledging(guard: Guard, request: share_acknowledge.ShareAcknowledgeRequest) -> Reply:
     if not guard.group(Operation.READ, request.group_id or ""):
         return refusal(request, GROUP_DENIED)
-    request.topics, denied = split(
-        request.topics, lambda topic: guard.topic_by_id(Operation.READ, topic.topic_id)
-    )
+    may_read = cache(partial(guard.topic_by_id, Operation.READ))
+    request.topics, denied = split(request.topics, lambda topic: may_read(topic.topic_id))
     refusals = [
         share_acknowledge.ShareAcknowledgeTopicResponse(
             topic.topic_id,
