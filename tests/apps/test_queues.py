@@ -56,30 +56,40 @@ def test_a_queue_retries_publishes_and_writes_dead_letters(app, topics):
     assert (letter.value(), dict(letter.headers())["__dlq.errors.offset"]) == (b"3", b"3")
 
 
+@pytest.mark.parametrize("guarantee", ["at-least-once", "at-most-once"])
+def test_by_default_a_job_that_fails_goes_to_the_queues_own_topic(app, topics, guarantee):
+    name, seen = topics.create(), []
+    topics.send(name, [1, 0, 2], key=b"k")
+
+    @app.worker(name, queue=name, guarantee=guarantee, retry=Retry(attempts=1))
+    def handle(message: Message[int]):
+        seen.append(2 // message.value)
+
+    app.start()
+    wait_until(lambda: len(seen) == 2, "the other jobs")
+    app.close()
+    assert [letter.value() for letter in topics.read(f"dlq.{name}")] == [b"0"]
+
+
 @pytest.mark.parametrize(
-    ("guarantee", "expected"), [("at-least-once", [1, 2, 3]), ("at-most-once", [3])]
+    ("guarantee", "expected"), [("at-least-once", [1, 2]), ("at-most-once", [2])]
 )
 def test_a_failed_worker_leaves_its_jobs_to_the_next_unless_at_most_once(
     new_app, topics, guarantee, expected
 ):
     name, seen = topics.create(), []
     first, second = new_app(), new_app()
-    topics.send(name, [0, 1, 2], key=b"k")
+    topics.send(name, [0, 1], key=b"k")
 
-    @first.worker(name, queue=name, guarantee=guarantee, retry=Retry(attempts=1))
+    @first.worker(name, queue=name, guarantee=guarantee)
     def fail(message: Message[int]):
-        if message.value == 2 and guarantee == "at-most-once":
-            first.stop()
         if message.value:
-            raise ValueError("broken")
+            raise SystemExit("broken")
 
-    if guarantee == "at-most-once":
+    with pytest.raises(SystemExit, match="broken"):
         first.run()
-    else:
-        with pytest.raises(MillweirError, match="broken"):
-            first.run()
     second.worker(name, queue=name)(lambda message: seen.append(message.value))
     second.start()
-    second.publish(name, 3)
+    second.publish(name, 2)
     wait_until(lambda: set(seen) >= set(expected), "the jobs that were left")
     assert sorted(seen) == expected

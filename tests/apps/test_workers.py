@@ -180,17 +180,29 @@ def test_a_record_whose_headers_cannot_be_read_becomes_a_dead_letter(app, topics
     assert b"not UTF-8" in dict(letter.headers())["__dlq.errors.message"]
 
 
-def test_without_dead_letters_the_app_stops_and_keeps_the_record(app, topics):
+@pytest.mark.parametrize("guarantee", ["at-least-once", "at-most-once", "exactly-once"])
+def test_by_default_a_record_that_fails_goes_to_the_groups_own_topic(app, topics, guarantee):
     name, seen = topics.create(), []
     topics.send(name, [1, 2, 0, 4])
 
-    @app.worker(name, group=name, retry=QUICK)
+    @app.worker(name, group=name, guarantee=guarantee, retry=Retry(attempts=1))
     def handle(message: Message[int]):
         seen.append(4 // message.value)
 
-    with pytest.raises(MillweirError, match=r"offset 2 .*ZeroDivisionError.*dead_letters="):
-        app.run()
-    assert (seen, topics.committed(name, name)) == ([4, 2], [2])
+    app.start()
+    wait_until(lambda: len(seen) == 3, "the other records")
+    app.close()
+    assert [letter.value() for letter in topics.read(f"dlq.{name}")] == [b"0"]
+    assert topics.committed(name, name) == [4]
+
+
+def test_a_worker_may_choose_to_skip(app, topics):
+    name = topics.create()
+    topics.send(name, [0])
+    app.worker(name, group=name, retry=QUICK, dead_letters=False)(lambda message: 1 / message.value)
+    app.start()
+    await_commit(topics, name, 1)
+    assert f"dlq.{name}" not in topics.admin.list_topics(timeout=60).topics
 
 
 def test_a_slow_handler_pauses_its_partitions_and_stays_in_the_group(app, topics):

@@ -65,7 +65,8 @@ async def _describe(call: Call, wanted: Wanted) -> GroupOffsets:
         for result in topic.partitions
         if progress.get(key := (topic.topic_id, result.partition_index), Progress()).end >= 0
     }
-    keys, ends = list(started) if call.version >= 1 else [], {}
+    keys = list(started) if call.version >= 1 else []
+    ends: dict[PartitionKey, int] = {}
     for first in range(0, len(keys), MAX_STEP_WORK):
         await call.step(len(some := keys[first : first + MAX_STEP_WORK]))
         ends |= await _log_ends(node, some)
