@@ -8,6 +8,9 @@ import msgspec
 import pytest
 
 from millweir.apps import Conflict, Message, MillweirError
+from millweir.client.admin.configs import read_configs
+from millweir.client.cluster import Cluster
+from millweir.metadata.records import Resource
 from tests.support.waiting import wait_until
 
 
@@ -142,8 +145,19 @@ def test_foreign_records_and_mistakes_harm_no_aggregate(app, topics, unique_name
     assert store.load("a") == (Account(1), 1)
     with pytest.raises(MillweirError, match="has 2 partitions, not 3"):
         accounts(app, unique_name, partitions=3).load("a")
-    with pytest.raises(MillweirError, match="would forget events"):
-        accounts(app, topics.create(2, retention_ms="86400000")).load("a")
+    with pytest.raises(MillweirError, match="would forget records"):
+        accounts(app, topics.create(2, cleanup_policy="compact")).load("a")
     topics.send(unique_name, [{"format": 2, "shape": "another"}], key="a")
     with pytest.raises(MillweirError, match="later release"):
         store.load("a")
+
+
+def test_a_store_and_a_saga_lift_the_retention_of_their_topics(app, topics):
+    limits = {"retention_ms": "86400000", "retention_bytes": "1000000"}
+    store, saga = topics.create(2, **limits), topics.create(8, **limits)
+    accounts(app, store).load("a")
+    app.saga(saga).begin("run", {})
+    with Cluster(topics.bootstrap) as cluster:
+        found = [read_configs(cluster, Resource.TOPIC, name) for name in (store, saga)]
+    assert [(each["retention.ms"], each["retention.bytes"]) for each in found] == [("-1", "-1")] * 2
+    assert found[0]["message.timestamp.type"] == "LogAppendTime"

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from millweir.apps import Message, MillweirError, Reject, Retry
+from millweir.apps import Message, Reject, Retry
 from tests.support.waiting import wait_until
 
 

@@ -26,11 +26,6 @@ def outlast_offsets(topics, name):
     consumer.close()
 
 
-def delete_before(topics, name, offset):
-    for done in topics.admin.delete_records([TopicPartition(name, 0, offset)]).values():
-        done.result(60)
-
-
 @pytest.mark.parametrize("guarantee", ["at-least-once", "at-most-once", "exactly-once"])
 def test_a_worker_keeps_its_position_for_longer_than_offsets_last(hasty, unique_name, guarantee):
     topics = Topics(hasty.bootstrap_servers, unique_name)
@@ -63,7 +58,7 @@ def test_a_worker_stops_at_records_that_were_deleted_unread(new_app, topics, han
         first.start()
         wait_until(lambda: topics.committed(name, name) == [handled], "the first commit")
     topics.send(name, range(handled, 4))
-    delete_before(topics, name, 3)
+    topics.delete_before(name, 0, 3)
     with pytest.raises(MillweirError, match=rf"offset {handled} of.*deleted.*group seek"):
         worker().run()
     worker(**{"auto.offset.reset": "earliest"}).start()
@@ -74,7 +69,7 @@ def test_a_worker_stops_at_records_that_were_deleted_unread(new_app, topics, han
 def test_a_new_worker_begins_at_the_oldest_record_that_is_left(app, topics):
     name, seen = topics.create(), []
     topics.send(name, range(3))
-    delete_before(topics, name, 2)
+    topics.delete_before(name, 0, 2)
     app.worker(name, group=name)(lambda message: seen.append(message.value))
     app.start()
     assert wait_until(lambda: seen, "a record") == [2]

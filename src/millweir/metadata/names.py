@@ -16,7 +16,7 @@ DEAD_LETTER_SOURCES = "errors.deadletterqueue.source.topics"
 MAX_LETTER_BYTES = 129 << 20
 """A dead-letter topic's `max.message.bytes`: the largest record, decompressed, and its headers."""
 KEEP_OFFSET = "millweir.keep"
-"""As the metadata of a committed offset, this exempts it from `offsets.retention.minutes`."""
+"""A committed offset whose metadata starts with this never expires. confluent-kafka adds a NUL."""
 
 
 def topic_name_problem(name: str) -> str | None:

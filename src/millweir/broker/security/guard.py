@@ -8,7 +8,7 @@ nobody.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import msgspec
@@ -18,6 +18,7 @@ from millweir.broker.call import Call, Endpoint, Reply, RequestT, endpoints
 from millweir.broker.discovery import declared_in
 from millweir.metadata.acls import CLUSTER_NAME, Operation, ResourceType
 from millweir.metadata.image import ClusterImage
+from millweir.metadata.internal_topics import ALERTS_TOPIC
 from millweir.metadata.names import DEAD_LETTER_SOURCES
 from millweir.metadata.settings.kinds import split_list
 from millweir.pending import Pending
@@ -25,7 +26,7 @@ from millweir.protocol.errors import ErrorCode
 from millweir.protocol.fields import Request, Response, ResponseT
 
 T = TypeVar("T")
-RuleFunction: TypeAlias = Callable[["Guard", RequestT], Reply]
+RuleFunction: TypeAlias = Callable[["Guard", RequestT], Reply | Coroutine[Any, Any, Response]]
 
 TOPIC_DENIED = ErrorCode.TOPIC_AUTHORIZATION_FAILED
 GROUP_DENIED = ErrorCode.GROUP_AUTHORIZATION_FAILED
@@ -60,6 +61,11 @@ class Guard:
     def may(self, operation: Operation, kind: ResourceType, name: str, quiet: bool = False) -> bool:
         if not self._allows(operation, kind, name, quiet):
             return False
+        if name == ALERTS_TOPIC and kind == ResourceType.TOPIC:
+            # It names groups, and a write to it can silence an alert.
+            return self.cluster(Operation.ALTER, True) or self.cluster(
+                Operation.CLUSTER_ACTION, True
+            )
         if kind != ResourceType.TOPIC or operation not in _OPENS_LETTERS:
             return True
         sources = _letter_sources(self.call.node.image, name)
