@@ -1,6 +1,7 @@
 """Reads a stretch of a topic, alone or as a member of a group.
 
-A group's offsets only ever cover records that the caller has finished with.
+A group's offsets only ever cover records that the caller has finished with. librdkafka looks
+up offsets and keeps the group's membership. The records come through `client.reader`.
 """
 
 from __future__ import annotations
@@ -8,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
-from millweir.client.librdkafka import TIMEOUT_S, Session, describe
+from millweir.client.cluster import READ_COMMITTED, READ_UNCOMMITTED
+from millweir.client.librdkafka import TIMEOUT_S, Session, cluster_of, describe
 from millweir.client.points import Point, now_ms
+from millweir.client.reader import Reader
 from millweir.failure import MillweirError
-
-_CHUNK = 2000
-_POLL_S = 0.05
+from millweir.records.build import Record
 
 
 class Stretch(NamedTuple):
@@ -30,46 +31,57 @@ class Stretch(NamedTuple):
 
 
 class Receiver:
-    def __init__(self, stretch: Stretch, bootstrap: str, settings: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        stretch: Stretch,
+        bootstrap: str,
+        settings: Mapping[str, str],
+        say: Callable[[str], object],
+    ) -> None:
         defaults = {
             # librdkafka wants a group even where it neither joins nor commits.
             "group.id": stretch.group or "millweir-consume",
             "enable.auto.commit": stretch.group is not None,
             "enable.auto.offset.store": False,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "earliest",
-            "check.crcs": True,
-            "fetch.wait.max.ms": 100,
-            "fetch.queue.backoff.ms": 10,
         }
         self._stretch = stretch
-        self._session = Session(Consumer, bootstrap, {**defaults, **settings})
+        self._say = say
+        self._session = Session(Consumer, bootstrap, {**defaults, **settings, "check.crcs": False})
         self._consumer = self._session.client
+        self._cluster = cluster_of(bootstrap, settings)
+        is_dirty = settings.get("isolation.level", "").lower() == "read_uncommitted"
+        isolation = READ_UNCOMMITTED if is_dirty else READ_COMMITTED
+        self._reader = Reader(self._cluster, stretch.topic, isolation, say)
         self._incremental = settings.get("group.protocol") == "consumer" or (
             "cooperative" in settings.get("partition.assignment.strategy", "")
         )
+        self._reset = settings.get("auto.offset.reset", "earliest").lower()
         self._left = stretch.limit
         self._firsts: dict[int, int] = {}
         self._stops: dict[int, int] | None = None
-        self._positions: dict[int, int] = {}
         self._assigned: set[int] | None = None
         self._moved: set[int] = set()
         self._finished: set[int] = set()
+        self._has_complained = False
 
-    def run(self, handle: Callable[[list[Message]], object], say: Callable[[str], object]) -> None:
+    def run(self, handle: Callable[[int, list[Record]], object]) -> None:
+        """`handle` is given a partition and its next records."""
         try:
             self._begin()
             while not self._is_over():
-                messages = self._consumer.consume(_CHUNK, _POLL_S)
-                if wanted := self._select(messages):
-                    handle(wanted)
-                    self._store(wanted)
-                self._report_trouble(say)
+                unfinished = (self._assigned or set()) - self._finished
+                for partition, records in self._reader.poll(unfinished).items():
+                    if wanted := self._select(partition, records):
+                        handle(partition, wanted)
+                        self._store(partition, wanted[-1].offset + 1)
+                self._report_trouble()
+                self._serve_group()
         except KafkaException as error:
             topic = self._stretch.topic
             raise MillweirError(f"cannot read {topic!r}: {describe(error)}") from None
         finally:
             self._consumer.close()
+            self._cluster.close()
 
     def _begin(self) -> None:
         topic, start, _, group, chosen, _ = self._stretch
@@ -81,7 +93,7 @@ class Receiver:
         if start is not None or group is None:
             self._firsts = self._offsets(start or Point("start"))
         if group is None:
-            self._consumer.assign(self._place(self._partitions))
+            self._place(self._partitions)
         else:
             self._consumer.subscribe([topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
 
@@ -105,25 +117,36 @@ class Receiver:
                 raise KafkaException(answer.error)
         return {answer.partition: answer.offset for answer in answers}
 
-    def _place(self, partitions: Iterable[int]) -> list[TopicPartition]:
+    def _place(self, partitions: Iterable[int]) -> None:
         """Where to read from. `start` moves a partition once; after that the group decides."""
-        placed = [TopicPartition(self._stretch.topic, each) for each in partitions]
-        self._assigned = (self._assigned or set()) | {each.partition for each in placed}
-        moving = [each for each in placed if each.partition in self._firsts.keys() - self._moved]
-        if moving:
-            starts, ends = self._look_up(-2), self._look_up(-1)
-            for each in moving:
-                index = each.partition
-                each.offset = max(starts[index], min(self._firsts[index], ends[index]))
-                self._moved.add(index)
-        return placed
+        topic, new = self._stretch.topic, set(partitions)
+        self._partitions = sorted(new.union(self._partitions))
+        starts, ends = self._look_up(-2), self._look_up(-1)
+        moving = new & self._firsts.keys() - self._moved
+        for index in moving:
+            self._reader.positions[index] = max(
+                starts[index], min(self._firsts[index], ends[index])
+            )
+        self._moved |= moving
+        others = [TopicPartition(topic, index) for index in new - moving]
+        for each in self._consumer.committed(others, timeout=TIMEOUT_S) if others else ():
+            if each.error:
+                raise KafkaException(each.error)
+            index = each.partition
+            if each.offset < 0 and self._reset == "error":
+                raise MillweirError(f"the group has no offset for {topic}-{index}; pass --from")
+            first = ends[index] if self._reset in ("latest", "largest", "end") else starts[index]
+            self._reader.positions[index] = each.offset if each.offset >= 0 else first
+        self._assigned = (self._assigned or set()) | new
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        placed = self._place(each.partition for each in partitions)
+        idle = [TopicPartition(each.topic, each.partition, OFFSET_END) for each in partitions]
         if self._incremental:
-            consumer.incremental_assign(placed)
+            consumer.incremental_assign(idle)
         else:
-            consumer.assign(placed)
+            consumer.assign(idle)
+        consumer.pause(idle)
+        self._place(each.partition for each in partitions)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         revoked = {each.partition for each in partitions}
@@ -138,52 +161,43 @@ class Receiver:
         if self._stops is None and (stop.kind != "time" or stop.number <= now_ms()):
             self._stops = self._offsets(stop)
         for partition in (self._assigned or set()) - self._finished:
-            reached = self._positions.get(partition, 0)
+            reached = self._reader.positions[partition]
             if self._stops is not None and reached >= self._stops.get(partition, 0):
                 self._finished.add(partition)
-                self._consumer.pause([TopicPartition(self._stretch.topic, partition)])
         return self._assigned is not None and self._assigned <= self._finished
 
-    def _select(self, messages: list[Message]) -> list[Message]:
-        wanted = []
-        stop, stops = self._stretch.stop, self._stops
-        for message in messages:
-            partition, offset = message.partition() or 0, message.offset() or 0
-            if error := message.error():
-                if error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                self._positions[partition] = offset
-                continue
-            self._positions[partition] = offset + 1
-            if offset < self._firsts.get(partition, 0) or partition in self._finished:
-                continue
-            if stops is not None:
-                if offset >= stops.get(partition, 0):
-                    continue
-            elif stop is not None and message.timestamp()[1] >= stop.number:
+    def _select(self, partition: int, records: list[Record]) -> list[Record]:
+        first, stop = self._firsts.get(partition, 0), self._stretch.stop
+        wanted = [record for record in records if record.offset >= first]
+        if self._stops is not None:
+            end = self._stops.get(partition, 0)
+            wanted = [record for record in wanted if record.offset < end]
+        elif stop is not None:
+            late = [at for at, record in enumerate(wanted) if record.timestamp >= stop.number]
+            if late:
                 self._finished.add(partition)
-                continue
-            wanted.append(message)
+                del wanted[late[0] :]
         if self._left is not None:
             del wanted[self._left :]
             self._left -= len(wanted)
         return wanted
 
-    def _store(self, handled: list[Message]) -> None:
-        if self._stretch.group is None:
-            return
-        for partition, message in {each.partition(): each for each in handled}.items():
-            if partition in (self._assigned or ()):
-                self._consumer.store_offsets(message)
+    def _store(self, partition: int, offset: int) -> None:
+        if self._stretch.group is not None:
+            place = TopicPartition(self._stretch.topic, partition, offset)
+            self._consumer.store_offsets(offsets=[place])
 
-    def _report_trouble(self, say: Callable[[str], object]) -> None:
+    def _serve_group(self) -> None:
+        """Takes part in rebalances."""
+        message = self._consumer.poll(0)
+        if message is not None and (error := message.error()):
+            raise KafkaException(error)
+
+    def _report_trouble(self) -> None:
         """A reader that follows waits for a lost broker. One that has an end gives up."""
-        if self._session.trouble is None:
-            return
-        trouble, self._session.trouble = self._session.trouble, None
-        try:
-            self._consumer.list_topics(self._stretch.topic, timeout=TIMEOUT_S)
-        except KafkaException:
-            if self._stretch.stop is not None:
-                raise MillweirError(f"lost the broker: {trouble}") from None
-            say(f"still trying to reach the broker: {trouble}")
+        is_stuck = self._reader.troubled_s > TIMEOUT_S
+        if is_stuck and self._stretch.stop is not None:
+            raise MillweirError(f"gave up after {TIMEOUT_S:g} s: {self._reader.trouble}")
+        if is_stuck and not self._has_complained:
+            self._say(f"still trying: {self._reader.trouble}")
+        self._has_complained = is_stuck

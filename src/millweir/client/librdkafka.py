@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
-from millweir.client.cluster import parse_bootstrap
-from millweir.client.security import for_librdkafka, with_configured
+from millweir.client.cluster import Cluster, parse_bootstrap
+from millweir.client.security import Security, for_librdkafka, with_configured
 from millweir.failure import MillweirError
 from millweir.metadata.names import topic_name_problem
 
@@ -79,6 +79,17 @@ class Session(Generic[ClientT]):
                     raise MillweirError(f"there is no topic {topic!r}{cause}")
                 raise MillweirError(f"cannot use the topic {topic!r}: {found.error.str()}")
             time.sleep(0.05)
+
+
+def cluster_of(bootstrap: str, settings: Mapping[str, Any]) -> Cluster:
+    """Our own client, with the identity that these settings give to librdkafka."""
+    return Cluster(
+        bootstrap,
+        client_id=settings.get("client.id", "millweir"),
+        timeout_s=TIMEOUT_S,
+        bootstrap_timeout_s=_SILENT_S,
+        security=Security.of(with_configured(settings)),
+    )
 
 
 def describe(error: Exception) -> str:

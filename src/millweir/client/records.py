@@ -55,21 +55,44 @@ def fetch(
     if data.error_code:  # retention came first
         start = cluster.list_offsets({(topic, partition): EARLIEST})[topic, partition]
         return Fetched([], start if start > offsets.start else offsets.stop, 0)
+    fetched = decode(data, topic, partition, offsets, wanted)
+    if fetched.next_offset == offsets.start:
+        raise MillweirError(
+            f"cannot read {topic}-{partition} at offset {offsets.start}: "
+            "the broker sent no whole batch"
+        )
+    return fetched
+
+
+def decode(
+    data: PartitionData,
+    topic: str,
+    partition: int,
+    offsets: range,
+    wanted: Callable[[bytes], bool] | None = None,
+) -> Fetched:
+    """A reply's records up to any damaged batch, which is an error once it comes first."""
     aborted = [(each.producer_id, each.first_offset) for each in data.aborted_transactions or ()]
     records: list[Record] = []
-    next_offset = offsets.start if data.records else offsets.stop
+    next_offset = offsets.start
     try:
         for position, header, visible in visible_batches(data.records, aborted):
-            next_offset = min(header.last_offset + 1, offsets.stop)
             if visible and (
                 wanted is None or wanted(bytes(plain_records(data.records, position, header)))
             ):
                 found = read_records(data.records, position, header)
-                records += (record for record in found if record.offset in offsets)
+                if header.base_offset not in offsets or header.last_offset not in offsets:
+                    found = [record for record in found if record.offset in offsets]
+                records += found
+            next_offset = max(next_offset, min(header.last_offset + 1, offsets.stop))
             if next_offset == offsets.stop:
                 break
     except BadBatch as error:
-        raise MillweirError(f"cannot read {topic}-{partition} at {next_offset}: {error}") from None
+        if next_offset == offsets.start:
+            raise MillweirError(
+                f"cannot read {topic}-{partition} at offset {next_offset}: {error}; "
+                "`millweir cluster verify` finds and repairs damage"
+            ) from None
     return Fetched(records, next_offset, len(data.records))
 
 
@@ -78,7 +101,7 @@ def latest_by_key(cluster: Cluster, topic: str) -> dict[str, bytes]:
     latest = {
         (record.key or b"").decode(errors="replace"): record.value
         for partition, offsets in bounds(cluster, topic, READ_UNCOMMITTED).items()
-        for record in _all(cluster, topic, partition, offsets)
+        for record in read_range(cluster, topic, partition, offsets, READ_UNCOMMITTED)
     }
     return {key: value for key, value in latest.items() if value is not None}
 
@@ -96,9 +119,12 @@ def write(cluster: Cluster, topic: str, partition: int, records: Sequence[Record
     return result.base_offset
 
 
-def _all(cluster: Cluster, topic: str, partition: int, offsets: range) -> Iterator[Record]:
+def read_range(
+    cluster: Cluster, topic: str, partition: int, offsets: range, isolation: int = READ_COMMITTED
+) -> Iterator[Record]:
+    """All that is there of a range. A committed read waits for the range's open transactions."""
     while offsets:
-        fetched = fetch(cluster, topic, partition, offsets, isolation=READ_UNCOMMITTED)
+        fetched = fetch(cluster, topic, partition, offsets, isolation=isolation)
         yield from fetched.records
         offsets = range(fetched.next_offset, offsets.stop)
 
@@ -106,7 +132,7 @@ def _all(cluster: Cluster, topic: str, partition: int, offsets: range) -> Iterat
 def _fetch(
     cluster: Cluster, topic: str, partition: int, offset: int, max_bytes: int, isolation: int
 ) -> PartitionData:
-    what = f"read {topic}-{partition}"
+    what = f"read offset {offset} of {topic}-{partition}"
 
     def attempt() -> PartitionData:
         asked = FetchPartition(partition, fetch_offset=offset, partition_max_bytes=max_bytes)
@@ -114,10 +140,12 @@ def _fetch(
         request = FetchRequest(max_bytes=max_bytes, isolation_level=isolation, topics=topics)
         response = cluster.connection(cluster.leader(topic, partition)).call(request)
         check(response.error_code, what)
+        if not response.responses:  # a quota holds this client back
+            raise Refused(ErrorCode.OFFSET_NOT_AVAILABLE, what)
         data = response.responses[0].partitions[0]
         if data.error_code != ErrorCode.OFFSET_OUT_OF_RANGE:
             check(data.error_code, what)
-            if not data.records and data.high_watermark <= offset:  # a new leader is catching up
+            if not data.records:  # a new leader is catching up, or a transaction is still open
                 raise Refused(ErrorCode.OFFSET_NOT_AVAILABLE, what)
         return data
 

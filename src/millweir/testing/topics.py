@@ -80,41 +80,21 @@ def read_topic(
     addresses: list[str], topic: str, client: Mapping[str, str] = _PLAINTEXT
 ) -> Iterator[tuple[Any, ...]]:
     """The fields of each `Record`, up to each partition's last stable offset."""
-    from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+    from millweir.client import records
+    from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, Cluster
 
-    from millweir.client.librdkafka import headers_of
-
-    partitions = [found for found in _metadata(addresses[0], client).topics if found.name == topic]
-    if not partitions:
-        raise MillweirError(f"there is no topic {topic!r}")
-    unread = {partition.partition_index for partition in partitions[0].partitions}
-    settings: dict[str, Any] = {
-        **client,
-        "bootstrap.servers": ",".join(addresses),
-        "group.id": "millweir-testing",  # required, though this reader never joins or commits
-        "enable.auto.commit": False,
-        "enable.partition.eof": True,
-        "auto.offset.reset": "earliest",
-        "isolation.level": "read_committed",
-        "fetch.wait.max.ms": 10,
-        "log_level": 0,
-    }
-    with closing(Consumer(settings)) as consumer:
-        consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in unread])
-        while unread:
-            message = consumer.poll(_TIMEOUT_S)
-            if message is None:
-                raise MillweirError(f"partitions {sorted(unread)} of {topic!r} are not answering")
-            index, error = message.partition(), message.error()
-            if error is None:
-                place = index, message.offset(), message.timestamp()[1]
-                if (headers := headers_of(message)) is None:
+    with Cluster(
+        ",".join(addresses), timeout_s=_TIMEOUT_S, security=Security.of(client)
+    ) as cluster:
+        found = cluster.retry(lambda: cluster.topic(topic))
+        partitions = [(topic, each.partition_index) for each in found.partitions]
+        starts = cluster.list_offsets(dict.fromkeys(partitions, EARLIEST))
+        ends = cluster.list_offsets(dict.fromkeys(partitions, LATEST), READ_COMMITTED)
+        for (_, index), end in ends.items():
+            for each in records.read_range(cluster, topic, index, range(starts[topic, index], end)):
+                if any("\N{REPLACEMENT CHARACTER}" in name for name, _ in each.headers):
                     raise MillweirError(f"a header's name in {topic}-{index} is not UTF-8")
-                yield *place, message.key(), message.value(), headers
-            elif error.code() == KafkaError._PARTITION_EOF:
-                unread.discard(-1 if index is None else index)
-            else:
-                raise MillweirError(f"could not read {topic!r}: {error.str()}")
+                yield index, each.offset, each.timestamp, each.key, each.value, list(each.headers)
 
 
 def _metadata(address: str, client: Mapping[str, str]) -> MetadataResponse:

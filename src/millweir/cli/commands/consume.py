@@ -26,7 +26,7 @@ from millweir.failure import MillweirError
 from millweir.files.envelope import Envelope, Header, to_content
 
 if TYPE_CHECKING:
-    from confluent_kafka import Message
+    from millweir.records.build import Record
 
 app = typer.Typer()
 
@@ -78,41 +78,40 @@ def consume(
         partition,
         count,
     )
-    receiver = Receiver(stretch, bootstrap, key_values(extra))
+    receiver = Receiver(stretch, bootstrap, key_values(extra), complain)
     # Either signal unwinds through the receiver, which commits and leaves its group.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        receiver.run(partial(_print, output), complain)
+        receiver.run(partial(_print, output, topic))
     except KeyboardInterrupt:
         raise typer.Exit(0 if stop is None and count is None else INTERRUPTED) from None
     except OSError as error:
         give_up_output(error)
 
 
-def _print(output: OutputFormat, messages: list[Message]) -> None:
+def _print(output: OutputFormat, topic: str, partition: int, records: list[Record]) -> None:
     if output is OutputFormat.JSON:
-        from millweir.client.librdkafka import headers_of
-
-        text = _ENCODER.encode_lines([_envelope(each, headers_of(each)) for each in messages])
+        text = _ENCODER.encode_lines([_envelope(topic, partition, each) for each in records])
     else:
-        text = b"\n".join([message.value() or b"" for message in messages]) + b"\n"
+        text = b"\n".join([record.value or b"" for record in records]) + b"\n"
     if sys.stdout.isatty():
         text = escaped(text.decode(errors="backslashreplace")).encode()
     sys.stdout.buffer.write(text)
     sys.stdout.buffer.flush()
 
 
-def _envelope(message: Message, headers: list[tuple[str, bytes | None]] | None) -> Envelope:
-    if headers is None:
-        place = f"offset {message.offset()} of {message.topic()}-{message.partition()}"
+def _envelope(topic: str, partition: int, record: Record) -> Envelope:
+    headers = record.headers
+    if any("\N{REPLACEMENT CHARACTER}" in name for name, _ in headers):
+        place = f"offset {record.offset} of {topic}-{partition}"
         complain(f"the headers at {place} are left out, since a name among them is not UTF-8")
-    timestamp = message.timestamp()[1]
+        headers = ()
     return Envelope(
-        topic=message.topic(),
-        partition=message.partition(),
-        offset=message.offset(),
-        timestamp=timestamp if timestamp >= 0 else None,
-        key=to_content(message.key()),
-        value=to_content(message.value()),
-        headers=[Header(name, to_content(value)) for name, value in headers or ()],
+        topic=topic,
+        partition=partition,
+        offset=record.offset,
+        timestamp=record.timestamp if record.timestamp >= 0 else None,
+        key=to_content(record.key),
+        value=to_content(record.value),
+        headers=[Header(name, to_content(value)) for name, value in headers],
     )
