@@ -143,11 +143,13 @@ def test_consume_starts_and_stops_where_it_is_told(cli, numbers):
     assert "no topic" in cli.error("consume", f"{numbers}-not")
 
 
-def test_old_records_get_a_warning_or_are_kept_forever(cli, unique_name, saved):
+def test_old_records_get_a_warning_only_where_retention_goes_by_their_time(cli, unique_name, saved):
     cli.text("topic", "create", unique_name)
     sending = ("produce", unique_name, saved(OLD), "--timestamp-field", "at")
+    defaults = cli.one("topic", "describe", unique_name, "--defaults")["configs"]
+    at_risk = defaults.get("retention.basis") != "arrival"
     status, _, err = cli.run(*sending)
-    assert (status, "2010-12-01 08:26" in err, "--keep-forever" in err) == (0, True, True)
+    assert (status, "2010-12-01 08:26" in err, "--keep-forever" in err) == (0, at_risk, at_risk)
     assert cli.run(*sending, "--keep-forever").err == ""
     wait_until(lambda: cli.one("topic", "describe", unique_name)["configs"], "the setting")
     assert cli.one("topic", "describe", unique_name)["configs"] == {"retention.ms": "-1"}

@@ -138,7 +138,11 @@ class _Sender:
             _keep_forever(admin.client, topic)
         config = _topic_config(admin.client, topic)
         self._largest = int(config.get("max.message.bytes", _BATCH_BYTES))
-        by_own_time = config.get("message.timestamp.type") == "CreateTime"
+        # Apache Kafka has no such setting, and always counts from a record's own time.
+        by_own_time = (
+            config.get("retention.basis", "timestamp") == "timestamp"
+            and config.get("message.timestamp.type") == "CreateTime"
+        )
         if by_own_time and "delete" in config.get("cleanup.policy", "") and not keep_forever:
             retention_ms = int(config.get("retention.ms", -1))
             self._retention_ms = retention_ms if retention_ms >= 0 else None

@@ -8,6 +8,7 @@ import typer
 
 from millweir.client.properties import CLIENT_CONFIG
 from millweir.failure import MillweirError
+from millweir.files.paths import local_path
 from millweir.pipelines.requirements import require_java, require_pyspark
 
 app = typer.Typer()
@@ -32,6 +33,7 @@ def demo(
     ] = False,
 ) -> None:
     """Start a broker, stream orders through it into Spark, and show the revenue by day."""
+    data, out = data and local_path(data, "--data"), out and local_path(out, "--out")
     if data is not None and not data.exists():
         raise MillweirError(f"there is no file {data}")
     os.environ.pop(CLIENT_CONFIG, None)  # It is for the user's cluster, and the demo has its own.

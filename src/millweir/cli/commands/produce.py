@@ -22,6 +22,7 @@ from millweir.cli.options import (
 from millweir.cli.tables import counted
 from millweir.cli.terminal import complain
 from millweir.failure import MillweirError
+from millweir.files.paths import local_path
 from millweir.files.reading import DateOrder, DecimalMark, Format, Reading
 
 app = typer.Typer()
@@ -67,7 +68,7 @@ def produce(
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise MillweirError(f"--delimiter takes one ASCII character, or tab, not {delimiter!r}")
-    path = None if file == Path("-") else file
+    path = None if file == Path("-") else file and local_path(file, "FILE")
     typed = path is None and sys.stdin.isatty()
     if typed:
         complain("each line you type is a record; end with Ctrl-D")
