@@ -19,6 +19,8 @@ DIRECTORY = 'type = "directory"\npath = "in"\n'
         (f'[sources."../a"]\n{DIRECTORY}topic = "t"', "the name '../a' must be"),
         (f'[sources.a]\n{DIRECTORY}topic = "t"\n[sinks.a]', "both a source and a sink"),
         ('[sources.a]\ntype = "postgres"\nurl = "x"\ntables = []', "tables"),
+        ('[sinks.a]\ntype = "delta"\ntopic = "t"\npath = "s3://lake/t"', "not a URL"),
+        ('[sources.a]\ntype = "directory"\ntopic = "t"\npath = "gs://in"', "not a URL"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, cause):

@@ -24,6 +24,8 @@ class Context:
     detail: str | None = None
     """None until this run has reported."""
     records: int = 0
+    topics: tuple[str, ...] = ()
+    """Set by a connector that learns its topics' exact names only as it runs."""
 
     def report(self, detail: str, records: int = 0) -> None:
         """Say what it is doing, and how many more records it has committed."""
@@ -33,6 +35,10 @@ class Context:
 
 class Connector(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, kw_only=True):
     """A subclass's tag is its `type`, and its fields are its other keys."""
+
+    def topics(self, name: str) -> tuple[str, ...]:
+        """Those that it reads or writes, when it runs under this name."""
+        raise NotImplementedError
 
     def run(self, context: Context) -> None:
         """Copy until `context.stopping` is set. After an exception it is run again."""

@@ -16,10 +16,11 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from millweir.connectors.connector import Connector, Context
-from millweir.connectors.ledger import Entry
+from millweir.connectors.ledger import TOPIC, Entry
 from millweir.connectors.writer import Writer
 from millweir.failure import MillweirError
 from millweir.files.formats import read_rows
+from millweir.files.paths import local_path
 from millweir.files.reading import BadFile, DateOrder, DecimalMark, Format, Reading
 from millweir.files.source import Source
 from millweir.metadata.names import topic_name_problem
@@ -53,8 +54,12 @@ class DirectorySource(Connector, tag="directory"):
     def __post_init__(self) -> None:
         if problem := topic_name_problem(self.topic):
             raise ValueError(problem)
+        local_path(self.path, "path")
         if not self.pattern or self.pattern.startswith("/"):
             raise ValueError("pattern must be relative, such as *.csv or **/*.json")
+
+    def topics(self, name: str) -> tuple[str, ...]:
+        return (self.topic,)
 
     def run(self, context: Context) -> None:
         root = context.directory / Path(self.path).expanduser()
@@ -75,6 +80,8 @@ class _Watch:
         self._root = root
         self._writer = writer
         self._sent = writer.positions(Sent)
+        self._expired_before_ns = writer.expired_before_ms() * 1_000_000
+        self._forgotten = 0
         self._unsettled: dict[str, tuple[_Stamp, float]] = {}
         self._problems: dict[str, tuple[_Stamp, str]] = {}
 
@@ -87,9 +94,13 @@ class _Watch:
             if files.get(name) == problem[0]
         }
         waiting, self._unsettled = self._unsettled, {}
+        self._forgotten = 0
         for name, stamp in files.items():
             sent = self._sent.get(_part(name))
             if name in self._problems or (sent and (sent.size, sent.modified_ns) == stamp):
+                continue
+            if sent is None and self._may_be_forgotten(name):
+                self._forgotten += 1
                 continue
             seen, since = waiting.get(name, (None, now))
             if seen != stamp or now - since < self._source.settle_seconds:
@@ -97,6 +108,13 @@ class _Watch:
             elif not self._context.stopping.is_set():
                 self._try(name, stamp, sent)
         self._report()
+
+    def _may_be_forgotten(self, name: str) -> bool:
+        """Whether the file was already here when the ledger's expired entries were written."""
+        try:
+            return (self._root / name).stat().st_ctime_ns < self._expired_before_ns
+        except OSError:
+            return False
 
     def _list(self) -> dict[str, _Stamp]:
         if not self._root.is_dir():
@@ -153,6 +171,11 @@ class _Watch:
 
     def _report(self, records: int = 0) -> None:
         problems = "".join(f"; not sent: {problem}" for _, problem in self._problems.values())
+        if self._forgotten:
+            problems += (
+                f"; taken as sent, since their entries in {TOPIC} have expired: {self._forgotten} "
+                "(`touch` a file to send it)"
+            )
         self._context.report(f"files sent: {len(self._sent)}{problems}", records)
 
 

@@ -1,6 +1,7 @@
 """The compacted topic in which connectors keep their positions and their status.
 
-Keys are `position/NAME/PART` and `status/NAME`. Values are JSON objects with a `version`.
+Keys are `position/NAME/PART`, `status/NAME` and `expired/NAME`. Values are JSON objects with a
+`version`.
 """
 
 from __future__ import annotations
@@ -9,17 +10,21 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 
-from millweir.client.cluster import LATEST, Cluster
-from millweir.client.librdkafka import TIMEOUT_S, Session, describe
-from millweir.client.security import Security, with_configured
+from millweir.client import records
+from millweir.client.admin import topics
+from millweir.client.admin.configs import read_configs
+from millweir.client.admin.own_topics import Keep, ensure_topic
+from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
+from millweir.client.errors import Refused
 from millweir.failure import MillweirError
+from millweir.metadata.records import Resource
+from millweir.protocol.errors import ErrorCode
+from millweir.records.build import Record
 
 TOPIC = "_millweir_connectors"
-_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(1 << 20)}
+STATUS, EXPIRED = "status/", "expired/"
+_CONFIG = {"segment.bytes": str(1 << 20)}
 _VERSION = 1
 
 
@@ -30,45 +35,42 @@ class Entry(msgspec.Struct, kw_only=True):
 EntryT = TypeVar("EntryT", bound=Entry)
 
 
-def create(bootstrap: str, client: Mapping[str, str]) -> None:
-    admin = Session(AdminClient, bootstrap, client)
-    if not _exists(admin):
-        try:
-            admin.client.create_topics([NewTopic(TOPIC, 1, config=_CONFIG)])[TOPIC].result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise MillweirError(f"can't create the topic {TOPIC}: {describe(error)}") from None
+class Expired(Entry):
+    """While the ledger was not compacted, retention may have taken this connector's positions."""
+
+    before_ms: int
+
+
+def ensure(cluster: Cluster) -> None:
+    if exists(cluster):
+        _note_expiry(cluster)
+    ensure_topic(cluster, TOPIC, Keep.LATEST, configs=_CONFIG)
 
 
 def read(
-    bootstrap: str, client: Mapping[str, str], prefix: str, kind: type[EntryT], *, committed: bool
+    cluster: Cluster, prefix: str, kind: type[EntryT], *, committed: bool
 ) -> dict[str, EntryT]:
     """The latest entries under a prefix, by the rest of their keys.
 
     With `committed`, it waits out every transaction that is open now: a position may lie past one.
     """
-    admin = Session(AdminClient, bootstrap, client)
-    if not _exists(admin):
-        return {}
-    partition = TopicPartition(TOPIC, 0, -2)
-    with Cluster(
-        bootstrap, security=Security.of(with_configured(client)), timeout_s=TIMEOUT_S
-    ) as cluster:
-        end = cluster.list_offsets({(TOPIC, 0): LATEST})[TOPIC, 0]
-    settings = {
-        "group.id": TOPIC,
-        "enable.auto.commit": False,
-        "enable.partition.eof": True,
-        "fetch.wait.max.ms": 10,
-        "isolation.level": "read_committed" if committed else "read_uncommitted",
-    }
-    consumer = Session(Consumer, bootstrap, {**client, **settings}).client
+    start, end = (cluster.list_offsets({(TOPIC, 0): at})[TOPIC, 0] for at in (EARLIEST, LATEST))
+    isolation = READ_COMMITTED if committed else READ_UNCOMMITTED
     try:
-        consumer.assign([partition])
-        latest = _read_until(consumer, end)
-    finally:
-        consumer.close()
+        latest = {
+            (record.key or b"").decode(errors="replace"): record.value
+            for record in records.read_range(cluster, TOPIC, 0, range(start, end), isolation)
+        }
+    except Refused as error:
+        if committed and error.code == ErrorCode.OFFSET_NOT_AVAILABLE:
+            cause = "behind another's open transaction"
+            raise MillweirError(f"can't read {TOPIC} to its end, {cause}") from None
+        raise
     return decode_all(latest, prefix, kind)
+
+
+def exists(cluster: Cluster) -> bool:
+    return topics.look_up(cluster, TOPIC) is not None
 
 
 def decode_all(
@@ -81,27 +83,22 @@ def decode_all(
     }
 
 
-def _exists(admin: Session[AdminClient]) -> bool:
-    try:
-        admin.partitions_of(TOPIC, creating=False)
-    except MillweirError:
-        if admin.trouble or TOPIC in admin.client.list_topics(timeout=TIMEOUT_S).topics:
-            raise
-        return False
-    return True
-
-
-def _read_until(consumer: Consumer, end: int) -> dict[str, bytes | None]:
-    latest = {}
-    while (message := consumer.poll(TIMEOUT_S)) is not None:
-        error = message.error()
-        if error is None:
-            latest[(message.key() or b"").decode(errors="replace")] = message.value()
-        elif error.code() != KafkaError._PARTITION_EOF:
-            raise MillweirError(f"can't read the topic {TOPIC}: {error.str()}")
-        elif (message.offset() or 0) >= end:
-            return latest
-    raise MillweirError(f"can't read {TOPIC} to its end, behind another's open transaction")
+def _note_expiry(cluster: Cluster) -> None:
+    """Before the settings are corrected, which hides that anything was lost."""
+    configs = read_configs(cluster, Resource.TOPIC, TOPIC, defaults=True) or {}
+    if "delete" not in (configs.get("cleanup.policy") or "") or configs["retention.ms"] == "-1":
+        return
+    offsets = records.bounds(cluster, TOPIC, READ_UNCOMMITTED).get(0)
+    if not offsets or not offsets.start:
+        return
+    before_ms, names = None, set()
+    for record in records.read_range(cluster, TOPIC, 0, offsets, READ_UNCOMMITTED):
+        before_ms = before_ms or record.timestamp
+        if record.key and record.key.startswith(STATUS.encode()):
+            names.add(record.key.removeprefix(STATUS.encode()))
+    if before_ms and names:
+        note = msgspec.json.encode(Expired(before_ms=before_ms))
+        records.write(cluster, TOPIC, 0, [Record(EXPIRED.encode() + name, note) for name in names])
 
 
 def _decode(key: str, value: bytes, kind: type[EntryT]) -> EntryT:

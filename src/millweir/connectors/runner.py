@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from confluent_kafka import KafkaException, Producer
 
-from millweir.client.librdkafka import Session, describe
+from millweir.client.librdkafka import Session, cluster_of, describe
 from millweir.connectors import ledger
 from millweir.connectors.config import kind_of
 from millweir.connectors.connector import Connector, Context
@@ -69,6 +69,7 @@ class _Supervised(threading.Thread):
             records=self._context.records,
             restarts=self._restarts,
             host=socket.gethostname(),
+            topics=self._context.topics or self._connector.topics(self.name),
         )
 
 
@@ -80,7 +81,8 @@ def run(
     stopping: threading.Event,
 ) -> None:
     """Returns once `stopping` is set and every connector has stopped."""
-    ledger.create(bootstrap, client)
+    with cluster_of(bootstrap, client) as cluster:
+        ledger.ensure(cluster)
     producer = Session(Producer, bootstrap, {"enable.idempotence": True, **client}).client
     threads = [
         _Supervised(connector, Context(name, bootstrap, client, directory, stopping))

@@ -6,9 +6,10 @@ import time
 from collections.abc import Mapping
 from enum import StrEnum
 
+from millweir.client.librdkafka import cluster_of
 from millweir.connectors import ledger
 
-PREFIX = "status/"
+PREFIX = ledger.STATUS
 HEARTBEAT_S = 10
 _LOST_AFTER_S = 6 * HEARTBEAT_S
 
@@ -31,10 +32,15 @@ class Status(ledger.Entry):
     restarts: int
     host: str
     updated: float = 0.0
+    topics: tuple[str, ...] | None = None
+    """Those that it reads or writes. None from a runner that did not say."""
 
 
 def statuses(bootstrap: str, client: Mapping[str, str]) -> dict[str, Status]:
-    return as_of_now(ledger.read(bootstrap, client, PREFIX, Status, committed=False))
+    with cluster_of(bootstrap, client) as cluster:
+        if not ledger.exists(cluster):
+            return {}
+        return as_of_now(ledger.read(cluster, PREFIX, Status, committed=False))
 
 
 def as_of_now(found: Mapping[str, Status]) -> dict[str, Status]:

@@ -13,7 +13,8 @@ from typing import Self
 import msgspec
 from confluent_kafka import KafkaException, Producer
 
-from millweir.client.librdkafka import TIMEOUT_S, Session
+from millweir.client.cluster import Cluster
+from millweir.client.librdkafka import TIMEOUT_S, Session, cluster_of
 from millweir.connectors import ledger
 from millweir.connectors.connector import Context
 from millweir.connectors.ledger import Entry, EntryT
@@ -43,6 +44,8 @@ class Writer:
         self._producer = self._session.client
 
     def __enter__(self) -> Self:
+        with self.connect() as cluster:
+            ledger.ensure(cluster)
         self._producer.init_transactions(TIMEOUT_S)
         return self
 
@@ -50,9 +53,18 @@ class Writer:
         with contextlib.suppress(KafkaException):  # the next run aborts it in that case
             self.abort()
 
+    def connect(self) -> Cluster:
+        return cluster_of(self._context.bootstrap, self._context.client)
+
     def positions(self, kind: type[EntryT]) -> dict[str, EntryT]:
-        context = self._context
-        return ledger.read(context.bootstrap, context.client, self._prefix, kind, committed=True)
+        with self.connect() as cluster:
+            return ledger.read(cluster, self._prefix, kind, committed=True)
+
+    def expired_before_ms(self) -> int:
+        """Retention may have taken the positions that are older than this, or 0."""
+        with self.connect() as cluster:
+            notes = ledger.read(cluster, ledger.EXPIRED, ledger.Expired, committed=False)
+        return notes[self._context.name].before_ms if self._context.name in notes else 0
 
     def partitions(self, topic: str) -> list[int]:
         """The topic's partitions. It is created if the broker creates topics by itself."""

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import psycopg
 
+from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.connectors.connector import Context
 from millweir.connectors.ledger import Entry
 from millweir.connectors.postgres import pgoutput, replication
@@ -61,8 +62,12 @@ class _Capture:
         catalog.check_server()
         self._named = {name: catalog.table(name) for name in names}
         self._tables = {table.oid: table for table in self._named.values()}
-        for table in self._tables.values():
-            writer.partitions(table.topic(prefix))
+        context.topics = tuple(table.topic(prefix) for table in self._tables.values())
+        with writer.connect() as cluster:
+            for topic in context.topics:
+                # Compaction would drop a delete before a stopped sink has seen it.
+                ensure_topic(cluster, topic, Keep.UNTIL_TOLD, partitions=-1)
+                writer.partitions(topic)
         self._position = self._resume()
         self._events: dict[int, Events] = {}
         self._transaction: Begin | None = None

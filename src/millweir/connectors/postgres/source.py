@@ -16,6 +16,11 @@ class PostgresSource(Connector, tag="postgres"):
     topic_prefix: str | None = None
     """A table's topic is `PREFIX.SCHEMA.TABLE`. By default the prefix is the connector's name."""
 
+    def topics(self, name: str) -> tuple[str, ...]:
+        """As far as the names tell. PostgreSQL's catalog has the last word."""
+        tables = (table if "." in table else f"public.{table}" for table in self.tables)
+        return tuple(f"{self.topic_prefix or name}.{table}" for table in tables)
+
     def run(self, context: Context) -> None:
         require_extra("psycopg", "postgres", "a PostgreSQL source")
         from millweir.connectors.postgres.capture import capture

@@ -13,9 +13,10 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, Cluster
 from millweir.connectors.connector import Context
-from millweir.connectors.ledger import Entry
+from millweir.connectors.ledger import TOPIC, Entry
 from millweir.connectors.tables.rows import Layout, rows_of
 from millweir.connectors.tables.sinks import TableSink
 from millweir.connectors.writer import Writer
@@ -44,6 +45,8 @@ class Position(Entry):
     end: dict[str, Any] | None = None
     """Where the batch ends that may or may not be in the table."""
     layout: Layout = Layout()
+    is_partial: bool = False
+    """Whether the topic had lost its first records before this sink began."""
 
 
 def copy(sink: TableSink, context: Context) -> None:
@@ -80,7 +83,12 @@ class _Copier:
         self._settings = settings
         self._writer = writer
         self._cluster = cluster
-        self._position = writer.positions(Position).get(_PART) or Position(writer=str(uuid.uuid4()))
+        stored = writer.positions(Position).get(_PART)
+        if stored is None and writer.expired_before_ms():
+            raise loss.DataLoss(f"this sink's position in {TOPIC} has expired")
+        self._position = stored or Position(writer=str(uuid.uuid4()))
+        if sink.dead_letter_topic:
+            ensure_letter_topic(cluster, sink.dead_letter_topic, [sink.topic])
         self._lag = Publisher(Group(f"millweir-connector-{context.name}", settings.brokers))
 
     def copy_one_batch(self) -> bool:
@@ -89,10 +97,13 @@ class _Copier:
         done = offsets.decode(position.done)
         is_replay = position.end is not None
         goal = self._latest(done) if position.end is None else offsets.decode(position.end)
-        read, end = self._read(done, goal, whole=is_replay)
+        starts = self._starts(done, goal)
+        read, end = self._read(starts, goal, whole=is_replay, is_first=not done)
+        if not done:
+            position.is_partial = any(starts.values())
         count = 0
         if end != done:
-            position.end = offsets.encode(end)
+            position.done, position.end = offsets.encode(starts), offsets.encode(end)
             self._writer.commit({_PART: position})
             count = self._apply(read) if read else 0
             position.batch, position.done, position.end = position.batch + 1, position.end, None
@@ -108,11 +119,15 @@ class _Copier:
         latest = list_offsets(self._cluster, dict.fromkeys(partitions, LATEST), READ_COMMITTED)
         return {partition: max(end, done.get(partition, 0)) for partition, end in latest.items()}
 
+    def _starts(self, done: Offsets, goal: Offsets) -> Offsets:
+        """A new sink takes what is there. After that, a new partition is due from offset 0."""
+        if done:
+            return dict.fromkeys(goal, 0) | done
+        return list_offsets(self._cluster, dict.fromkeys(goal, EARLIEST), READ_COMMITTED)
+
     def _read(
-        self, done: Offsets, goal: Offsets, *, whole: bool
+        self, starts: Offsets, goal: Offsets, *, whole: bool, is_first: bool
     ) -> tuple[list[tuple[Partition, pa.RecordBatch]], Offsets]:
-        new = dict.fromkeys(goal.keys() - done.keys(), EARLIEST)
-        starts = done | list_offsets(self._cluster, new, READ_COMMITTED)
         read, end, size = [], dict(goal), 0
         # In turn, so that no partition's backlog starves the others.
         order = sorted(goal, key=lambda each: (each.index + self._position.batch) % len(goal))
@@ -120,7 +135,7 @@ class _Copier:
             if size > _BYTES_A_BATCH and not whole:
                 end[partition] = starts[partition]
                 continue
-            wanted = Range(partition, starts[partition], goal[partition], partition in new)
+            wanted = Range(partition, starts[partition], goal[partition], is_first)
             for records in fetch(self._cluster, wanted, self._settings):
                 read.append((partition, records))
                 size += records.nbytes
@@ -135,6 +150,13 @@ class _Copier:
         made = rows_of(
             records, sink, position.layout, sink.existing_types() | sink.declared_types()
         )
+        if made.layout.is_envelope and position.is_partial and not sink.allow_partial:
+            raise MillweirError(
+                f"the first records of {sink.topic} were deleted before this sink began, so the "
+                "table would lack the rows that have not changed since; give the source a new "
+                "name, for a new snapshot in a new topic, and copy that with a new sink, or set "
+                "allow_partial = true"
+            )
         self._reject(read, made.problems)
         if made.shape.columns and (made.rows.num_rows or made.shape.overwrite):
             table = table_sink(*sink.destination(self._context.directory), made.shape)

@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from millweir.connectors.connector import Connector, Context
+from millweir.files.paths import local_path
 from millweir.metadata.names import topic_name_problem
 from millweir.pipelines.requirements import require_extra
 
@@ -32,6 +33,8 @@ class TableSink(Connector, kw_only=True):
     columns: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
     """Columns for which the inferred type would not do, or that only later records have."""
     envelope: Literal["auto", "debezium", "none"] = "auto"
+    allow_partial: bool = False
+    """Whether to copy changes in Debezium's envelope though their topic has lost its start."""
     dead_letter_topic: str | None = None
     interval_seconds: Annotated[float, msgspec.Meta(ge=0.1)] = 5.0
 
@@ -42,6 +45,9 @@ class TableSink(Connector, kw_only=True):
         if self.dead_letter_topic == self.topic:
             raise ValueError("dead_letter_topic must be another topic")
         self.declared_types()
+
+    def topics(self, name: str) -> tuple[str, ...]:
+        return tuple(filter(None, (self.topic, self.dead_letter_topic)))
 
     def run(self, context: Context) -> None:
         from millweir.connectors.tables.copier import copy
@@ -62,6 +68,10 @@ class TableSink(Connector, kw_only=True):
 
 class ParquetSink(TableSink, tag="parquet", kw_only=True):
     path: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        local_path(self.path, "path")
 
     def destination(self, directory: Path) -> tuple[str, str | None]:
         return f"{self.__struct_config__.tag}:{directory / Path(self.path).expanduser()}", None
