@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -86,10 +87,36 @@ def test_a_followed_total_goes_on_from_its_checkpoint(spark, topics, tmp_path):
         except duckdb.Error:
             return None
 
-    for count in (1, 2):
-        topics.send(topic, [{"item": "tea"}, {"item": "jam"}])
-        with following(spark, topics, query, into, into.checkpoint_for(query)) as until:
-            until(lambda count=count: table() == {"tea": count, "jam": count})
+    checkpoint, sales = into.checkpoint_for(query), [{"item": "tea"}, {"item": "jam"}]
+    checkpoint.mkdir(parents=True)
+    checkpoint.chmod(0o755)
+    topics.send(topic, sales)
+    with following(spark, topics, query, into, checkpoint) as until:
+        until(lambda: table() == {"tea": 1, "jam": 1} and (checkpoint / "commits/0").exists())
+    topics.delete_before(topic, 0, 2)  # so nothing is left to infer the columns from
+    with following(spark, topics, query, into, checkpoint) as until:
+        until(lambda: spark.streams.active)
+        topics.send(topic, sales)
+        until(lambda: table() == {"tea": 2, "jam": 2})
+    assert [each.stat().st_mode & 0o77 for each in (checkpoint, checkpoint.parent)] == [0, 0]
+
+
+def test_a_followed_total_does_not_replace_the_users_files(spark, topics, tmp_path):
+    topic, into = topics.create(), Into(f"parquet:{tmp_path}")
+    query = f"SELECT item, count(*) AS n FROM `{topic}` GROUP BY item"
+    topics.send(topic, [{"item": "tea"}])
+    duckdb.sql(f"COPY (SELECT 1 AS salary) TO '{tmp_path}/payroll.parquet'")
+    with (
+        pytest.raises(Exception, match=r"such as payroll\.parquet, that this job did not write"),
+        following(spark, topics, query, into, into.checkpoint_for(query)) as until,
+    ):
+        until(lambda: list(tmp_path.glob("part-*")))
+    assert [each.name for each in tmp_path.glob("*.parquet")] == ["payroll.parquet"]
+
+
+def test_a_local_sessions_shuffle_files_are_its_owners_alone(spark):
+    blocks = spark._jvm.org.apache.spark.SparkEnv.get().blockManager().diskBlockManager()
+    assert Path(blocks.localDirs()[0].getParent()).stat().st_mode & 0o77 == 0
 
 
 def test_a_followed_window_says_how_many_rows_were_late(spark, topics, caplog):
@@ -123,7 +150,12 @@ def test_the_command_follows_a_topic_until_it_is_interrupted(topics):
 @pytest.mark.usefixtures("spark")
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["--into", "csv:x"], "--into takes topic:NAME"), (["--group", "g"], "need --follow")],
+    [
+        (["--into", "csv:x"], "--into takes topic:NAME"),
+        (["--group", "g"], "need --follow"),
+        (["--follow", "--into", "delta:s3://lake/t"], "not a URL"),
+        (["--follow", "--checkpoint", "s3://lake/c"], "not a URL"),
+    ],
 )
 def test_a_wrong_flag_is_one_line(topics, flags, cause):
     done = millweir("sql", "SELECT 1", "-b", topics.bootstrap, *flags, check=False)

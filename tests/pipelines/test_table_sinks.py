@@ -8,6 +8,7 @@ from decimal import Decimal
 import deltalake
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
@@ -102,6 +103,70 @@ def test_overwriting_replaces_every_row(table):
     assert table.rows() == [(3,)]
     table.write(2, [], overwrite=True)
     assert table.rows() == []
+
+
+def test_a_sole_writer_replaces_its_own_rows_and_nobody_elses(table):
+    alone = {"overwrite": True, "soleWriter": "true"}
+    table.write(0, [(1,)], **alone)
+    if table.kind == "postgres":
+        table.database.execute("VACUUM (FULL, FREEZE)")
+    table.write(1, [(2,)], **alone)
+    with pytest.raises(MillweirError, match="that this job did not write"):
+        table.write(0, [(9,)], writer="a changed query", **alone)
+    table.write(None, [(3,)], writer="a person")
+    with pytest.raises(MillweirError, match="that this job did not write"):
+        table.write(2, [(4,)], **alone)
+    assert table.rows() == [(2,), (3,)]
+
+
+@pytest.mark.parametrize("table", ["parquet"], indirect=True)
+def test_a_users_own_parquet_file_is_neither_joined_nor_cut_nor_replaced_by_a_stream(table):
+    table.write(0, [(0,)], key="n")
+    same, wider = table.directory / "same.parquet", table.directory / "wider.parquet"
+    pq.write_table(pa.table({"n": [100]}), same)
+    for number in range(1, 11):
+        table.write(number, [(number,)], key="n")
+    with pytest.raises(MillweirError, match=r"files, such as same\.parquet,"):
+        table.write(11, [(1,)], overwrite=True)
+    pq.write_table(pa.table({"n": [200], "salary": [1]}), wider)
+    with pytest.raises(MillweirError, match="has a column salary"):
+        table.write(11, [(200,)], key="n")
+    assert [pq.read_table(each).num_columns for each in (same, wider)] == [1, 2]
+
+
+@pytest.mark.parametrize("table", ["parquet"], indirect=True)
+@pytest.mark.parametrize("kind", ["a Delta table", "partitions"])
+def test_another_kind_of_table_is_not_overwritten_as_plain_parquet(table, kind):
+    rows = pa.table({"n": [1], "day": ["d1"]})
+    if kind == "partitions":
+        pq.write_to_dataset(rows, table.directory, ["day"])
+    else:
+        deltalake.write_deltalake(table.directory, rows)
+    before = set(table.directory.rglob("*.parquet"))
+    with pytest.raises(MillweirError, match=kind):
+        table.write(None, [(2,)], overwrite=True)
+    assert set(table.directory.rglob("*.parquet")) == before
+
+
+@pytest.mark.parametrize("table", ["delta"], indirect=True)
+def test_a_dynamic_partition_overwrite_is_refused_and_removes_nothing(spark, table):
+    rows = pa.table({"n": [1, 2], "day": ["d1", "d2"]})
+    deltalake.write_deltalake(table.directory, rows, partition_by=["day"])
+    one_day = spark.sql("SELECT 9L AS n, 'd1' AS day")
+
+    def overwrite(rows, **options):
+        rows.write.format("millweir").mode("overwrite").save(**table.options, **options)
+
+    spark.conf.set("spark.sql.sources.partitionOverwriteMode", "DYNAMIC")
+    try:
+        for rows in (one_day, one_day.where("n < 0")):
+            with pytest.raises(Exception, match="can only replace a whole table"):
+                overwrite(rows)
+        assert table.rows() == [(1, "d1"), (2, "d2")]
+        overwrite(one_day, partitionOverwriteMode="static")
+    finally:
+        spark.conf.unset("spark.sql.sources.partitionOverwriteMode")
+    assert table.rows() == [(9, "d1")]
 
 
 def test_overwriting_by_key_keeps_one_row_of_each(table):
@@ -334,7 +399,8 @@ def test_rows_that_postgres_lost_from_their_stage_fail_the_batch(table):
     ("options", "complaint"),
     [
         ({"into": "csv:/tmp/x"}, "into takes parquet:DIR"),
-        ({"into": "delta:s3://bucket/x"}, "takes a directory"),
+        ({"into": "delta:s3://bucket/x"}, "not a URL"),
+        ({"into": "parquet:dbfs:/lake"}, "not a URL"),
         ({"into": "postgresql://me:secret@[/db", "table": "t"}, "^write PostgreSQL's address as"),
         ({"into": "postgresql:///db"}, "needs the option table"),
         ({"into": "postgresql:///db", "table": "é" * 32}, "over PostgreSQL's 63 bytes"),

@@ -62,6 +62,20 @@ def test_only_the_winning_attempts_of_a_new_batch_are_seen(query):
     assert query.values() == [1, 2, 3, 4]
 
 
+def test_one_named_writer_counts_its_batches_in_each_topic(topics, unique_name):
+    first, second = Query(topics), Query(topics)
+
+    def write(query, batch):
+        staged = query.sink.stage(iter([keyed([batch.number])]), Attempt(batch, 0, 0))
+        query.sink.commit([staged], batch)
+
+    write(first, Batch(Batch.of(unique_name, 0).writer, 0))  # stored without a topic's name
+    write(first, Batch.of(unique_name, 0))
+    for query in (first, second, first, second):
+        write(query, Batch.of(unique_name, 1))
+    assert (first.values(), second.values()) == ([0, 1], [1])
+
+
 def test_a_restart_fences_what_the_run_before_left_open(query):
     stale = query.stage(0, [1]), query.stage(0, [2], task=1)
     query.commit(0, query.stage(0, [2, 1]))

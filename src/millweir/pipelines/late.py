@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from millweir.failure import MillweirError
+from millweir.files.paths import local_path
 
 if TYPE_CHECKING:
     from pyspark.sql import Column
@@ -27,7 +28,9 @@ def is_late(time: Column | str, checkpoint: str | os.PathLike[str]) -> Column:
     import pyarrow.compute as pc
     from pyspark.sql import functions as f
 
-    offsets = Path(os.fspath(checkpoint).removeprefix("file://")).absolute() / "offsets"
+    offsets = (
+        local_path(os.fspath(checkpoint).removeprefix("file:"), "is_late").absolute() / "offsets"
+    )
 
     def behind(micros: pa.Array) -> pa.Array:
         return pc.less_equal(micros, 1000 * _watermark_ms(offsets)).fill_null(False)

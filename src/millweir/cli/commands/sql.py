@@ -26,6 +26,7 @@ from millweir.cli.spark_options import Master, SparkSettings
 from millweir.cli.tables import print_table, printable
 from millweir.cli.terminal import escaped
 from millweir.failure import MillweirError
+from millweir.files.paths import local_path
 from millweir.runtime.background import in_background
 
 if TYPE_CHECKING:
@@ -68,6 +69,9 @@ def sql(
     ] = "start",
     group: Annotated[str | None, _option("GROUP", "Show a stream's lag as this group's.")] = None,
     checkpoint: Annotated[Path | None, _option("DIR", "Where a stream keeps its place.")] = None,
+    skip_lost: Annotated[
+        bool, typer.Option("--skip-lost", help="Go on if records were deleted before being read.")
+    ] = False,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     extra: ClientSettings = None,
     output: Output = OutputFormat.TEXT,
@@ -88,6 +92,7 @@ def sql(
         raise MillweirError("--table and --key describe a sink; name one with --into")
     if not follow and (watermark or group or checkpoint or start == "end"):
         raise MillweirError("--watermark, --from, --group and --checkpoint need --follow")
+    checkpoint = checkpoint and local_path(checkpoint, "--checkpoint").absolute()
     settings = {"bootstrap.servers": bootstrap, **key_values(extra)}
     reading = Reading(
         client={f"kafka.{name}": value for name, value in settings.items()},
@@ -98,6 +103,7 @@ def sql(
         watermarks=_watermarks(watermark),
         dead_letter_topic=dead_letter_topic,
         group=group,
+        skip_lost=skip_lost,
     )
     target = Into(into, table, key) if into else partial(_print, output=output, follow=follow)
     cluster_id = _cluster_id(reading.client)

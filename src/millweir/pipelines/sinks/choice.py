@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from millweir.failure import MillweirError
+from millweir.files.paths import local_path
 from millweir.pipelines.options import Options
 from millweir.pipelines.requirements import require_extra
 from millweir.pipelines.sinks.shape import Shape
@@ -51,9 +52,9 @@ def table_sink(into: str, table: str | None, shape: Shape) -> Sink[Any]:
 
 
 def _directory(place: str) -> Path:
-    if not place or "://" in place:
+    if not place:
         raise MillweirError(
             "a Parquet or Delta sink takes a directory that the driver and all executors see,"
             " as in parquet:/data/orders"
         )
-    return Path(place).expanduser().absolute()
+    return local_path(place, "a Parquet or Delta sink").absolute()

@@ -20,7 +20,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction
 
 from millweir.failure import MillweirError
-from millweir.pipelines.sinks.shape import DELETED, Shape
+from millweir.pipelines.sinks.shape import DELETED, OthersRows, Shape
 from millweir.pipelines.sinks.sink import Attempt, Batch
 from millweir.pipelines.sinks.staging import Staging, sync
 
@@ -55,6 +55,8 @@ class DeltaSink:
                 first = table.version()  # which a commit that was cut short may have written
                 if is_new and (staged or self._shape.overwrite):
                     self._staging.require(staged)
+                    if self._shape.overwrite and self._shape.own_rows_only:
+                        self._require_own_rows(table, batch, has_written=last is not None)
                     self._write(table, staged, batch)
                     self._compact()
                 self._sync_from(first)
@@ -75,6 +77,21 @@ class DeltaSink:
         ours = Shape(pa.schema(columns.to_arrow()))
         ours.require_same(pa.schema(table.schema().to_arrow()), self._directory)
         return table
+
+    def _require_own_rows(self, table: DeltaTable, batch: Batch, *, has_written: bool) -> None:
+        """The table is empty, or nobody has added rows since this writer last replaced them."""
+        if not table.file_uris():
+            return
+        if not has_written:
+            raise OthersRows(self._directory)
+        version = table.version()
+        while (entry := self._directory / "_delta_log" / f"{version:020}.json").exists():
+            actions = [json.loads(line) for line in entry.read_bytes().splitlines()]
+            if any(each.get("txn", {}).get("appId") == batch.writer for each in actions):
+                return
+            if any(each.get("add", {}).get("dataChange") for each in actions):
+                raise OthersRows(self._directory)
+            version -= 1
 
     def _write(self, table: DeltaTable, staged: list[str], batch: Batch) -> None:
         shape = self._shape

@@ -4,6 +4,7 @@ The commit is one atomic write of `_millweir/state.json`, which has the batch's 
 files to add and remove. Moving them follows, and whoever commits next first finishes that.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,13 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from millweir.failure import MillweirError
-from millweir.pipelines.sinks.shape import Shape
+from millweir.pipelines.sinks.shape import OthersRows, Shape
 from millweir.pipelines.sinks.sink import Attempt, Batch
 from millweir.pipelines.sinks.staging import Staging, sync
 
 _VERSION = 1
 _SMALL_FILE_BYTES = 8 * 2**20
 _SMALL_FILES_TOLERATED = 8
+_OUR_FILE = re.compile(r"part-(?P<writer>.+)_\d{10,}_[0-9a-f]{12}\.parquet")
 
 
 class _Versioned(msgspec.Struct):
@@ -64,7 +66,10 @@ class ParquetSink:
         """The staged files to add, and the table's files to remove."""
         shape = self._shape
         files = sorted(path for path in self._directory.glob("[!._]*.parquet") if path.is_file())
-        if files and not shape.overwrite:
+        self._require_plain_directory()
+        if shape.overwrite:
+            self._require_replaceable(files, batch)
+        elif files:
             shape.require_same(pq.read_schema(files[0]), self._directory)
         add, remove = staged, files if shape.overwrite else []
         if shape.key and staged:
@@ -75,16 +80,43 @@ class ParquetSink:
             add = list(filter(None, [self._staging.write([nothing], batch)]))
         return add, remove
 
+    def _require_plain_directory(self) -> None:
+        """Another kind of table has rows that a write would not see, or files that it must keep."""
+        if (self._directory / "_delta_log").exists():
+            raise MillweirError(f"{self._directory} is a Delta table; write to it as delta:DIR")
+        for path in self._directory.glob("[!._]*=*"):
+            if path.is_dir():
+                raise MillweirError(
+                    f"{self._directory} has partitions, such as {path.name}, which the Parquet sink"
+                    " does not write; name one partition's directory, or a new one"
+                )
+
+    def _require_replaceable(self, files: list[Path], batch: Batch) -> None:
+        """Only a one-off overwrite, which a person asked for, removes files that are not ours."""
+        for path in files:
+            ours = _OUR_FILE.fullmatch(path.name)
+            if self._shape.own_rows_only:
+                may_go = ours is not None and ours["writer"] == batch.writer
+            else:
+                may_go = ours is not None or batch.number is None
+            if not may_go:
+                raise OthersRows(self._directory, f"files, such as {path.name},")
+
     def _merge(
         self, staged: list[str], files: list[Path], batch: Batch
     ) -> tuple[list[str], list[Path]]:
         """Rewrite the files that hold a changed key. Small ones are joined on the way."""
         shape = self._shape
         changes = shape.last_of_each_key(self._staging.read(staged))
-        small = {path for path in files if path.stat().st_size < _SMALL_FILE_BYTES}
+        small = {
+            path
+            for path in files
+            if _OUR_FILE.fullmatch(path.name) and path.stat().st_size < _SMALL_FILE_BYTES
+        }
         joined, written, replaced = [shape.survivors(changes)], [], []
         for path in files:
             with pq.ParquetFile(path) as file:
+                shape.require_same(file.schema_arrow, path)
                 kept = shape.untouched(file.read(shape.key), changes)
                 is_clutter = path in small and len(small) > _SMALL_FILES_TOLERATED
                 if len(kept) == file.metadata.num_rows and not is_clutter:

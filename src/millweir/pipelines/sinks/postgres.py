@@ -15,11 +15,11 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.sql import SQL, Composable, Composed, Identifier
+from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
 
 from millweir.failure import MillweirError
 from millweir.pipelines.sinks.postgres_types import as_csv, column_type
-from millweir.pipelines.sinks.shape import DELETED, ROW, Shape
+from millweir.pipelines.sinks.shape import DELETED, ROW, OthersRows, Shape
 from millweir.pipelines.sinks.sink import Attempt, Batch
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -124,8 +124,11 @@ class PostgresSink:
     def commit(self, staged: list[Stage], batch: Batch) -> None:
         with self._table.transaction() as database:
             self._prepare(database)
-            if self._claim(database, batch):
-                if self._shape.overwrite:
+            is_new, previous = self._claim(database, batch)
+            if is_new:
+                if self._shape.overwrite and self._shape.own_rows_only:
+                    self._delete_own_rows(database, previous)
+                elif self._shape.overwrite:
                     database.execute(self._sql("DELETE FROM {table}"))
                 for stage in staged:
                     self._apply(database, stage)
@@ -159,10 +162,13 @@ class PostgresSink:
             )
         return types
 
-    def _claim(self, database: Connection, batch: Batch) -> bool:
-        """Whether the batch is new. A second driver waits here for the first one's verdict."""
+    def _claim(self, database: Connection, batch: Batch) -> tuple[bool, str | None]:
+        """Whether the batch is new, and the id of the transaction that wrote its writer's last.
+
+        A second driver waits here for the first one's verdict.
+        """
         if batch.number is None:
-            return True
+            return True, None
         commits = self._table.beside("_millweir_commits")
         if database.execute("SELECT to_regclass(%s)", [commits.as_string()]).fetchall() == [
             (None,)
@@ -172,16 +178,25 @@ class PostgresSink:
         first = "INSERT INTO {commits} VALUES ({query}, {target}, -1, {}) ON CONFLICT DO NOTHING"
         database.execute(SQL(first).format(_VERSION, **names))
         ours = "WHERE query = {query} AND target = {target}"
-        read = SQL("SELECT batch, version FROM {commits} " + ours + " FOR UPDATE").format(**names)
-        [(last, version)] = database.execute(read).fetchall()
+        read = SQL(
+            "SELECT batch, version, xmin::text FROM {commits} " + ours + " FOR UPDATE"
+        ).format(**names)
+        [(last, version, previous)] = database.execute(read).fetchall()
         if version > _VERSION:
             raise MillweirError(f"_millweir_commits has version {version}; upgrade millweir")
         if batch.number <= last:
-            return False
+            return False, previous
         database.execute(
             SQL("UPDATE {commits} SET batch = {} " + ours).format(batch.number, **names)
         )
-        return True
+        return True, previous
+
+    def _delete_own_rows(self, database: Connection, previous: str | None) -> None:
+        """The last batch's rows have the `xmin` of its row in `_millweir_commits`."""
+        own = self._sql("DELETE FROM {table} WHERE xmin::text = ") + Literal(previous)
+        database.execute(own)
+        if database.execute(self._sql("SELECT 1 FROM {table} LIMIT 1")).fetchall():
+            raise OthersRows(self._table)
 
     def _apply(self, database: Connection, stage: Stage) -> None:
         # A crash of PostgreSQL empties an unlogged table.

@@ -18,6 +18,14 @@ class OtherColumns(MillweirError):
         self.difference = difference
 
 
+class OthersRows(MillweirError):
+    def __init__(self, table: object, rows: str = "rows") -> None:
+        super().__init__(
+            f"the table {table} holds {rows} that this job did not write, and the job would now "
+            "replace all that is in it; move them out, or write to a new table"
+        )
+
+
 @dataclass(frozen=True)
 class Shape:
     columns: pa.Schema
@@ -25,6 +33,8 @@ class Shape:
     key: tuple[str, ...] = ()
     delete_when: str | None = None
     overwrite: bool = False
+    own_rows_only: bool = False
+    """Whether an overwrite is refused where it would remove what another writer wrote."""
 
     @classmethod
     def of(cls, options: Options, rows: pa.Schema, overwrite: bool) -> "Shape":
@@ -37,7 +47,7 @@ class Shape:
         if delete_when and (delete_when in key or rows.field(delete_when).type != pa.bool_()):
             raise options.bad("deleteWhen", "a boolean column that is not part of the key")
         columns = pa.schema(field for field in rows if field.name != delete_when)
-        return cls(columns, key, delete_when, overwrite)
+        return cls(columns, key, delete_when, overwrite, options.flag("soleWriter", default=False))
 
     @property
     def staged(self) -> pa.Schema:

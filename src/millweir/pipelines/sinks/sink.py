@@ -7,7 +7,7 @@ with its rows: a batch that comes again is thrown away.
 
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 import pyarrow as pa
@@ -21,11 +21,13 @@ class Batch:
     """A UUID: a stream's query id, which its checkpoint keeps. A batch write makes one up."""
     number: int | None
     """None for a batch write, which is never repeated and need not be remembered."""
+    is_named: bool = field(default=False, compare=False)
+    """Whether the user named the writer, who may then give that name to several writes."""
 
     @classmethod
     def of(cls, application: str, number: int) -> "Batch":
         """For a writer that has a name of its own choosing, and counts its batches itself."""
-        return cls(str(uuid.uuid5(uuid.NAMESPACE_OID, application)), number)
+        return cls(str(uuid.uuid5(uuid.NAMESPACE_OID, application)), number, is_named=True)
 
 
 @dataclass(frozen=True)

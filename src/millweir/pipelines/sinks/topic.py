@@ -41,7 +41,7 @@ class TopicSink:
     def stage(self, rows: Iterator[pa.RecordBatch], attempt: Attempt) -> SinkMember | None:
         if (first := next(rows, None)) is None:
             return None
-        name = f"{sink_name(attempt.batch)}{attempt.task}.{attempt.number}"
+        name = f"{sink_name(self._for_topic(attempt.batch))}{attempt.task}.{attempt.number}"
         with self._brokers.connect() as cluster:
             if self._is_exact:
                 _require_millweir(cluster)
@@ -62,13 +62,20 @@ class TopicSink:
         if self._is_exact:
             with self._brokers.connect() as cluster:
                 _require_millweir(cluster)
-                finish(cluster, batch, staged, commit=True)
+                own = self._for_topic(batch)
+                finish(cluster, own, staged, commit=own is batch or _is_new(cluster, batch))
 
     def abort(self, staged: list[SinkMember], batch: Batch) -> None:
         if self._is_exact:
             with self._connect_briefly() as cluster:
                 if commits_sinks(cluster):
-                    finish(cluster, batch, staged, commit=False)
+                    finish(cluster, self._for_topic(batch), staged, commit=False)
+
+    def _for_topic(self, batch: Batch) -> Batch:
+        """Each topic counts a named writer's batches by itself, as each table does."""
+        if batch.is_named and batch.number is not None and self._rows.topic:
+            return Batch.of(f"{batch.writer}/{self._rows.topic}", batch.number)
+        return batch
 
     def _withdraw(self, member: SinkMember) -> None:
         """If no task of a stream succeeds, the driver does not learn what to abort."""
@@ -100,6 +107,11 @@ def finish(cluster: Cluster, batch: Batch, members: Sequence[SinkMember], *, com
         return response.last_batch_id
 
     return cluster.retry(attempt)
+
+
+def _is_new(cluster: Cluster, batch: Batch) -> bool:
+    """Whether it follows the last batch that is stored for its writer without a topic's name."""
+    return (batch.number or 0) > finish(cluster, Batch(batch.writer, None), [], commit=False)
 
 
 def commits_sinks(cluster: Cluster) -> bool:

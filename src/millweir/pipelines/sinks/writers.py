@@ -32,6 +32,10 @@ class _Staged(WriterCommitMessage):
 
 
 _Messages = list[WriterCommitMessage | None]
+_NOT_DYNAMIC = (
+    "partitionOverwriteMode is dynamic, but this sink can only replace a whole table, so nothing"
+    " was written; to replace all its rows, set the option partitionOverwriteMode to static"
+)
 
 
 class BatchWriter(DataSourceArrowWriter):
@@ -39,12 +43,20 @@ class BatchWriter(DataSourceArrowWriter):
         application, number = options.text("txnAppId"), options.number("txnVersion", least=0)
         if (application is None) != (number is None):
             raise MillweirError("the options txnAppId and txnVersion go together; set both")
+        is_static = options.text("partitionOverwriteMode") is not None
+        if options.choice("partitionOverwriteMode", "static", "dynamic") == "dynamic" and overwrite:
+            raise MillweirError(_NOT_DYNAMIC)
+        self._asks_the_session = overwrite and not is_static
         self._sink = sink_of(options, _columns(schema), overwrite=overwrite, streaming=False)
         self._batch = Batch(str(uuid.uuid4()), None)
         if application is not None and number is not None:
             self._batch = Batch.of(application, number)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
+        # Only tasks see the session's settings. Spark runs one even if there are no rows.
+        mode = _task().getLocalProperty("spark.sql.sources.partitionOverwriteMode") or ""
+        if self._asks_the_session and mode.strip().lower() == "dynamic":
+            raise MillweirError(_NOT_DYNAMIC)
         return _stage(self._sink, iterator, self._batch)
 
     def commit(self, messages: _Messages) -> None:

@@ -15,6 +15,7 @@ from millweir.client.cluster import GROUP
 from millweir.client.errors import check, error_codes
 from millweir.client.security import Security, with_configured
 from millweir.failure import MillweirError
+from millweir.metadata.internal_topics import ASSIGNED_ONLY
 from millweir.pipelines.options import Brokers
 from millweir.pipelines.source.offsets import Json, Offsets
 from millweir.protocol.errors import ErrorCode
@@ -35,12 +36,16 @@ _REFRESH_AFTER_S = 600
 class Group:
     name: str
     brokers: Brokers
+    is_assigned: bool = False
+    """Whether it reads chosen partitions, so that the others are no part of its lag."""
 
     def publish(self, position: Offsets) -> bool:
         topics: dict[str, OffsetCommitRequestTopic] = {}
         for partition, offset in position.items():
             topic = OffsetCommitRequestTopic(partition.topic, partition.topic_id)
             committed = OffsetCommitRequestPartition(partition.index, offset)
+            if self.is_assigned:
+                committed.committed_metadata = ASSIGNED_ONLY
             topics.setdefault(partition.topic, topic).partitions.append(committed)
         request = OffsetCommitRequest(self.name, topics=list(topics.values()))
         try:
@@ -63,12 +68,18 @@ class Group:
         brokers = self.brokers
         if brokers.security != Security.of(with_configured({})):
             return {}
-        return {"group": self.name, "brokers": brokers.bootstrap, "client": brokers.client_id}
+        return {
+            "group": self.name,
+            "brokers": brokers.bootstrap,
+            "client": brokers.client_id,
+            "assigned": self.is_assigned,
+        }
 
     @classmethod
     def of_tag(cls, tag: Json) -> "Group":
         security = Security.of(with_configured({}))
-        return cls(tag["group"], Brokers(tag["brokers"], tag["client"], security=security))
+        brokers = Brokers(tag["brokers"], tag["client"], security=security)
+        return cls(tag["group"], brokers, tag["assigned"])
 
 
 class Publisher:

@@ -12,7 +12,7 @@ class DataLoss(MillweirError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{what}; to go on with the records that are there, set the option failOnDataLoss to"
-            " false"
+            " false (`millweir sql --skip-lost`)"
         )
         self.what = what
 

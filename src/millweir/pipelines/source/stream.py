@@ -43,7 +43,10 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             )
         self._settings = settings
         self._tasks = Tasks(settings, schema)
-        self._group = Group(settings.group, settings.brokers) if settings.group else None
+        is_assigned = bool(settings.subscription.assigned)
+        self._group = (
+            Group(settings.group, settings.brokers, is_assigned) if settings.group else None
+        )
         self._publisher = Publisher(self._group) if self._group else None
         self._target: Offsets | None = None
         self._latest: Offsets = {}
@@ -80,7 +83,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         covered = {
             p: n for p, n in done.items() if self._settings.subscription.covers(p.topic, p.index)
         }
-        self._latest = self._list_latest(list(covered))
+        is_starting, self._latest = not self._latest, self._list_latest(list(covered))
+        if is_starting:
+            self._tasks.prepare(self._cluster, self._latest)
         if self._publisher:  # Spark asks only once the batch that ended at `start` is committed
             self._publisher.reached({p: n for p, n in covered.items() if p in self._latest})
         ranges = self._unread(covered, is_first)

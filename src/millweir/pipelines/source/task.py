@@ -5,16 +5,18 @@ option asks for it, since that gives up its order.
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 from pyspark.sql.datasource import InputPartition
 from pyspark.sql.types import StructType
 
+from millweir.client.admin.letter_topics import ensure_letter_topic
+from millweir.client.cluster import Cluster
 from millweir.pipelines.source.columns import JsonColumns, RecordColumns
 from millweir.pipelines.source.fetching import fetch
-from millweir.pipelines.source.offsets import Range
+from millweir.pipelines.source.offsets import Partition, Range
 from millweir.pipelines.source.settings import ReadSettings
 
 _OFFSETS_WORTH_A_TASK = 20_000
@@ -59,6 +61,12 @@ class Tasks:
             wanted = "_headers" in schema.names or settings.json.dead_letter_topic is not None
             settings = replace(settings, include_headers=wanted)
         self._settings = settings
+
+    def prepare(self, cluster: Cluster, partitions: Iterable[Partition]) -> None:
+        """On the driver, when a read starts."""
+        json, sources = self._settings.json, sorted({each.topic for each in partitions})
+        if json and json.dead_letter_topic and sources:
+            ensure_letter_topic(cluster, json.dead_letter_topic, sources)
 
     def plan(self, ranges: Sequence[Range]) -> list[InputPartition]:
         tasks = share_out(ranges, self._settings.min_tasks, self._settings.max_task_offsets)

@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as f
 
 from millweir.failure import MillweirError
+from millweir.files.paths import local_path
 from millweir.pipelines.sql.tables import quoted
 from millweir.pipelines.typed.rows import RECORD_COLUMNS
 
@@ -30,6 +31,8 @@ class Into:
             raise MillweirError(
                 "--into takes topic:NAME, parquet:DIR, delta:DIR or postgresql://HOST/DATABASE"
             )
+        if self.kind in ("parquet", "delta"):
+            local_path(self.address.partition(":")[2], f"--into {self.kind}:DIR")
 
     @property
     def kind(self) -> str:

@@ -17,8 +17,10 @@ from pyspark.sql.utils import is_remote
 from millweir.failure import MillweirError
 from millweir.pipelines.sql.output import Into
 from millweir.pipelines.sql.tables import LATE_ROWS, Reading, analyzed
+from millweir.private import make_private
 
 _log = logging.getLogger("millweir.pipelines")
+_OUR_HOMES = (("millweir", "checkpoints"), ("_millweir", "checkpoints"))
 
 
 def run_query(
@@ -33,6 +35,8 @@ def run_query(
     if not is_remote():  # a stream's sink is looked up in the calling thread's active session
         spark._jsparkSession.setActiveSession(spark._jsparkSession)
     with ExitStack() as cleanup:
+        if checkpoint is not None:
+            _keep_private(spark, checkpoint)
         checkpoint = checkpoint or Path(cleanup.enter_context(TemporaryDirectory()))
         rows = analyzed(spark, query, reading, checkpoint)
         if rows.isStreaming:
@@ -48,6 +52,18 @@ def run_query(
             target(rows)
 
 
+def _keep_private(spark: SparkSession, checkpoint: Path) -> None:
+    """Its state holds records. A cluster's executors write there too, maybe as other users."""
+    if is_remote() or not (spark.sparkContext.master or "").startswith("local"):
+        return
+    try:
+        make_private(checkpoint)
+        if checkpoint.parent.parts[-2:] in _OUR_HOMES:  # those of other queries too
+            make_private(checkpoint.parent)
+    except OSError as error:
+        raise MillweirError(f"cannot use {checkpoint} as a checkpoint: {error.strerror}") from None
+
+
 def _start(
     rows: DataFrame, reading: Reading, target: Into | Callable[[DataFrame], None], place: Path
 ) -> StreamingQuery:
@@ -55,6 +71,8 @@ def _start(
         rows, options = target.prepared(rows)
         options |= reading.client
         direct = rows.writeStream.format("millweir").options(**options)
+        if target.kind != "topic":  # in complete mode, each batch replaces the table's rows
+            direct.option("soleWriter", "true")
         # Spark gives a Python sink no update mode.
         by_batch = rows.writeStream.foreachBatch(partial(_write_batch, options, place))
         writers = {mode: by_batch if mode == "update" else direct for mode in target.modes}

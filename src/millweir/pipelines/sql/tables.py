@@ -1,6 +1,8 @@
 """Makes a table of each topic that a query names, when Spark first misses it."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from millweir.pipelines.typed.settings import SAMPLE_SIZE
 
 LATE_ROWS = "late rows of "
 """Before a topic's name, the observed metric that counts them."""
+_COLUMNS = "millweir-columns-v1"
 _RECORDS_A_BATCH = 500_000
 
 
@@ -37,6 +40,7 @@ class Reading:
     """A column, and how late it may be."""
     dead_letter_topic: str | None = None
     group: str | None = None
+    skip_lost: bool = False
 
 
 def analyzed(spark: SparkSession, query: str, reading: Reading, checkpoint: Path) -> DataFrame:
@@ -90,8 +94,10 @@ def _table(spark: SparkSession, topic: str, reading: Reading, checkpoint: Path) 
     else:
         fields = inferred_fields(ReadSettings.of(Options(options)), SAMPLE_SIZE)
         schema = from_arrow_schema(with_record_columns(fields, *more, *["_value"] * (not fields)))
+        schema = _remembered(schema, checkpoint / _COLUMNS / topic, is_inferred=bool(fields))
         options["unknownFields"] = "fail"
     options["valueFormat"] = "json"
+    options["failOnDataLoss"] = str(not reading.skip_lost)
     if reading.dead_letter_topic:
         options["deadLetterTopic"] = reading.dead_letter_topic
     if is_latest or not reading.follow:
@@ -108,6 +114,17 @@ def _table(spark: SparkSession, topic: str, reading: Reading, checkpoint: Path) 
     marked = rows.withColumn("_late", is_late(f.col(column), checkpoint))
     counted = marked.observe(LATE_ROWS + topic, f.count_if("_late").alias("rows"))
     return counted.where(~f.col("_late")).drop("_late").withWatermark(column, delay)
+
+
+def _remembered(schema: StructType, file: Path, *, is_inferred: bool) -> StructType:
+    """A stream keeps its columns when retention has left no record to infer them from."""
+    with suppress(OSError, ValueError):  # the checkpoint may be on another machine
+        if is_inferred:
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(schema.json())
+        else:
+            return StructType.fromJson(json.loads(file.read_text()))
+    return schema
 
 
 def _latest_of_each_key(rows: DataFrame) -> DataFrame:

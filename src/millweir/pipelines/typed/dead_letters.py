@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.cluster import EARLIEST, LATEST, Cluster
 from millweir.failure import MillweirError
 from millweir.metadata.names import DEAD_LETTER_HEADER
@@ -32,6 +33,7 @@ class DeadLetters:
         self._cluster = cluster
         self._settings = replace(settings, include_headers=True)
         self._topic = topic
+        self._sources: set[str] = set()
 
     def send(self, partition: Partition, records: pa.RecordBatch, causes: dict[int, str]) -> None:
         """`causes` has the records to send, by their position."""
@@ -48,8 +50,15 @@ class DeadLetters:
                 for name, fact in facts.items()
             ]
         if new := [each for each in letters if _identity(each) not in self._written]:
+            self._prepare(partition.topic)
             self._producer.send(self._topic, pa.Table.from_pylist(new, _LETTER))
             self._producer.flush()
+
+    def _prepare(self, source: str) -> None:
+        """The topic may be gone since the job's start, and a pattern may find new sources."""
+        if source not in self._sources:
+            ensure_letter_topic(self._cluster, self._topic, [source])
+            self._sources.add(source)
 
     @cached_property
     def _producer(self) -> Producer:
