@@ -28,19 +28,33 @@ _IMPLIED_BY = {
 
 
 class Authorizer:
-    """For one set of ACLs. It knows nothing of super users."""
+    """It knows nothing of super users."""
 
     def __init__(self, acls: Iterable[Acl], allows_unmentioned: bool = False) -> None:
         self._allows_unmentioned = allows_unmentioned
-        self._by_resource: dict[tuple[int, int, str], dict[str, list[Acl]]] = {}
-        self._by_principal: dict[str, list[Acl]] = {}
+        self._by_resource: dict[tuple[int, int, str], dict[str, dict[Acl, None]]] = {}
+        self._by_principal: dict[str, dict[Acl, None]] = {}
         self._prefix_lengths: dict[int, set[int]] = {}
         for acl in acls:
-            key = (acl.resource_type, acl.pattern, acl.name)
-            self._by_resource.setdefault(key, {}).setdefault(acl.principal, []).append(acl)
-            self._by_principal.setdefault(acl.principal, []).append(acl)
-            if acl.pattern == Pattern.PREFIXED:
-                self._prefix_lengths.setdefault(acl.resource_type, set()).add(len(acl.name))
+            self.add(acl)
+
+    def add(self, acl: Acl) -> None:
+        key = (acl.resource_type, acl.pattern, acl.name)
+        self._by_resource.setdefault(key, {}).setdefault(acl.principal, {})[acl] = None
+        self._by_principal.setdefault(acl.principal, {})[acl] = None
+        if acl.pattern == Pattern.PREFIXED:
+            self._prefix_lengths.setdefault(acl.resource_type, set()).add(len(acl.name))
+
+    def remove(self, acl: Acl) -> None:
+        if acl not in self._by_principal.get(acl.principal, ()):
+            return
+        key = (acl.resource_type, acl.pattern, acl.name)
+        for holder in (self._by_principal, self._by_resource[key]):
+            del holder[acl.principal][acl]
+            if not holder[acl.principal]:
+                del holder[acl.principal]
+        if not self._by_resource[key]:
+            del self._by_resource[key]
 
     def allows(
         self, user: str, host: str, operation: Operation, kind: ResourceType, name: str
@@ -66,7 +80,7 @@ class Authorizer:
         ]
         return any(self.allows(user, host, operation, kind, name) for name in [*names, "\0"])
 
-    def _covering(self, kind: ResourceType, name: str) -> Iterator[dict[str, list[Acl]]]:
+    def _covering(self, kind: ResourceType, name: str) -> Iterator[dict[str, dict[Acl, None]]]:
         keys = [(kind, Pattern.LITERAL, name), (kind, Pattern.LITERAL, WILDCARD)]
         keys += [(kind, Pattern.PREFIXED, name[:n]) for n in self._prefix_lengths.get(kind, ())]
         return filter(None, map(self._by_resource.get, keys))

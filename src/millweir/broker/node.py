@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 import msgspec
 
 from millweir.access.quotas import Quotas
+from millweir.broker.backlog import Backlog
 from millweir.broker.call import Call, Caller, endpoints
 from millweir.broker.cluster.membership import Identity, IsrChange, Membership
 from millweir.broker.directory import read_ownership
@@ -66,6 +67,7 @@ class Node:
     listener: Listener
     membership: Membership
     image: ClusterImage
+    backlog: Backlog
 
     def __init__(
         self,
@@ -126,6 +128,7 @@ class Node:
         identity = self._identity(clean_epoch)
         self.membership = Membership(
             self.clock,
+            self.disk,
             self.network,
             self._store,
             self.settings,
@@ -135,6 +138,7 @@ class Node:
             advertises=self.options.advertise is not None,
         )
         self.image = self.membership.image
+        self.backlog = Backlog(self.clock, self.id, self.image, self.replicas, self._act_on)
         for cls in service_classes():
             self.service(cls)
         endpoints()
@@ -201,7 +205,8 @@ class Node:
         if self._stopped:
             return
         self._mark.move(self.image.position, self.image.term_at(self.image.position))
-        if not self._has_roles:
+        is_first = not self._has_roles
+        if is_first:
             self._has_roles = True
             self.replicas.start()
             for service in self._services.values():
@@ -209,9 +214,16 @@ class Node:
         self.quotas.limits = self.image.quotas
         if self.realm is not None:
             self.realm.on_image(changes)
-        self.replicas.apply(changes)
-        for service in self._services.values():
-            service.on_image(changes)
+        if is_first:  # No client is served yet, and the recovered logs must all find their place.
+            self._act_on(changes, changes)
+        else:
+            self.backlog.add(changes)
+
+    def _act_on(self, for_replicas: Changes, for_services: Changes) -> None:
+        if not self._stopped:
+            self.replicas.apply(for_replicas)
+            for service in self._services.values():
+                service.on_image(for_services)
 
     # For the replicas
 

@@ -6,6 +6,7 @@ at one position are equal.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias, TypeVar, assert_never
 
@@ -66,6 +67,8 @@ class Changes(msgspec.Struct):
     settings: bool = False
     """The dynamic configs of brokers or groups."""
     acls: bool = False
+    """Any of them may have changed."""
+    acl_records: list[AclChanged] = []
     users: bool = False
 
 
@@ -153,6 +156,12 @@ class ClusterImage:
         kept = (each for each in self._as_records() if with_users or type(each) is not UserChanged)
         return records.encode(list(kept))
 
+    def detached(self) -> ClusterImage:
+        """A copy that a thread can read while this one changes. Its topics may show later news."""
+        image = copy.copy(self)
+        vars(image).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
+        return image
+
     def restore(self, position: int, state: bytes) -> Changes:
         """Become the image that `snapshot` described."""
         restored = ClusterImage()
@@ -221,7 +230,7 @@ class ClusterImage:
                     self.acls[acl] = None
                 else:
                     self.acls.pop(acl, None)
-                changes.acls = True
+                changes.acl_records.append(record)
             case UserChanged(name, credentials):
                 _put(self.users, name, credentials)
                 changes.users = True

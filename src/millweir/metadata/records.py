@@ -20,6 +20,8 @@ from millweir.metadata.credentials import Credential
 
 FORMAT_VERSION = 1
 MAX_ENTRY_BYTES = 500_000
+MAX_ENTRY_RECORDS = 500
+"""A node applies an entry without a pause."""
 NO_LEADER = -1
 
 
@@ -174,7 +176,9 @@ class RecordTooLarge(Exception):
 
 
 def encode(records: Sequence[Record]) -> bytes:
-    return bytes([FORMAT_VERSION]) + msgspec.msgpack.encode(records)
+    # One call for them all would keep every other thread waiting.
+    encoded = [msgspec.Raw(msgspec.msgpack.encode(record)) for record in records]
+    return bytes([FORMAT_VERSION]) + msgspec.msgpack.encode(encoded)
 
 
 def encode_entries(records: Sequence[Record]) -> list[bytes]:
@@ -182,8 +186,7 @@ def encode_entries(records: Sequence[Record]) -> list[bytes]:
 
     A controller can die between two entries, so every prefix of `records` must be a safe state.
     """
-    entry = encode(records)
-    if len(entry) <= MAX_ENTRY_BYTES:
+    if len(records) <= MAX_ENTRY_RECORDS and len(entry := encode(records)) <= MAX_ENTRY_BYTES:
         return [entry] if records else []
     if len(records) == 1:
         raise RecordTooLarge

@@ -6,7 +6,8 @@ v1: flexible.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.alter_client_quotas import (
     AlterClientQuotasRequest,
@@ -16,7 +17,7 @@ from millweir.protocol.messages.alter_client_quotas import (
 )
 
 
-@serves(AlterClientQuotasRequest, 0, 1)
+@serves(AlterClientQuotasRequest, 0, 1, Parts("entries", size=MAX_PART_ELEMENTS))
 async def handle(call: Call, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse:
     try:
         return await forward(call, request)

@@ -6,7 +6,8 @@ v1: throttling. v2: flexible.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.alter_configs import (
     AlterConfigsRequest,
@@ -15,7 +16,7 @@ from millweir.protocol.messages.alter_configs import (
 )
 
 
-@serves(AlterConfigsRequest, 0, 2)
+@serves(AlterConfigsRequest, 0, 2, Parts("resources", "responses", size=MAX_PART_ELEMENTS))
 async def handle(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse:
     try:
         return await forward(call, request)

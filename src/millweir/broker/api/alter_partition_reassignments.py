@@ -6,7 +6,8 @@ v1: the client may forbid a change of replication factor.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.alter_partition_reassignments import (
     AlterPartitionReassignmentsRequest,
@@ -14,7 +15,12 @@ from millweir.protocol.messages.alter_partition_reassignments import (
 )
 
 
-@serves(AlterPartitionReassignmentsRequest, 0, 1)
+@serves(
+    AlterPartitionReassignmentsRequest,
+    0,
+    1,
+    Parts("topics", "partitions", "responses", size=MAX_PART_ELEMENTS),
+)
 async def handle(
     call: Call, request: AlterPartitionReassignmentsRequest
 ) -> AlterPartitionReassignmentsResponse:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import msgspec
 
 from millweir.broker.call import Call, serves
 from millweir.broker.cluster.channel import WRONG_PROCESS
 from millweir.controller.commands import Answer, Question, ReadImage, Reply
+from millweir.metadata.image import ClusterImage
 from millweir.pending import Pending
 from millweir.protocol.errors import MalformedMessage
 from millweir.protocol.messages.cluster import ClusterRequest, ClusterResponse
@@ -22,9 +25,7 @@ def handle(call: Call, request: ClusterRequest) -> ClusterResponse | Pending[Clu
         raise MalformedMessage(f"a question to the controller is malformed: {error}") from None
     membership = call.node.membership
     if isinstance(question, ReadImage):
-        image = membership.image
-        snapshot = Answer(Reply(body=image.snapshot(with_users=False)), image.position, [])
-        return ClusterResponse(payload=msgspec.msgpack.encode(snapshot))
+        return call.node.disk.run(partial(_describe, membership.image.detached()))
     if question.controller != membership.incarnation:
         return ClusterResponse(WRONG_PROCESS)
     response: Pending[ClusterResponse] = Pending()
@@ -37,3 +38,8 @@ def handle(call: Call, request: ClusterRequest) -> ClusterResponse | Pending[Clu
     answer.then(respond)
     call.on_abandon(lambda: answer.fail(ConnectionError()))
     return response
+
+
+def _describe(image: ClusterImage) -> ClusterResponse:
+    snapshot = Answer(Reply(body=image.snapshot(with_users=False)), image.position, [])
+    return ClusterResponse(payload=msgspec.msgpack.encode(snapshot))

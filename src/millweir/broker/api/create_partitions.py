@@ -6,7 +6,8 @@ v1: throttling. v2: flexible. v3: mutation quotas.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.create_partitions import (
     CreatePartitionsRequest,
@@ -15,7 +16,7 @@ from millweir.protocol.messages.create_partitions import (
 )
 
 
-@serves(CreatePartitionsRequest, 0, 3)
+@serves(CreatePartitionsRequest, 0, 3, Parts("topics", "results", size=MAX_PART_ELEMENTS))
 async def handle(call: Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse:
     try:
         return await forward(call, request, request.timeout_ms)

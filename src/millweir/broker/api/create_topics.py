@@ -7,7 +7,9 @@ v6: mutation quotas. v7: returns the topic's id.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
+from millweir.controller.topics import MAX_PARTITIONS_PER_REQUEST
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.create_topics import (
     CreatableTopicResult,
@@ -16,7 +18,17 @@ from millweir.protocol.messages.create_topics import (
 )
 
 
-@serves(CreateTopicsRequest, 2, 7)
+class _Parts(Parts):
+    def cut(self, request: CreateTopicsRequest) -> list[CreateTopicsRequest]:
+        """The limit on partitions is for the whole request, so past it every part is refused."""
+        count = sum(len(each.assignments) or max(each.num_partitions, 1) for each in request.topics)
+        if count > MAX_PARTITIONS_PER_REQUEST:
+            for topic in request.topics:
+                topic.num_partitions, topic.assignments = MAX_PARTITIONS_PER_REQUEST + 1, []
+        return super().cut(request)
+
+
+@serves(CreateTopicsRequest, 2, 7, _Parts("topics", size=MAX_PART_ELEMENTS))
 async def handle(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
     try:
         return await forward(call, request, request.timeout_ms)

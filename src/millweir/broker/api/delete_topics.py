@@ -6,7 +6,8 @@ v3: TOPIC_DELETION_DISABLED. v4: flexible. v5: error messages. v6: topics may be
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.fields import NO_UUID
 from millweir.protocol.messages.delete_topics import (
@@ -16,7 +17,9 @@ from millweir.protocol.messages.delete_topics import (
 )
 
 
-@serves(DeleteTopicsRequest, 1, 6)
+@serves(
+    DeleteTopicsRequest, 1, 6, Parts("topics", "topic_names", "responses", size=MAX_PART_ELEMENTS)
+)
 async def handle(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
     try:
         return await forward(call, request, request.timeout_ms)

@@ -6,7 +6,8 @@ v1: unclean elections. v2: flexible.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.elect_leaders import (
     ElectLeadersRequest,
@@ -15,8 +16,16 @@ from millweir.protocol.messages.elect_leaders import (
     ReplicaElectionResult,
 )
 
+_PARTS = Parts(
+    "topic_partitions",
+    "partitions",
+    "replica_election_results",
+    "partition_result",
+    size=MAX_PART_ELEMENTS,
+)
 
-@serves(ElectLeadersRequest, 0, 2)
+
+@serves(ElectLeadersRequest, 0, 2, _PARTS)
 async def handle(call: Call, request: ElectLeadersRequest) -> ElectLeadersResponse:
     try:
         return await forward(call, request, request.timeout_ms)

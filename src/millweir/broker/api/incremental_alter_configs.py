@@ -6,7 +6,8 @@ v1: flexible.
 from __future__ import annotations
 
 from millweir.broker.call import Call, serves
-from millweir.broker.cluster.forwarding import forward
+from millweir.broker.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.broker.parts import Parts
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.incremental_alter_configs import (
     AlterConfigsResourceResponse,
@@ -15,7 +16,9 @@ from millweir.protocol.messages.incremental_alter_configs import (
 )
 
 
-@serves(IncrementalAlterConfigsRequest, 0, 1)
+@serves(
+    IncrementalAlterConfigsRequest, 0, 1, Parts("resources", "responses", size=MAX_PART_ELEMENTS)
+)
 async def handle(
     call: Call, request: IncrementalAlterConfigsRequest
 ) -> IncrementalAlterConfigsResponse:

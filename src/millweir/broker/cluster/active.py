@@ -2,6 +2,9 @@
 
 Each decision is appended at the position that it was made on, so a controller that has been
 replaced can change nothing. Heartbeats bypass the queue: they go on while the store is away.
+
+A decision that may take long is made on a thread. The image holds still meanwhile, since only this
+controller's appends change it, or a successor's, which end this controller.
 """
 
 from __future__ import annotations
@@ -11,11 +14,12 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from random import Random
+from typing import TypeVar
 
 from millweir.broker.cluster.feed import Feed
 from millweir.broker.cluster.timing import Timing
 from millweir.controller import brokers, elections, growth
-from millweir.controller.commands import Admin, Command, Heartbeat, Reply
+from millweir.controller.commands import Admin, AlterIsr, Command, Heartbeat, Reply
 from millweir.controller.decide import decide
 from millweir.controller.decision import Context, Decision
 from millweir.controller.sessions import Sessions
@@ -24,13 +28,18 @@ from millweir.metadata import records
 from millweir.metadata.image import Changes, ClusterImage
 from millweir.metadata.settings import Settings, cluster
 from millweir.pending import Pending
-from millweir.ports import Clock, StoreUnavailable, Timer
+from millweir.ports import Clock, Disk, StoreUnavailable, Timer
 from millweir.protocol.errors import ErrorCode
 from millweir.tasks import Every, spawn
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 MAX_QUEUED = 4096
+MAX_INLINE_PARTITIONS = 300
+"""In a cluster with more, a look at them all is too much for the serving thread."""
+MAX_INLINE_SNAPSHOT_BYTES = 64 * 1024
 NOT_CONTROLLER = Reply(ErrorCode.NOT_CONTROLLER)
 
 OnClose = Callable[[Callable[[], object]], object]
@@ -41,12 +50,14 @@ class ActiveController:
     def __init__(
         self,
         clock: Clock,
+        disk: Disk,
         feed: Feed,
         settings: Settings,
         random: Random,
         on_failure: Callable[[MillweirError], object],
     ) -> None:
         self._clock = clock
+        self._disk = disk
         self._feed = feed
         self._timing = timing = Timing(settings)
         self._on_failure = on_failure
@@ -163,7 +174,7 @@ class ActiveController:
                 await self._settle()
                 if self._rebalance_due:
                     self._rebalance_due = False
-                    await self._commit(elections.restore_preferred_leaders(self._context))
+                    await self._carry_out(elections.restore_preferred_leaders)
                 elif self._queue:
                     await self._serve(*self._queue[0])
                     self._queue.popleft()
@@ -178,8 +189,17 @@ class ActiveController:
     async def _settle(self) -> None:
         if self._unsettled:
             self._unsettled = False
-            await self._commit(brokers.reconcile(self._context))
-            await self._commit(growth.add_missing_replicas(self._context))
+            await self._carry_out(brokers.reconcile)
+            await self._carry_out(growth.add_missing_replicas)
+
+    async def _carry_out(self, rule: Callable[[Context], Decision]) -> None:
+        await self._commit(await self._compute(partial(rule, self._context), self._is_large()))
+
+    def _is_large(self) -> bool:
+        return self._feed.image.partition_count > MAX_INLINE_PARTITIONS
+
+    def _compute(self, job: Callable[[], T], may_take_long: bool) -> Pending[T]:
+        return self._disk.run(job) if may_take_long else Pending.of(job())
 
     async def _serve(self, position: int, command: Command, reply: Pending[Reply]) -> None:
         if reply.done:
@@ -188,7 +208,11 @@ class ActiveController:
             reply.resolve(NOT_CONTROLLER)
             await self._feed.sync()
             return
-        decision = self._decide(command)
+        if isinstance(command, AlterIsr):
+            may_take_long = len(command.changes) > MAX_INLINE_PARTITIONS
+        else:
+            may_take_long = isinstance(command, Admin) or self._is_large()
+        decision = await self._compute(partial(self._decide, command), may_take_long)
         try:
             await self._commit(decision)
         except records.RecordTooLarge:
@@ -209,18 +233,20 @@ class ActiveController:
 
     async def _commit(self, decision: Decision) -> None:
         """If another controller's entry gets in first, applying it cancels this task."""
-        entries = records.encode_entries(decision.records)
+        are_many = len(decision.records) > MAX_INLINE_PARTITIONS
+        entries = await self._compute(partial(records.encode_entries, decision.records), are_many)
         _log_brokers(self._feed.image, decision)
         for entry in entries:
             await self._feed.append(entry)
         if entries:
-            self._save_snapshot()
+            await self._save_snapshot()
 
-    def _save_snapshot(self) -> None:
+    async def _save_snapshot(self) -> None:
         feed = self._feed
         due = max(self._context.settings[cluster.METADATA_SNAPSHOT_BYTES], feed.snapshot_bytes)
         if feed.bytes_since_snapshot >= due and self._snapshot.done:
-            state = feed.image.snapshot()
+            may_take_long = feed.bytes_since_snapshot > MAX_INLINE_SNAPSHOT_BYTES
+            state = await self._compute(feed.image.snapshot, may_take_long)
             feed.bytes_since_snapshot, feed.snapshot_bytes = 0, len(state)
             self._snapshot = feed.store.save_snapshot(feed.image.position, state)
             self._snapshot.then(self._check_store_call)

@@ -16,12 +16,14 @@ from millweir.failure import MillweirError
 from millweir.metadata.image import Changes, ClusterImage
 from millweir.pending import Pending
 from millweir.ports import Clock, MetadataLog, StoreUnavailable
-from millweir.tasks import Task, sleep, spawn
+from millweir.tasks import Task, next_turn, sleep, spawn
 
 logger = logging.getLogger(__name__)
 
 RECENT_ENTRIES = 1024
 RECENT_BYTES = 2 * 1024 * 1024
+MAX_STEP_BYTES = 8192
+"""Entries are applied together only up to this size, so that the node goes on serving."""
 
 
 class Feed:
@@ -67,11 +69,12 @@ class Feed:
         return list(itertools.islice(reversed(self._recent), missing))[::-1]
 
     def accept(self, after: int, entries: Sequence[bytes]) -> None:
-        """Apply whatever is new among the entries that follow position `after`."""
+        """Apply the first few of the new entries among those that follow position `after`."""
         known = self.image.position - after
         if self._stopped or not 0 <= known < len(entries):
             return
-        fresh = entries[known:]
+        sizes = itertools.accumulate(map(len, entries[known:]))
+        fresh = entries[known : known + max(sum(size <= MAX_STEP_BYTES for size in sizes), 1)]
         changes = self.image.apply(fresh)
         size = sum(map(len, fresh))
         self.bytes_since_snapshot += size
@@ -112,6 +115,9 @@ class Feed:
                 after = page.snapshot[0]
                 self._restore(*page.snapshot)
             self.accept(after, page.entries)
+            while after <= self.image.position < after + len(page.entries) and not self._stopped:
+                await next_turn(self._clock)
+                self.accept(after, page.entries)
             if self.image.position >= page.head:
                 return True
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import cast
 
 from millweir.broker.call import Call
@@ -13,17 +14,27 @@ from millweir.protocol.framing import decode_body, encode_body
 DEFAULT_TIMEOUT_MS = 30_000
 MIN_TIMEOUT_MS = 5_000
 MAX_TIMEOUT_MS = 300_000
+MAX_PART_ELEMENTS = 1000
+"""A request with more goes to the controller in parts, where its elements stand alone."""
+MAX_FORWARDED_BYTES = 16 << 20
+MAX_INLINE_REPLY_BYTES = 8192
 
 
 async def forward(call: Call, request: Request[ResponseT], timeout_ms: int = 0) -> ResponseT:
-    """The controller's response, once this node's image shows the result.
+    """The controller's response, once this node has acted on the result.
 
     Raises `KafkaError` if the request failed as a whole. After a timeout it may yet take effect.
     """
     # Clients send 0 or less for "do not wait for the replicas", which is no reason to fail.
     timeout_ms = timeout_ms if timeout_ms > 0 else DEFAULT_TIMEOUT_MS
     timeout_ms = min(max(timeout_ms, MIN_TIMEOUT_MS), MAX_TIMEOUT_MS)
-    command = Admin(request.API_KEY, call.version, encode_body(request, call.version))
+    body = await call.node.disk.run(partial(encode_body, request, call.version))
+    if len(body) > MAX_FORWARDED_BYTES:
+        raise KafkaError(
+            ErrorCode.POLICY_VIOLATION,
+            f"The change is over {MAX_FORWARDED_BYTES >> 20} MiB; split it.",
+        )
+    command = Admin(request.API_KEY, call.version, body)
     try:
         reply = await call.node.membership.ask(command, timeout_ms)
     except TimeoutError:
@@ -33,4 +44,9 @@ async def forward(call: Call, request: Request[ResponseT], timeout_ms: int = 0) 
         ) from None
     if reply.error:
         raise KafkaError(ErrorCode(reply.error), reply.message)
-    return cast("ResponseT", decode_body(request.RESPONSE, call.version, reply.body))
+    await call.node.backlog.drained
+    decode = partial(decode_body, request.RESPONSE, call.version, reply.body)
+    if len(reply.body) <= MAX_INLINE_REPLY_BYTES:
+        return cast("ResponseT", decode())
+    call.is_large = True
+    return cast("ResponseT", await call.node.disk.run(decode))

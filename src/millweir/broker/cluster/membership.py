@@ -36,7 +36,7 @@ from millweir.log.log import Log
 from millweir.metadata.image import Broker, Changes
 from millweir.metadata.settings import Settings, cluster
 from millweir.pending import Pending
-from millweir.ports import Clock, MetadataLog, Network
+from millweir.ports import Clock, Disk, MetadataLog, Network
 from millweir.protocol.errors import ErrorCode
 from millweir.tasks import Cancelled, Task, sleep, spawn, within
 
@@ -63,6 +63,7 @@ class Membership:
     def __init__(
         self,
         clock: Clock,
+        disk: Disk,
         network: Network,
         store: MetadataLog,
         settings: Settings,
@@ -77,6 +78,7 @@ class Membership:
         self.broker_epoch = -1
         self.incarnation = incarnation = random.randbytes(16)
         self._clock = clock
+        self._disk = disk
         self._random = random
         self._identity = identity
         self._host = host
@@ -321,7 +323,7 @@ class Membership:
         if controller is not None and controller.incarnation == self.incarnation:
             logger.info("node %d is the controller", controller.id)
             self._active = ActiveController(
-                self._clock, self._feed, self.settings, self._random, self._fail
+                self._clock, self._disk, self._feed, self.settings, self._random, self._fail
             )
             if self._candidacy.ousted is not None:
                 ousted, grace_ms = self._candidacy.ousted

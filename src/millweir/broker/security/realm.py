@@ -68,6 +68,8 @@ class Realm:
     def on_image(self, changes: Changes) -> None:
         if changes.acls:
             self.read_acls()
+        for record in changes.acl_records:
+            (self.authorizer.add if record.exists else self.authorizer.remove)(record.acl)
         if changes.users:
             self._proven.clear()
             self._node.clock.call_soon(self._drop_deleted_users)
