@@ -23,13 +23,26 @@ def fill(client, count, timestamp=None):
     client.produce([Sent(bytes(400_000), timestamp=timestamp)] * count, {"batch.num.messages": 1})
 
 
-def test_segments_go_once_their_newest_record_is_too_old(broker, client_of):
+def test_by_kafkas_rule_segments_go_once_their_newest_record_is_too_old(
+    broker, client_of, against_kafka
+):
     client = client_of(broker.bootstrap_servers, "events")
-    client.create_topic(config={"segment.bytes": MIB, "retention.ms": DAY_MS})
+    kafkas_rule = {} if against_kafka else {"retention.basis": "timestamp"}
+    client.create_topic(config={"segment.bytes": MIB, "retention.ms": DAY_MS, **kafkas_rule})
     fill(client, 2, int(time.time() * 1000) - 2 * DAY_MS)
     wait_until(lambda: offset_range(client.bootstrap, "events") == (2, 2), "an empty log")
     fill(client, 3)
     assert [record.offset for record in read(client.reader(), 3)] == [2, 3, 4]
+
+
+@pytest.mark.millweir_only
+def test_a_backfill_is_kept_for_the_retention_time_from_its_arrival(broker, client_of):
+    backfill, brief = (client_of(broker.bootstrap_servers, name) for name in ("backfill", "brief"))
+    for client, retention_ms in (backfill, DAY_MS), (brief, 300):
+        client.create_topic(config={"segment.bytes": MIB, "retention.ms": retention_ms})
+        fill(client, 3, int(time.time() * 1000) - 2 * DAY_MS)
+    wait_until(lambda: offset_range(brief.bootstrap, "brief") == (3, 3), "retention")
+    assert [record.offset for record in read(backfill.reader(), 3)] == [0, 1, 2]
 
 
 def test_the_oldest_segments_go_while_the_rest_fill_the_size_limit(broker, client_of):

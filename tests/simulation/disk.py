@@ -39,6 +39,7 @@ def _error(code, path):
 class _Inode:
     def __init__(self):
         self.data = bytearray()
+        self.modified_ms = 0
         self.safe = 0  # this many bytes are the same in memory and on the platter
         self.cut_off = b""  # synced bytes after those, which an unsynced truncation removed
 
@@ -134,6 +135,7 @@ class SimFile:
         self._disk.step()
         self._disk.reserve(len(data), self._path)
         self._inode.data += data
+        self._inode.modified_ms = self._disk.clock.wall_ms()
 
     def read(self, position, size):
         self._check()
@@ -154,6 +156,7 @@ class SimFile:
         self._check()
         self._disk.step()
         self._inode.truncate(size)
+        self._inode.modified_ms = self._disk.clock.wall_ms()
 
     def sync(self):
         if not self._closed:
@@ -238,6 +241,11 @@ class SimDisk:
 
     def is_cached(self, path):
         return True
+
+    def modified_ms(self, path):
+        if (node := self.find(path)) is None:
+            raise _error(errno.ENOENT, path)
+        return node.modified_ms
 
     def replace_file(self, path, data):
         file = self.open(path + ".tmp")

@@ -1,39 +1,76 @@
-"""Reads of a log whose records the node itself acts on, and so must not take on trust."""
+"""Reads of a log that give out no damaged batch.
+
+Every read is checked, even of what was just written: the kernel does not say when a page has been
+to the disk and back. The scrub hears of any damage. If no sound batch precedes it, the read raises
+`KafkaError`, as reads do until the offsets are repaired or given up.
+"""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import errno
+from functools import partial
 from typing import TYPE_CHECKING
 
-from millweir.broker.cold_reads import read_bytes
-from millweir.ports import Disk
+from millweir.broker.cold_reads import warmed
+from millweir.log.span import WINDOW, Span, Verdict, check
+from millweir.ports import Bytes, Chunk, Disk
 from millweir.protocol.errors import ErrorCode, KafkaError
-from millweir.records.batch import crc_is_right, headers
-from millweir.records.errors import CorruptBatch
+from millweir.tasks import Steps
 
 if TYPE_CHECKING:
     from millweir.log.log import Log
+
+_COLD_READ = 8 * WINDOW
+_BYTES_A_UNIT = 64 << 10
+_BATCHES_A_UNIT = 10
+"""Of work, as `Steps` counts it."""
 
 
 async def read_sound(
     disk: Disk, log: Log, offset: int, size: int, limit: int, *, min_one: bool
 ) -> bytes:
-    """As `read_bytes`, up to the first damaged batch.
+    """As `Log.read`, up to the first damaged batch."""
+    steps = Steps(log.contents.clock)
+    while True:
+        span = await warmed(
+            disk, lambda wait: log.locate(offset, size, limit, min_one=min_one, wait=wait)
+        )
+        if span is None:
+            return b""
+        try:
+            chunk = log.chunk(span)
+            data = chunk if isinstance(chunk, bytes) else await disk.run(chunk.read)
+            return data[: (await judge(log, span, data, steps)).size]
+        except OSError as error:
+            # Unless compaction or a repair has just replaced the segment.
+            if error.errno != errno.EBADF or log.is_closed or span.segment in log.contents.segments:
+                raise
 
-    The scrub hears of any damage. If no sound batch precedes it, this raises `KafkaError`, as a
-    read does from then on until the offsets are repaired or given up.
-    """
-    data = await read_bytes(disk, log, offset, size, limit, min_one=min_one)
-    sound = 0
-    with suppress(CorruptBatch):
-        for position, header in headers(data):
-            # No checksum covers the offsets.
-            is_in_place = offset <= header.last_offset < log.end_offset
-            if not (is_in_place and crc_is_right(data, position, header)):
-                break
-            sound, offset = position + header.size, header.last_offset + 1
-    if sound < len(data):
-        log.on_damage()
-        if not sound:
-            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"offset {offset} is damaged")
-    return data[:sound]
+
+async def judge(log: Log, span: Span, chunk: Chunk | None, steps: Steps) -> Verdict:
+    """Check a span, by its `chunk` if that is in memory, and else by what the file holds now."""
+    checking, file = check(span, log.contents.epochs), span.segment.file
+    held = memoryview(chunk if type(chunk) is bytes else b"")
+    data: Bytes | None
+    try:
+        position, _ = next(checking)
+        while True:
+            at, size = position - span.position, span.window_at(position)
+            if 0 <= at < len(held):
+                data = held[at : at + size]
+            elif (data := file.read_cached(position, size)) is None:
+                ahead = max(size, min(_COLD_READ, span.stop - position))
+                data = (await log.contents.disk.run(partial(file.read, position, ahead)))[:size]
+            position, batches = checking.send(data)
+            await steps.take(1 + len(data) // _BYTES_A_UNIT + batches // _BATCHES_A_UNIT)
+    except StopIteration as end:
+        verdict: Verdict = end.value
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOENT):
+            log.report_damage(span.offset)
+        raise
+    if verdict.size < span.size:
+        log.report_damage(span.offset)
+        if not verdict.size:
+            raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, f"offset {span.offset} is damaged")
+    return verdict

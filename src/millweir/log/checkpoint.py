@@ -25,6 +25,8 @@ class Checkpoint(msgspec.Struct):
     segments: list[Summary] = []
     epochs: list[tuple[int, int]] = []
     ended_transactions: list[tuple[int, int]] = []
+    arrivals: list[tuple[int, int]] = []
+    """When each segment's first and last batch arrived. Empty if the writer did not note that."""
 
     @property
     def end(self) -> int:
@@ -33,7 +35,8 @@ class Checkpoint(msgspec.Struct):
 
 def encode(contents: Contents) -> bytes:
     segments = [segment.summary() for segment in contents.segments]
-    checkpoint = Checkpoint(segments, contents.epochs.entries(), contents.producers.ended)
+    arrivals = [(segment.opened_ms, segment.appended_ms) for segment in contents.segments]
+    checkpoint = Checkpoint(segments, contents.epochs.entries(), contents.producers.ended, arrivals)
     body = msgspec.msgpack.encode(checkpoint)
     return _HEAD.pack(crc32c(VERSION.to_bytes(2) + body), VERSION) + body
 

@@ -46,5 +46,9 @@ class LogConfig(msgspec.Struct, frozen=True):
         return "compact" in self.cleanup_policy
 
     @property
+    def by_arrival(self) -> bool:
+        return self.retention_basis == "arrival"
+
+    @property
     def deletes(self) -> bool:
         return "delete" in self.cleanup_policy

@@ -74,6 +74,16 @@ class Contents:
             for segment in loaded:
                 segment.unload()
 
+    def create_directory(self, topic_id: bytes) -> None:
+        """With the first segment's files, and without a sync."""
+        files.make_way(self.disk, self.directory)
+        self.disk.make_dir(self.directory)
+        files.write_topic_id(self.disk, self.directory, topic_id)
+        if self.start:
+            self.mark_start(self.start)
+        self.segments[-1].reset_index_files()
+        self.segments[-1].open()
+
     def mark_start(self, offset: int) -> None:
         """Move the start offset. It is durable after the directory's next sync."""
         name = self.path(offset, files.START)
@@ -123,6 +133,14 @@ class Contents:
             each._replace(lost=each.lost or each == hole) for each in segment.holes
         )
 
+    def note_lost_end(self, first: int) -> None:
+        """From this offset on, the log holds stand-ins for records that no replica has."""
+        message = "any records at offsets %d to %d of %s are lost; new ones follow those offsets"
+        logger.error(message, first, self.end - 1, self.directory)
+        for segment in self.segments[self.number_of(first) :]:
+            lost = Hole(max(first, segment.base), segment.end, lost=True)
+            segment.holes = joined([*segment.holes, lost])
+
     # Producer state
 
     def apply(self, segment: Segment, data: Bytes, position: int, header: BatchHeader) -> None:
@@ -164,8 +182,12 @@ class Contents:
                 since = candidate
                 break
         self.producers.note_ended(each for each in ended if each[1] < since)
+        end = since
         for segment in self.segments[self.number_of(since) : self.number_of(limit - 1) + 1]:
             for at, header in segment.headers(segment.position_of(since), segment.size):
+                if header.base_offset > end:
+                    self.producers.note_gap(header.base_offset)
+                end = header.last_offset + 1
                 if header.is_control:
                     self._apply_marker(segment.file.read(at, header.size), 0, header)
                 elif header.producer_id >= 0:

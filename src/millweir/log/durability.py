@@ -26,6 +26,8 @@ SNAPSHOTS_KEPT = 2
 """Besides those at the start of a segment. A truncation replays from one of them."""
 CHEAP_TO_SCAN = 1024 * 1024
 """A log up to this size is rescanned sooner than its indexes and checkpoint are synced."""
+MAX_REMOVALS_A_TURN = 32
+"""Of retired segments, each of which is five files."""
 
 _DRAFT = files.CHECKPOINT + ".tmp"
 
@@ -255,10 +257,15 @@ class Durability:
             self._note_failure(sync, generation)
             if self.failure is not None:
                 return done.fail(self.failure)
+            if generation == self.generation and caches is not None:
+                self._adopt_draft(end)
+            remove(retired)
+
+        def remove(count: int) -> None:
             if generation == self.generation:
-                if caches is not None:
-                    self._adopt_draft(end)
-                self._remove(retired)
+                self._remove(min(count, MAX_REMOVALS_A_TURN))
+                if count > MAX_REMOVALS_A_TURN:
+                    return contents.clock.call_soon(partial(remove, count - MAX_REMOVALS_A_TURN))
             done.resolve(None)
 
         self.flush().then(after_flush)
@@ -273,6 +280,8 @@ class Durability:
             for segment in contents.segments:
                 if not segment.is_saved:
                     self._unsynced_caches += segment.save_indexes()
+            # Or a power loss could bring back, under the checkpoint's name, a draft given up.
+            contents.disk.remove(draft)
             files.write_new(contents.disk, draft, checkpoint.encode(contents))
         except OSError as error:
             logger.warning("no checkpoint for %s: %s", contents.directory, error)
@@ -290,7 +299,8 @@ class Durability:
             contents.disk.remove(f"{directory}/{files.CHECKPOINT}")
             return
         self.checkpointed = end
-        bases = {segment.base for segment in contents.segments}
+        # Those of retired segments go with them.
+        bases = {segment.base for segment in (*self._retired, *contents.segments)}
         spare = [offset for offset in contents.snapshots if offset <= end and offset not in bases]
         first = contents.segments[0].base
         recent = [offset for offset in spare[-SNAPSHOTS_KEPT:] if offset > first]
@@ -306,7 +316,7 @@ class Durability:
         return self.checkpoint()
 
     def _remove(self, count: int) -> None:
-        disk, doomed = self._contents.disk, []
+        contents, disk, doomed = self._contents, self._contents.disk, []
         for segment in self._retired[:count]:
             name = segment.path(files.LOG + files.DELETED)
             try:
@@ -317,6 +327,8 @@ class Durability:
                 disk.remove(segment.path())
             for suffix in files.INDEXES:
                 disk.remove(segment.path(suffix))
+            if segment.base in contents.snapshots:
+                contents.remove_snapshots([segment.base])
         del self._retired[:count]
         if doomed:
             files.remove_later(disk, doomed)

@@ -40,6 +40,11 @@ class Epochs:
         number = bisect_right(self._starts, offset)
         return self._epochs[number - 1] if number else -1
 
+    def next_start(self, offset: int) -> int:
+        """Where the epoch after that of `offset` starts, or else past every offset."""
+        number = bisect_right(self._starts, offset)
+        return self._starts[number] if number < len(self._starts) else 1 << 63
+
     def end_of(self, epoch: int, start_offset: int, end_offset: int) -> tuple[int, int]:
         """The greatest epoch up to `epoch`, and the offset after its last record."""
         if not 0 <= epoch <= self.latest:

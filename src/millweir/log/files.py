@@ -102,9 +102,28 @@ def too_new(name: str, version: int) -> MillweirError:
     )
 
 
+def is_foreign(disk: Disk, directory: str) -> bool:
+    """Whether a directory holds files, and none of them is a log's."""
+    if disk.exists(f"{directory}/{METADATA}") or not disk.exists(directory):
+        return False
+    names = disk.names(directory)
+    return bool(names) and not any(
+        _NUMBERED.fullmatch(name) or name.startswith((CHECKPOINT, COMPACTION)) for name in names
+    )
+
+
+def make_way(disk: Disk, directory: str) -> None:
+    """Rename somebody's own directory that has a partition's name, or it would go with the log."""
+    if is_foreign(disk, directory):
+        names = (f"{directory[:200]}.kept{number or ''}" for number in count())
+        name = next(name for name in names if not disk.exists(name))
+        logger.warning("%s holds no log, and a partition needs its name; now %s", directory, name)
+        disk.rename(directory, name)
+
+
 def discard(disk: Disk, directory: str) -> None:
     """Free the directory's name now, and remove its files off the loop."""
-    if disk.exists(directory):
+    if disk.exists(directory) and not is_foreign(disk, directory):
         # Not derived by a suffix, since a partition's name may be as long as a name can be.
         names = (f"{crc32(directory.encode()):08x}.{number}{DELETED}" for number in count())
         name = next(name for name in names if not disk.exists(name))

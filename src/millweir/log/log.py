@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import errno
 from array import array
-from bisect import bisect_right
-from collections.abc import Callable
 from struct import Struct
 from typing import NamedTuple
 
@@ -18,14 +16,15 @@ from millweir.log import admission, files, holes, queries
 from millweir.log.config import NEVER, LogConfig
 from millweir.log.contents import Contents
 from millweir.log.durability import CHEAP_TO_SCAN, Durability
+from millweir.log.epochs import Epochs
 from millweir.log.holes import Hole
 from millweir.log.producers import Producers
+from millweir.log.reader import LOADED_SEGMENTS, Reader
 from millweir.log.recovery import recover
 from millweir.log.rewrite import Rewrite
-from millweir.log.segment import MAX_RELATIVE_OFFSET, DamagedSegment, Segment
+from millweir.log.segment import MAX_RELATIVE_OFFSET, Segment
 from millweir.pending import Pending
-from millweir.ports import Bytes, Clock, Disk, FileSlice
-from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.ports import Bytes, Clock, Disk
 from millweir.protocol.fields import NO_UUID
 from millweir.records.batch import LOG_APPEND_TIME, PREFIX_SIZE, BatchHeader, read_header
 
@@ -33,8 +32,6 @@ PRODUCER_EXPIRATION_MS = 24 * 60 * 60 * 1000
 BATCHES_PER_CHECKPOINT = 200_000
 """Bounds the batches that a recovery or a truncation walks, at some microseconds each."""
 TAIL_BATCHES = 128
-LOADED_SEGMENTS = 4
-"""Sealed segments whose indexes stay in memory for the readers in them."""
 _STRIDE = 4 * 1024 * 1024
 """Bytes appended between two looks at the limits that are seldom reached."""
 
@@ -49,25 +46,20 @@ class Appended(NamedTuple):
     duplicate: bool
 
 
-class Log:
-    _contents: Contents
+class Log(Reader):
     _durability: Durability
-    _active: Segment
-    _tail_offsets: array[int]
-    _tail_positions: array[int]
     _room: int
-    end_offset: int
 
     def __init__(self, clock: Clock, config: LogConfig, topic_id: bytes) -> None:
+        super().__init__()
         self._clock = clock
         self.config = config
         """Changed only by `configure`."""
         self._topic_id = topic_id
         self._unchecked_batches = 0
         self._roll_after = NEVER
+        self._by_arrival = config.by_arrival
         self._mends = 0
-        self.on_damage: Callable[[], object] = lambda: None
-        """For whoever meets bytes here that are no batch."""
 
     @classmethod
     def open(
@@ -79,14 +71,16 @@ class Log:
         *,
         clean: bool,
         topic_id: bytes = NO_UUID,
+        committed: int = 0,
     ) -> Log:
         """Recover the log in `directory`, or start one. `clean` says that it was closed."""
         log = cls(clock, config, topic_id)
         contents = Contents(disk, clock, directory)
-        if disk.exists(directory):
+        if disk.exists(directory) and not files.is_foreign(disk, directory):
             owner = files.stored_topic_id(disk, directory)
             if topic_id == NO_UUID or owner in (None, NO_UUID, topic_id):
-                log._adopt(contents, recover(contents, config.index_interval_bytes, clean=clean))
+                interval = config.index_interval_bytes
+                log._adopt(contents, recover(contents, interval, clean=clean, committed=committed))
                 if owner is None:
                     files.restore_topic_id(disk, directory, topic_id)
                 return log
@@ -97,7 +91,7 @@ class Log:
     # What it holds
 
     def configure(self, config: LogConfig) -> None:
-        self.config = config
+        self.config, self._by_arrival = config, config.by_arrival
         self._room = 0
 
     @property
@@ -170,12 +164,15 @@ class Log:
             _, delta, last, time = sent
             return Appended(last - delta, last, time if header.has_append_time else -1, True)
         size, last = len(batch), base + delta
-        if size > self._room or timestamp > self._roll_after:
+        time_ms = now_ms if self._by_arrival else timestamp
+        if size > self._room or time_ms > self._roll_after:
             admission.check_fits_segment(size, self.config)
-            self._make_room(size, timestamp, last)
+            self._make_room(size, time_ms, last)
         _STAMP.pack_into(batch, 0, base, length, leader_epoch)
         self._active.file.append(batch)
         self._note(base, last, size, timestamp, leader_epoch)
+        if now_ms > self._active.appended_ms:
+            self._active.appended_ms = now_ms
         if producer_id >= 0:
             if from_client:
                 contents.producers.apply_batch(header, base, now_ms)
@@ -194,26 +191,39 @@ class Log:
             # The leader's log starts inside this batch.
             self.restart_at(batches[0][1].base_offset)
         size = batches[-1][0] + batches[-1][1].size
-        newest = max(header.max_timestamp for _, header in batches)
+        now_ms = self._clock.wall_ms()
+        times = [now_ms if self._by_arrival else header.max_timestamp for _, header in batches]
         near = batches[-1][1].last_offset - self._active.base <= MAX_RELATIVE_OFFSET
         view = memoryview(data)
-        if size <= self._room and newest <= self._roll_after and near:
+        if size <= self._room and max(times) <= self._roll_after and near:
             self._write_replicated(view, batches, view[:size])
         else:
-            for position, header in batches:
-                if header.size > self._room or header.max_timestamp > self._roll_after or not near:
-                    self._make_room(header.size, header.max_timestamp, header.last_offset)
+            for (position, header), time_ms in zip(batches, times, strict=True):
+                if header.size > self._room or time_ms > self._roll_after or not near:
+                    self._make_room(header.size, time_ms, header.last_offset)
                 batch = view[position : position + header.size]
                 self._write_replicated(view, [(position, header)], batch)
         self.advance_start(start)
+
+    def skip_to(self, offset: int) -> None:
+        """Give up the offsets from the log's end to this one, whose records it has lost."""
+        # In the last epoch, so that a reader who had got further is not told to go back.
+        first, time_ms = self.end_offset, self._active.max_timestamp
+        epochs = Epochs([(max(self.latest_epoch, 0), first)])
+        self.append_as_follower(holes.stand_ins(first, offset, epochs, time_ms))
+        self._contents.note_lost_end(first)
+        self._checkpoint()
 
     def _write_replicated(
         self, data: memoryview, batches: list[tuple[int, BatchHeader]], run: memoryview
     ) -> None:
         self._active.file.append(run)
+        self._active.appended_ms = max(self._active.appended_ms, self._clock.wall_ms())
         for position, header in batches:
             base = header.base_offset
             last, size = base + header.last_offset_delta, header.length + PREFIX_SIZE
+            if base > self.end_offset:
+                self._contents.producers.note_gap(base)
             self._note(base, last, size, header.max_timestamp, header.leader_epoch)
             if header.producer_id >= 0:
                 self._contents.apply(self._active, data, position, header)
@@ -235,7 +245,7 @@ class Log:
         self._unchecked_batches += gone
         del self._tail_offsets[:gone], self._tail_positions[:gone]
 
-    def _make_room(self, size: int, timestamp: int, last_offset: int) -> None:
+    def _make_room(self, size: int, time_ms: int, last_offset: int) -> None:
         """Roll if this batch calls for it, and work out how far the next ones may go unasked."""
         config, segment = self.config, self._active
         if self._durability.closed:
@@ -244,7 +254,7 @@ class Log:
         if not segment.has_file:
             self._create_directory()
         segment.load()
-        if segment.size and not segment.takes(config, size, timestamp, last_offset):
+        if segment.size and not segment.takes(config, size, time_ms, last_offset):
             self.roll()
             segment = self._active
         elif self._unchecked_batches >= BATCHES_PER_CHECKPOINT:
@@ -253,7 +263,7 @@ class Log:
             segment.opened_ms = self._clock.wall_ms()
         segment.interval = config.index_interval_bytes
         self._room = min(segment.room(config), _STRIDE)
-        since_ms = segment.first_timestamp if segment.size else timestamp
+        since_ms = segment.first_ms(config) if segment.size else time_ms
         self._roll_after = segment.roll_time(config, since_ms)
 
     def roll(self) -> None:
@@ -281,13 +291,7 @@ class Log:
         self._durability.checkpoint().then(lambda _: self._contents.unload_indexes(LOADED_SEGMENTS))
 
     def _create_directory(self) -> None:
-        contents = self._contents
-        contents.disk.make_dir(contents.directory)
-        files.write_topic_id(contents.disk, contents.directory, self._topic_id)
-        if contents.start:
-            contents.mark_start(contents.start)
-        self._active.reset_index_files()
-        self._active.open()
+        self._contents.create_directory(self._topic_id)
         self._durability.directory_is_new = self._durability.names_changed = True
         self._durability.flush_unwatched()
 
@@ -305,79 +309,6 @@ class Log:
         # For each of the last few batches, the log's end before it and its position.
         self._tail_offsets = array("q")
         self._tail_positions = array("q")
-
-    # Reading
-
-    def read(
-        self, offset: int, max_bytes: int, limit_offset: int, *, min_one: bool, wait: bool = True
-    ) -> bytes | FileSlice:
-        """Whole batches of one segment, from the one that holds `offset` to before the limit.
-
-        Without `wait`, it raises `NotCached` rather than wait for the disk to find them.
-        """
-        if offset >= limit_offset or offset >= self.end_offset:
-            return b""
-        contents, segment = self._contents, self._active
-        if offset < contents.start:
-            message = f"offset {offset} is before the log's start, {contents.start}"
-            raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE, message)
-        if offset < segment.base:
-            segment = contents.segments[contents.number_of(offset)]
-            if not segment.loaded:
-                self._contents.unload_indexes(LOADED_SEGMENTS - 1)
-        if segment.holes:
-            limit_offset = holes.readable_until(segment.holes, offset, limit_offset)
-        try:
-            position, stop = self._position(segment, offset, wait), segment.size
-            if limit_offset < segment.end:
-                stop = self._position(segment, limit_offset, wait)
-            if stop - position > max_bytes and stop > position:
-                stop = segment.boundary(position, position + max(max_bytes, 0), wait)[0]
-                if stop == position and min_one:
-                    stop += segment.batch_size(position)
-            return segment.file.chunk(position, stop - position) if stop > position else b""
-        except (DamagedSegment, FileNotFoundError):
-            self.on_damage()
-            raise
-
-    def _position(self, segment: Segment, offset: int, wait: bool = True) -> int:
-        if segment is self._active and (number := bisect_right(self._tail_offsets, offset)):
-            return self._tail_positions[number - 1]
-        return segment.position_of(offset, wait)
-
-    def aborted(
-        self, from_offset: int, to_offset: int, size: int | None = None, wait: bool = True
-    ) -> list[tuple[int, int]]:
-        """Producer id and first offset of the aborted transactions that touch the range.
-
-        With `size`, the range also ends with the batches that a `read` of that length gave.
-        """
-        contents = self._contents
-        segments = contents.segments[contents.number_of(from_offset) :]
-        if size == 0 or not any(segment.aborted.data for segment in segments):
-            return []
-        if size is not None:
-            position = self._position(segments[0], from_offset, wait)
-            _, last = segments[0].boundary(position, position + size - 1, wait)
-            to_offset = min(to_offset, last + 1)
-        return [each[:2] for each in queries.aborted_ranges(contents, from_offset, to_offset)]
-
-    def aborted_ranges(self, from_offset: int, to_offset: int) -> list[tuple[int, int, int]]:
-        """As `aborted`, each with the offset of its marker."""
-        return list(queries.aborted_ranges(self._contents, from_offset, to_offset))
-
-    def offset_for_timestamp(
-        self, timestamp: int, limit_offset: int
-    ) -> tuple[int, int, int] | None:
-        """Offset, timestamp and leader epoch of the first record that is not before `timestamp`."""
-        self._contents.unload_indexes(LOADED_SEGMENTS)
-        return queries.find_timestamp(self._contents, timestamp, limit_offset)
-
-    def offset_of_max_timestamp(self, limit_offset: int) -> tuple[int, int, int] | None:
-        return queries.find_max_timestamp(self._contents, limit_offset)
-
-    def retention_used(self, offset: int) -> float:
-        return queries.retention_used(self._contents, self.config, offset)
 
     # Cutting
 
@@ -433,11 +364,12 @@ class Log:
 
     def maintain(
         self, high_watermark: int, producer_expiration_ms: int = PRODUCER_EXPIRATION_MS
-    ) -> None:
-        """Roll by age, apply retention, forget silent producers and give back memory."""
+    ) -> bool:
+        """Roll by age, apply retention and give back memory. Returns whether files change."""
         contents, active, now_ms = self._contents, self._active, self._clock.wall_ms()
         if not active.has_file or self._durability.closed:
-            return
+            return False
+        start = contents.start
         if now_ms > active.roll_time(self.config, active.opened_ms):
             self.roll()
         if self.config.deletes:
@@ -447,6 +379,7 @@ class Log:
         self._contents.unload_indexes(0)
         if self._durability.unchecked_bytes > CHEAP_TO_SCAN or self._durability.stale:
             self._checkpoint()
+        return self._durability.stale or contents.start != start
 
     # Compaction and repair
 

@@ -27,20 +27,27 @@ logger = logging.getLogger(__name__)
 
 _WIDEST_SEGMENT = 1 << 40
 """In offsets, far above what rolling allows. A base offset beyond it is damaged."""
+_EARLIEST_FILE_TIME_MS = 1_577_836_800_000
+"""2020. No segment is older, but some archives date every file 1970 or 1980."""
 
 
-def recover(contents: Contents, interval: int, *, clean: bool) -> Durability:
-    """Fill `contents` from its directory, which exists, and make all that is kept durable."""
+def recover(contents: Contents, interval: int, *, clean: bool, committed: int = 0) -> Durability:
+    """Fill `contents` from its directory, which exists, and make all that is kept durable.
+
+    Below `committed`, as below the checkpoint, the batches after a fault are kept.
+    """
     try:
-        return _Recovery(contents, interval, clean, trusting=True).run()
+        return _Recovery(contents, interval, clean, committed, trusting=True).run()
     except (DamagedSegment, BadBatch):
         while contents.segments:
             contents.segments.pop().close()
-        return _Recovery(contents, interval, clean, trusting=False).run()
+        return _Recovery(contents, interval, clean, committed, trusting=False).run()
 
 
 class _Recovery:
-    def __init__(self, contents: Contents, interval: int, clean: bool, trusting: bool) -> None:
+    def __init__(
+        self, contents: Contents, interval: int, clean: bool, committed: int, trusting: bool
+    ) -> None:
         self._contents = contents
         self._clean = clean
         self._trusting = trusting
@@ -51,11 +58,14 @@ class _Recovery:
         self._checkpoint: Checkpoint = checkpoint.read(self._disk, contents.directory)
         self._summaries = {summary.base: summary for summary in self._checkpoint.segments}
         known = self._checkpoint.segments
-        self._synced_end = ANY_OFFSET if clean and not known else self._checkpoint.end
+        self._synced_end = (
+            ANY_OFFSET if clean and not known else max(self._checkpoint.end, committed)
+        )
         self._scanning = False
         self._scanned: list[Segment] = []
         self._superseded: list[int] = []
         self._repaired = False
+        self._is_undated = False
         contents.snapshots = files.offsets(self._names, files.SNAPSHOT)
         contents.epochs = Epochs(self._checkpoint.epochs)
         if starts := files.offsets(self._names, files.START):
@@ -64,6 +74,7 @@ class _Recovery:
     def run(self) -> Durability:
         self._read_segments()
         self._finish_state()
+        self._date_segments()
         return self._make_durable(self._clean)
 
     def _read_segments(self) -> None:
@@ -141,6 +152,8 @@ class _Recovery:
 
     def _note(self, segment: Segment, found: Found) -> None:
         header = found.header
+        if header.base_offset > segment.end:
+            self._contents.producers.note_gap(header.base_offset)
         segment.note(header.last_offset, header.size, header.max_timestamp)
         if header.base_offset >= self._checkpoint.end:
             self._contents.epochs.assign(header.leader_epoch, header.base_offset)
@@ -254,6 +267,25 @@ class _Recovery:
         contents.epochs.drop_before(contents.start)
         self._repaired |= contents.end < self._checkpoint.end
 
+    def _date_segments(self) -> None:
+        """When their batches arrived: by the checkpoint, or else by the files' own times."""
+        checkpoint, now_ms = self._checkpoint, self._contents.clock.wall_ms()
+        known = {
+            summary.base: (summary.end, *times)
+            for summary, times in zip(checkpoint.segments, checkpoint.arrivals, strict=False)
+            if summary.size
+        }
+        for segment in self._contents.segments:
+            end, opened_ms, appended_ms = known.get(segment.base, (-1, segment.first_timestamp, 0))
+            if end != segment.end:
+                modified_ms = self._disk.modified_ms(segment.path())
+                is_credible = _EARLIEST_FILE_TIME_MS < modified_ms <= now_ms
+                appended_ms = max(appended_ms, modified_ms if is_credible else now_ms)
+                self._is_undated |= not is_credible and segment.size > 0
+            # A first timestamp may be far too early, which only has the segment roll sooner.
+            segment.opened_ms = opened_ms if 0 <= opened_ms < appended_ms else appended_ms
+            segment.appended_ms = appended_ms
+
     def _make_durable(self, clean: bool) -> Durability:
         contents, disk = self._contents, self._disk
         if self._repaired or self._superseded or not clean:
@@ -267,6 +299,7 @@ class _Recovery:
         if self._remove_leftovers():
             disk.sync_dir(contents.directory)
         durability = Durability(contents, self._checkpoint.end)
+        durability.stale = self._is_undated
         if self._repaired:
             durability.checkpoint_now(durably=True)
         return durability

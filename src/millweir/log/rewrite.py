@@ -47,6 +47,7 @@ class Rewrite:
         self._sealed = False
         self._new = contents.new_segment(old[0].base, old[0].interval)
         self._new.opened_ms = old[-1].opened_ms
+        self._new.appended_ms = max(each.appended_ms for each in old)
         contents.disk.remove(self._new.path(self._suffix))
         self._new.open(self._suffix)
 

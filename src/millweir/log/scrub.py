@@ -73,11 +73,20 @@ class Scrub:
         self._source = source
 
     async def check(self, pause: Callable[[int], Awaitable[None]]) -> None:
-        """Read every batch, and mend each segment that is damaged. `pause` sets the pace."""
+        """Read every batch, and mend each segment that is damaged. `pause` sets the pace.
+
+        A segment at which a reader waits is taken out of its turn.
+        """
         log, offset, end = self._log, 0, self._log.end_offset
-        while (offset := max(offset, log.start_offset)) < min(end, log.end_offset):
-            segment = log.contents.segments[log.contents.number_of(offset)]
-            offset, history = segment.end, log.history
+        while True:
+            offset = max(offset, log.start_offset)
+            suspect, log.suspect_offset = log.suspect_offset, None
+            if suspect is None and offset >= min(end, log.end_offset):
+                return
+            number = log.contents.number_of(offset if suspect is None else suspect)
+            segment, history = log.contents.segments[number], log.history
+            if segment.base <= offset:
+                offset = max(offset, segment.end)
             try:
                 if not await self._is_sound(segment, pause) and log.history == history:
                     await self._mend(segment)

@@ -22,7 +22,6 @@ from millweir.log.holes import Hole
 from millweir.log.index import ABORTED_ENTRY, OFFSET_ENTRY, TIME_ENTRY, Digest, Index
 from millweir.ports import Disk, File
 from millweir.records.batch import HEADER_SIZE, MAGIC, PREFIX_SIZE, BatchHeader, read_header
-from millweir.records.read import find_timestamp
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +64,13 @@ class NotCached(Exception):
 
 class Segment:
     __slots__ = (
+        "_fetched",
         "_indexed_position",
         "_indexed_timestamp",
         "_offsets",
         "_times",
         "aborted",
+        "appended_ms",
         "base",
         "directory",
         "disk",
@@ -99,12 +100,16 @@ class Segment:
         self.base = base
         self.interval = interval
         self.opened_ms = now_ms
+        """When its first batch arrived at this replica."""
+        self.appended_ms = now_ms
+        """When its last did. If that is not known exactly, this is later, never sooner."""
         self.has_file = False
         self.loaded = True
         self.holes: tuple[Hole, ...] = ()
         self.aborted = Index(ABORTED_ENTRY)
         self._offsets = Index(OFFSET_ENTRY)
         self._times = Index(TIME_ENTRY)
+        self._fetched: tuple[Summary, Index, Index] | None = None
         self._rewind(0)
 
     def path(self, suffix: str = files.LOG) -> str:
@@ -142,11 +147,11 @@ class Segment:
             self._indexed_timestamp = self.max_timestamp
             self._times.data += TIME_ENTRY.pack(self.max_timestamp, relative)
 
-    def takes(self, config: LogConfig, size: int, timestamp: int, last_offset: int) -> bool:
-        """Whether such a batch may follow those that it has."""
+    def takes(self, config: LogConfig, size: int, time_ms: int, last_offset: int) -> bool:
+        """Whether such a batch, dated by `retention.basis`, may follow those that it has."""
         return (
             self.size + size <= min(config.segment_bytes, MAX_SIZE)
-            and timestamp <= self.roll_time(config, self.first_timestamp)
+            and time_ms <= self.roll_time(config, self.first_ms(config))
             and last_offset - self.base <= MAX_RELATIVE_OFFSET
             and self._index_room(config.segment_index_bytes) > 1
         )
@@ -162,6 +167,16 @@ class Segment:
             max_index_bytes // OFFSET_ENTRY.size - len(self._offsets),
             max_index_bytes // TIME_ENTRY.size - len(self._times),
         )
+
+    def first_ms(self, config: LogConfig) -> int:
+        """When its oldest record began to age."""
+        by_timestamp = not config.by_arrival and self.first_timestamp >= 0
+        return self.first_timestamp if by_timestamp else self.opened_ms
+
+    def last_ms(self, config: LogConfig) -> int:
+        """When its newest record began to age."""
+        by_timestamp = not config.by_arrival and self.max_timestamp >= 0
+        return self.max_timestamp if by_timestamp else max(self.max_timestamp, self.appended_ms)
 
     def roll_time(self, config: LogConfig, since_ms: int) -> int:
         if since_ms < 0:
@@ -236,8 +251,6 @@ class Segment:
         self.first_timestamp, self.max_timestamp = summary.first_timestamp, summary.max_timestamp
         self.max_timestamp_offset = summary.max_timestamp_offset
         self._offsets.saved, self._times.saved = summary.offset_index, summary.time_index
-        if self.first_timestamp >= 0:
-            self.opened_ms = min(self.opened_ms, self.first_timestamp)
         self.loaded, self.holes = False, summary.holes
         return True
 
@@ -245,23 +258,44 @@ class Segment:
         """Bring the offset and time indexes into memory, rebuilding them if they are damaged."""
         if self.loaded:
             return
-        paths = self.path(files.OFFSET_INDEX), self.path(files.TIME_INDEX)
-        if not wait and not all(map(self.disk.is_cached, paths)):
-            raise NotCached(lambda: list(map(self.disk.read_file, paths)))
-        offsets_are_good = self._offsets.load(self.disk, paths[0])
-        times_are_good = self._times.load(self.disk, paths[1])
-        if not (offsets_are_good and times_are_good):
-            logger.warning("rebuilding the lost or damaged indexes of %s", self.path())
-            # On a twin, so that a failure half way leaves this segment its true size.
-            twin = Segment(self.disk, self.directory, self.base, self.interval, self.opened_ms)
-            twin.file = self.file
-            with suppress(DamagedSegment):  # a reader will get there, and have it mended
-                twin._index_up_to(self.size)
-            self._offsets, self._times = twin._offsets, twin._times
+        fetched, self._fetched = self._fetched, None
+        summary = self.summary()
+        if fetched is not None and fetched[0] == summary:
+            indexes: tuple[Index, Index] | None = fetched[1:]
+        elif wait:
+            indexes = self._read_indexes(summary) or self._rebuild_indexes(summary)
+        else:
+            paths = self.path(files.OFFSET_INDEX), self.path(files.TIME_INDEX)
+            indexes = self._read_indexes(summary) if all(map(self.disk.is_cached, paths)) else None
+        if indexes is None:
+            raise NotCached(partial(self._fetch_indexes, summary))
+        self._offsets, self._times = indexes
         self._resume_indexing()
         self.loaded = True
 
+    def _fetch_indexes(self, summary: Summary) -> None:
+        """In a job. The next `load` takes them, if the segment is still as it was."""
+        indexes = self._read_indexes(summary) or self._rebuild_indexes(summary)
+        self._fetched = summary, *indexes
+
+    def _read_indexes(self, summary: Summary) -> tuple[Index, Index] | None:
+        offsets, times = Index(OFFSET_ENTRY), Index(TIME_ENTRY)
+        offsets.saved, times.saved = summary.offset_index, summary.time_index
+        offsets_are_good = offsets.load(self.disk, self.path(files.OFFSET_INDEX))
+        times_are_good = times.load(self.disk, self.path(files.TIME_INDEX))
+        return (offsets, times) if offsets_are_good and times_are_good else None
+
+    def _rebuild_indexes(self, summary: Summary) -> tuple[Index, Index]:
+        logger.warning("rebuilding the lost or damaged indexes of %s", self.path())
+        # On a twin, so that a failure half way leaves this segment its true size.
+        twin = Segment(self.disk, self.directory, self.base, self.interval, self.opened_ms)
+        twin.file = self.file
+        with suppress(DamagedSegment):  # a reader will get there, and have it mended
+            twin._index_up_to(summary.size)
+        return twin._offsets, twin._times
+
     def unload(self) -> None:
+        self._fetched = None
         if self.is_saved:
             self._offsets.unload()
             self._times.unload()
@@ -298,7 +332,7 @@ class Segment:
         if offset <= self.base:
             return 0
         self.load(wait)
-        return self._walk(self._indexed_before(offset + 1), offset, MAX_SIZE, wait)[0]
+        return self._walk(self.indexed_before(offset + 1), offset, MAX_SIZE, wait)[0]
 
     def boundary(self, position: int, limit: int, wait: bool = True) -> tuple[int, int]:
         """The start and last offset of the batch that holds byte `limit`, from `position` on."""
@@ -327,36 +361,28 @@ class Segment:
             yield position, header
             position += header.size
 
-    def find_timestamp(self, timestamp: int, start: int, limit: int) -> tuple[int, int, int] | None:
-        """The first record in [start, limit) that is not before `timestamp`, with its epoch."""
-        self.load()
+    def position_before_time(self, timestamp: int, start: int, wait: bool) -> int:
+        """Where to look for the first record from `start` on that is not before `timestamp`."""
+        self.load(wait)
         # The greatest timestamp passed this one after the index entry before the one that says so.
         entry = self._times.count_below(0, timestamp)
         passed = self.base + self._times[entry][1] if entry < len(self._times) else self.end
-        position = max(self._indexed_before(passed), self.position_of(start))
-        for at, header in self.headers(position, self.position_of(limit)):
-            if header.max_timestamp >= timestamp and header.count:
-                batch = self.file.read(at, header.size)
-                if found := find_timestamp(batch, 0, header, timestamp, start):
-                    return found[0], found[1], header.leader_epoch
-        return None
+        return max(self.indexed_before(passed), self.position_of(start, wait))
 
-    def greatest_timestamp(self, start: int, limit: int) -> int:
-        """Among the batches in [start, limit); -1 if there is none."""
-        if start <= self.max_timestamp_offset < limit:
-            return self.max_timestamp
-        self.load()
-        greatest, position = -1, self.position_of(start)
+    def greatest_indexed(self, start: int, limit: int, wait: bool) -> tuple[int, int]:
+        """The greatest timestamp in [start, limit) by the index, and where a greater one may be."""
+        self.load(wait)
+        position = self.position_of(start, wait)
         if entries := self._times.count_below(1, limit - self.base):
             timestamp, relative = self._times[entries - 1]
             if self.base + relative >= start:
-                greatest, position = timestamp, max(position, self._indexed_before(limit))
-        for _, header in self.headers(position, self.position_of(limit)):
-            greatest = max(greatest, header.max_timestamp)
-        return greatest
+                return timestamp, max(position, self.indexed_before(limit))
+        return -1, position
 
-    def _indexed_before(self, offset: int) -> int:
+    def indexed_before(self, offset: int) -> int:
         """The position of the last indexed batch that ends before `offset`, or else 0."""
+        if offset <= self.base:
+            return 0
         self.load()
         entries = self._offsets.count_below(0, offset - self.base)
         return self._offsets[entries - 1][1] if entries else 0

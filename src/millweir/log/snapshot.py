@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from millweir.log.producers import SEQUENCE_MASK, Producer, Producers
+from millweir.log.producers import NEVER_KNOWN, SEQUENCE_MASK, Producer, Producers
 from millweir.records.checksum import crc32c
 
 VERSION = 1
@@ -17,6 +17,8 @@ _COUNT = Struct(">i")
 _ENTRY = Struct(">qhiqiqiq")
 """Producer id, epoch, last sequence number, last offset, offset delta, timestamp, coordinator
 epoch, and the first offset of its open transaction."""
+_STARTS_AT_ZERO = -1
+"""As the delta of an entry without a batch. With Kafka's 0, the next sequence number is unknown."""
 
 
 def encode(producers: Producers) -> bytes:
@@ -26,8 +28,12 @@ def encode(producers: Producers) -> bytes:
             ((first + delta) & SEQUENCE_MASK, last_offset, delta, time)
             for first, delta, last_offset, time in producer.batches
         ]
-        # A marker after the last batch shows only in that batch's time.
-        rows[-1:] = [(*rows[-1][:3], producer.seen_ms) if rows else (-1, -1, 0, producer.seen_ms)]
+        if not producers.knows_sequence(producer_id):
+            rows.append((-1, -1, 0, 0))
+        elif not rows:
+            rows.append((-1, -1, _STARTS_AT_ZERO, 0))
+        # A marker after the last batch shows only in the last entry's time.
+        rows[-1] = (*rows[-1][:3], producer.seen_ms)
         tail = (producer.coordinator_epoch, producers.open.get(producer_id, -1))
         entries += [_ENTRY.pack(producer_id, producer.epoch, *row, *tail) for row in rows]
     body = _COUNT.pack(len(entries)) + b"".join(entries)
@@ -49,6 +55,7 @@ def decode(data: bytes | None) -> Producers | None:
         producer_id, epoch, sequence, last_offset, delta, time, coordinator_epoch, first = entry
         producer = producers.by_id.setdefault(producer_id, Producer(epoch, time, coordinator_epoch))
         producer.seen_ms = time
+        producer.known_at = NEVER_KNOWN if (last_offset, delta) == (-1, 0) else 0
         if last_offset >= 0:
             producer.batches.append(((sequence - delta) & SEQUENCE_MASK, delta, last_offset, time))
         if first >= 0:

@@ -1,6 +1,7 @@
 """`high-watermarks.json`: how far each partition here was known to be committed.
 
-It is only a hint. A lower value delays readers after a restart, and loses nothing.
+A lower value delays readers after a restart, and loses nothing. A lone replica whose log ends
+below its value goes on from the value.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from millweir.log.log import Appended, Log
@@ -58,6 +59,7 @@ class Replica:
         "_host",
         "_leadership",
         "_watchers",
+        "given_offset",
         "high_watermark",
         "index",
         "is_leader",
@@ -80,6 +82,8 @@ class Replica:
         self.is_leader = False
         self.leader_epoch = -1
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
+        self.given_offset = 0
+        """Above the log's end, if this is a lone replica that has yet to pass what it lost."""
         self.traffic = Traffic()
         """Shared by the replicas of one topic."""
         self._host = host
@@ -119,12 +123,13 @@ class Replica:
     def unwatch(self, callback: Callable[[Replica], object]) -> None:
         self._watchers.pop(callback, None)
 
-    def maintain(self, producer_expiration_ms: int) -> None:
-        """Apply retention."""
+    def maintain(self, producer_expiration_ms: int) -> bool:
+        """Apply retention. Returns whether that gave the disk work."""
         start_offset = self.log.start_offset
-        self.log.maintain(self.high_watermark, producer_expiration_ms)
+        wrote = self.log.maintain(self.high_watermark, producer_expiration_ms)
         if self.log.start_offset != start_offset:
             self._notify()
+        return wrote
 
     # Roles
 
@@ -139,9 +144,13 @@ class Replica:
         self.state = state
         self.is_leader = leads
         self.leader_epoch = state.leader_epoch
+        if len(state.replicas) > 1:
+            self.given_offset = 0  # The other replicas know what was lost.
         if not leads:
             self._leadership = None
         elif changed:
+            with suppress(OSError):  # The next append tries again.
+                self._pass_lost_offsets()
             self.log.start_epoch(state.leader_epoch)
             self._leadership = Leadership(self._host.id, state, self.log.end_offset)
         elif self._leadership is not None:
@@ -197,6 +206,8 @@ class Replica:
                 f"and min.insync.replicas is {self.state.min_isr}",
             )
         try:
+            if self.given_offset:
+                self._pass_lost_offsets()
             appended = self.log.append_as_leader(
                 batch, self.leader_epoch, from_client=from_client, header=header
             )
@@ -209,6 +220,11 @@ class Replica:
         if self._watchers:
             self._notify()
         return appended
+
+    def _pass_lost_offsets(self) -> None:
+        if self.given_offset > self.log.end_offset:
+            self.log.skip_to(self.given_offset)
+        self.given_offset = 0
 
     def committed(self, end_offset: int) -> Pending[ErrorCode]:
         """Resolves when all below `end_offset` is committed, or when the leadership ends.

@@ -26,14 +26,17 @@ from millweir.pending import Pending
 from millweir.ports import Disk
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.replica import checkpoint
+from millweir.replica.given_offsets import GivenOffsets
 from millweir.replica.leadership import LAG_CHECKS
 from millweir.replica.replica import Host, Replica
 from millweir.replica.traffic import Traffic
-from millweir.tasks import Every
+from millweir.tasks import Every, Steps, Task, spawn
 
 _log = logging.getLogger(__name__)
 
 _DIRECTORY = re.compile(r"([A-Za-z0-9._-]+)-(0|[1-9][0-9]*)")
+_FILE_WORK = 100
+"""Of a change to one log's files, as `Steps` counts it."""
 
 
 class Replicas:
@@ -45,13 +48,23 @@ class Replicas:
         self._unclaimed: dict[tuple[str, int], tuple[bytes, Log]] = {}
         """Logs recovered, with their topics' ids, that wait for the first image."""
         self._saved = checkpoint.load(disk)
+        self._given = GivenOffsets(host.clock, disk)
         self._saving: Pending[None] = Pending.of(None)
         self._role_listeners: dict[str, list[Callable[[Replica], object]]] = {}
         self._timers: list[Every] = []
+        self._sweep: Task[None] | None = None
+        self._doomed: dict[tuple[str, int], Log] = {}
+        """Logs that have left the node, and wait for their turn to be deleted."""
+        self._deleting: Task[None] | None = None
         self.traffic: dict[str, Traffic] = {}
 
     def __iter__(self) -> Iterator[Replica]:
         return iter(list(self._replicas.values()))
+
+    @property
+    def _host_id(self) -> str:
+        broker = self._host.image.brokers.get(self._host.id)
+        return broker.host_id if broker else ""
 
     def get(self, topic: str, index: int) -> Replica | None:
         return self._replicas.get((topic, index))
@@ -110,6 +123,10 @@ class Replicas:
         """Resign, flush and close everything; the next `recover` may then be `clean`."""
         for timer in self._timers:
             timer.cancel()
+        if self._sweep is not None:
+            self._sweep.cancel()
+        while self._doomed:
+            self._delete(*next(iter(self._doomed)))
         replicas = list(self)
         self._announce(replicas, [replica for replica in replicas if replica.resign()])
         if not self._saving.done:
@@ -118,6 +135,7 @@ class Replicas:
             await flush
         for replica in replicas:
             replica.log.close()
+        await self._given.close()
         checkpoint.save(self._disk, self._high_watermarks())
 
     def apply(self, changes: Changes) -> None:
@@ -143,6 +161,7 @@ class Replicas:
             replica.log.configure(configs.of(topic))
             if replica.take_role(topic.partitions[replica.index]):
                 new_roles.append(replica)
+            self._given.follow(replica, self._host_id)
         self._announce(touched, new_roles)
         if changes.brokers:
             for replica in self:
@@ -182,6 +201,8 @@ class Replicas:
         for replica in removed:
             del self._replicas[replica.topic, replica.index]
         self._announce(removed, [replica for replica in removed if replica.resign()])
+        for replica in removed:
+            self._given.follow(replica, self._host_id)
         logs = {(replica.topic, replica.index): replica.log for replica in removed}
         for (name, index), (topic_id, _) in list(self._unclaimed.items()):
             topic = image.topics.get(name)
@@ -191,11 +212,25 @@ class Replicas:
                 self._unclaimed.pop((name, index))[1].close()
             elif topic is None or topic_id != topic.id or not self._is_assigned(topic, index):
                 _, logs[name, index] = self._unclaimed.pop((name, index))
-        for (name, index), log in logs.items():
-            _log.info("deleting %s-%d, which is no longer this node's", name, index)
+        self._doomed |= logs
+        if logs and (self._deleting is None or self._deleting.done):
+            self._deleting = spawn(self._host.clock, self._delete_doomed())
+
+    async def _delete_doomed(self) -> None:
+        steps = Steps(self._host.clock)
+        while self._doomed:
+            for key in list(self._doomed):
+                if (log := self._doomed.get(key)) is not None:
+                    self._delete(*key)
+                    await steps.take(_FILE_WORK // 2 + len(log.contents.segments))
+
+    def _delete(self, topic: str, index: int) -> None:
+        if (log := self._doomed.pop((topic, index), None)) is not None:
+            _log.info("deleting %s-%d, which is no longer this node's", topic, index)
             log.delete()
 
     def _add(self, topic: Topic, index: int, config: LogConfig) -> Replica:
+        self._delete(topic.name, index)
         if recovered := self._unclaimed.pop((topic.name, index), None):
             log = recovered[1]
         else:
@@ -203,6 +238,11 @@ class Replicas:
         is_saved = self._saved.topics.get(topic.name) == topic.id
         high_watermark = self._saved.partitions.get(log.directory, 0) if is_saved else 0
         replica = Replica(self._host, topic.name, topic.id, index, log, high_watermark)
+        lost_tail, bound = (
+            log.contents.lost_tail,
+            self._given.take_bound(topic.id, index, self._host_id),
+        )
+        replica.given_offset = max(high_watermark, bound, lost_tail.end if lost_tail else 0)
         replica.traffic = self.traffic.setdefault(topic.name, replica.traffic)
         self._replicas[topic.name, index] = replica
         return replica
@@ -211,25 +251,45 @@ class Replicas:
         self, topic: str, index: int, topic_id: bytes, config: LogConfig, *, clean: bool
     ) -> Log:
         clock, directory = self._host.clock, f"{topic}-{index}"
-        return Log.open(self._disk, clock, directory, config, clean=clean, topic_id=topic_id)
+        committed = self._given.committed(topic_id, index)
+        return Log.open(
+            self._disk,
+            clock,
+            directory,
+            config,
+            clean=clean,
+            topic_id=topic_id,
+            committed=committed,
+        )
 
     def _check_lag(self) -> None:
         for replica in self:
             replica.check_lag()
 
     def _maintain(self) -> None:
+        if self._sweep is None or self._sweep.done:
+            self._sweep = spawn(self._host.clock, self._maintain_all())
+
+    async def _maintain_all(self) -> None:
+        steps = Steps(self._host.clock)
         for replica in self:
+            log = replica.log
+            if self.get(replica.topic, replica.index) is not replica:
+                continue
             try:
-                replica.maintain(self._settings[PRODUCER_ID_EXPIRATION_MS])
+                wrote = replica.maintain(self._settings[PRODUCER_ID_EXPIRATION_MS])
             except OSError as error:
                 _log.error("can't apply retention to %s: %s", replica, error)
+                wrote = True
+            size = len(log.contents.segments) + len(log.producers) // 10
+            await steps.take(1 + size + (_FILE_WORK if wrote else 0))
 
     def _high_watermarks(self) -> checkpoint.HighWatermarks:
         marks = checkpoint.HighWatermarks()
         for replica in self._replicas.values():
-            if replica.high_watermark:
+            if offset := max(replica.high_watermark, replica.given_offset):
                 marks.topics[replica.topic] = replica.topic_id
-                marks.partitions[str(replica)] = replica.high_watermark
+                marks.partitions[str(replica)] = offset
         return marks
 
     def _checkpoint(self) -> None:

@@ -8,6 +8,7 @@ from ctypes import c_int, c_long, c_size_t, c_void_p
 
 _NOWAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _CAN_MAP = sys.platform == "linux" and ctypes.sizeof(c_long) == 8  # an off_t is then a long
+_LARGEST_COPIED_TWICE = 64 << 10  # beyond it, asking about each page costs less
 _MAP_FAILED = c_void_p(-1).value
 
 if _CAN_MAP:
@@ -20,7 +21,9 @@ if _CAN_MAP:
 
 
 def read_if_cached(fileno: int, position: int, size: int) -> bytes | None:
-    """A small range that the file is known to hold."""
+    """A range that the file is known to hold."""
+    if size > _LARGEST_COPIED_TWICE:
+        return os.pread(fileno, size, position) if is_cached(fileno, position, size) else None
     if _NOWAIT:
         buffer = bytearray(size)
         try:

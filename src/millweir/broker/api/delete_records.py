@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from millweir.broker.call import Call, serves
 from millweir.broker.commits import DISK_TIMEOUT_MS, Outcome, at_least_for_the_disk, when_settled
+from millweir.broker.parts import Parts
 from millweir.metadata.internal_topics import is_internal
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -19,12 +20,12 @@ from millweir.protocol.messages.delete_records import (
 )
 
 _HIGH_WATERMARK = -1
+_DELETE_WORK = 100
+"""Of one partition, as `Call.step` counts: it may roll a segment, and writes a checkpoint."""
 
 
-@serves(DeleteRecordsRequest, 0, 2)
-def handle(
-    call: Call, request: DeleteRecordsRequest
-) -> DeleteRecordsResponse | Pending[DeleteRecordsResponse]:
+@serves(DeleteRecordsRequest, 0, 2, Parts("topics", "partitions"))
+async def handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse:
     response = DeleteRecordsResponse()
     waits: list[tuple[Outcome, Pending[ErrorCode]]] = []
     for topic in request.topics:
@@ -38,13 +39,15 @@ def handle(
                 result.error_code = error.code
             except OSError:
                 result.error_code = ErrorCode.KAFKA_STORAGE_ERROR
+            else:
+                await call.step(_DELETE_WORK)
         response.topics.append(DeleteRecordsTopicResult(topic.name, results))
     if not waits:
         return response
     if (timeout_ms := request.timeout_ms) < DISK_TIMEOUT_MS:
         names = [topic.name for topic in request.topics]
         timeout_ms = at_least_for_the_disk(call.node.image, timeout_ms, names)
-    return when_settled(call.node.clock, timeout_ms, waits, lambda: response)
+    return await when_settled(call.node.clock, timeout_ms, waits, lambda: response)
 
 
 def _delete(

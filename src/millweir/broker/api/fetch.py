@@ -12,20 +12,45 @@ from millweir.broker.services.fetching import FetchService
 from millweir.pending import Pending
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.fetch import FetchRequest, FetchResponse
+from millweir.tasks import Cancelled, spawn
+
+MAX_ELEMENTS = 400_000
+"""A topic and a partition for each of the most that a session holds."""
 
 
-@serves(FetchRequest, 4, 18)
-def handle(call: Call, request: FetchRequest) -> FetchResponse | Pending[FetchResponse]:
+@serves(FetchRequest, 4, 18, max_elements=MAX_ELEMENTS)
+def handle(call: Call, request: FetchRequest) -> Pending[FetchResponse]:
     if not 0 <= request.isolation_level <= READ_COMMITTED:
         raise Hangup(f"there is no isolation level {request.isolation_level}")
+    # Not a coroutine itself, which would cost every waiting fetch one more turn of the loop.
+    opening = spawn(call.node.clock, _open(call, request))
+    if opening.done:
+        return opening.result()
+    reply: Pending[FetchResponse] = Pending()
+
+    def go_on(_: object) -> None:
+        if opening.error is None:
+            opening.result().then(reply.follow)
+        elif isinstance(opening.error, Cancelled):
+            reply.resolve(FetchResponse())
+        else:
+            reply.fail(opening.error)
+
+    call.on_abandon(opening.cancel)
+    opening.then(go_on)
+    return reply
+
+
+async def _open(call: Call, request: FetchRequest) -> Pending[FetchResponse]:
     service = call.node.service(FetchService)
     try:
-        session = service.sessions.open(
+        session = await service.sessions.open(
             request,
             call.connection,
+            call.step,
             uses_ids=call.version >= 13,
             is_follower=follower_of(request) >= 0,
         )
     except KafkaError as error:
-        return FetchResponse(error_code=error.code)
-    return Fetch(call, request, session, service.leader_throttle).serve()
+        return Pending.of(FetchResponse(error_code=error.code))
+    return Fetch(call, request, session, service.leader_throttle, service.checks).serve()

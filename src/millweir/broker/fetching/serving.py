@@ -1,7 +1,8 @@
 """Serves one Fetch: at once if there is enough to say, else when there is or its time is up.
 
 Consumers read below the high watermark, or the last stable offset; followers read to the end.
-One that needs the disk waits for it off the loop, even past its time.
+One that needs the disk waits for it off the loop, even past its time. One of many partitions is
+served in steps. Only the reply that goes out has its batches checked.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from millweir.access.quotas import FETCH
 from millweir.broker.call import Call
 from millweir.broker.cold_reads import MOST_WARMINGS
+from millweir.broker.fetching.checks import Checks, Read
 from millweir.broker.fetching.sessions import Session, Slot
 from millweir.broker.leader_hints import LeaderHints
 from millweir.log.segment import NotCached
@@ -31,6 +33,7 @@ from millweir.protocol.messages.fetch import (
     PartitionData,
 )
 from millweir.replica.replica import Replica
+from millweir.tasks import spawn
 
 if TYPE_CHECKING:
     from millweir.broker.fetching.throttle import ReplicationThrottle
@@ -40,6 +43,7 @@ READ_COMMITTED = 1
 _MAX_COPIED = 4 << 20  # small reads sit in memory until sent; large ones stay in their files
 _RECHECK_MS = 5  # how often a fetch that has some bytes, but too few, counts them again
 _THROTTLED_RECHECK_MS = 50
+_READ_WORK = 4  # of one partition, as `Call.step` counts
 
 
 def follower_of(request: FetchRequest) -> int:
@@ -50,14 +54,18 @@ def follower_of(request: FetchRequest) -> int:
 class Fetch:
     __slots__ = (
         "_call",
+        "_checks",
         "_cold",
         "_committed_only",
         "_deadline",
         "_delay_ms",
         "_follower",
+        "_is_busy",
         "_is_due",
         "_is_late",
         "_max_bytes",
+        "_missed",
+        "_reads",
         "_reply",
         "_request",
         "_session",
@@ -67,12 +75,21 @@ class Fetch:
     )
 
     def __init__(
-        self, call: Call, request: FetchRequest, session: Session, throttle: ReplicationThrottle
+        self,
+        call: Call,
+        request: FetchRequest,
+        session: Session,
+        throttle: ReplicationThrottle,
+        checks: Checks,
     ) -> None:
         self._call = call
         self._request = request
         self._session = session
         self._throttle = throttle
+        self._checks = checks
+        self._reads: list[Read] = []
+        self._is_busy = False
+        self._missed = False  # a reason to look came while it was looking
         self._follower = follower_of(request)
         self._committed_only = request.isolation_level == READ_COMMITTED and self._follower < 0
         self._max_bytes = min(request.max_bytes, call.node.settings[FETCH_MAX_BYTES])
@@ -143,29 +160,40 @@ class Fetch:
 
     def _attempt(self, *, last: bool) -> None:
         self._is_late |= last
-        if self._reply.done or self._cold:
-            return
+        if self._is_busy:
+            self._missed = True
+        elif not self._reply.done and not self._cold:
+            self._is_busy, self._missed = True, False
+            spawn(self._call.node.clock, self._look())
+
+    async def _look(self) -> None:
         session = self._session
         slots, session.stirred = session.stirred, {}
+        response = None
         try:
-            found, size, urgent = self._read_all(slots)
+            found, size, urgent = await self._read_all(slots)
+            enough = size >= min(self._request.min_bytes, max(self._max_bytes, 1))
+            if not self._cold and not self._reply.done and (self._is_late or urgent or enough):
+                response = await self._respond(found, size)
+                if self._reads:
+                    await self._checks.apply(self._reads)
         except Exception as error:
             self._finish()
             self._reply.fail(error)
+        self._is_busy, self._reads = False, []
+        if self._reply.done:
             return
+        if response is not None:
+            self._finish()
+            return self._reply.resolve(response)
+        session.stirred = slots | session.stirred
         if self._cold:
-            session.stirred = slots | session.stirred
             self._warmings += 1
             self._call.node.disk.run(self._warm).then(self._on_warm)
-        elif (
-            self._is_late or urgent or size >= min(self._request.min_bytes, max(self._max_bytes, 1))
-        ):
-            response = self._respond(found, size)
-            self._finish()
-            self._reply.resolve(response)
         else:
-            session.stirred = slots | session.stirred
             self._delay_ms = _RECHECK_MS if size else 0
+            if self._missed and not self._is_due:
+                self._look_again(self._delay_ms)
 
     def _warm(self) -> None:
         for read in self._cold:
@@ -177,7 +205,7 @@ class Fetch:
         self._cold = []
         self._attempt(last=False)
 
-    def _read_all(
+    async def _read_all(
         self, slots: dict[Slot, None]
     ) -> tuple[list[tuple[Slot, PartitionData]], int, bool]:
         """Each slot's news, the bytes in it, and whether it must go out whatever its size."""
@@ -185,6 +213,9 @@ class Fetch:
         size = copied = self._throttled_bytes = 0
         urgent = False
         for slot in slots:
+            await self._call.step(_READ_WORK)
+            if self._reply.done:
+                break
             room = self._max_bytes - size if copied < _MAX_COPIED else 0
             try:
                 data = self._read(slot, room, is_first=not size)
@@ -268,23 +299,26 @@ class Fetch:
             ):
                 self._read_throttled(replica, data, offset, max_bytes, is_first)
             else:
-                data.records = log.read(
-                    offset, max_bytes, limit, min_one=is_first, wait=self._may_wait
-                )
+                self._fill(data, replica, offset, max_bytes, is_first)
             if self._committed_only and data.records:
                 aborted = log.aborted(offset, limit, len(data.records), self._may_wait)
                 data.aborted_transactions = [AbortedTransaction(*each) for each in aborted]
         return data
+
+    def _fill(
+        self, data: PartitionData, replica: Replica, offset: int, max_bytes: int, is_first: bool
+    ) -> None:
+        log, limit = replica.log, self._limit(replica)
+        if span := log.locate(offset, max_bytes, limit, min_one=is_first, wait=self._may_wait):
+            data.records = log.chunk(span)
+            self._reads.append(Read(data, log, span, max_bytes, limit))
 
     def _read_throttled(
         self, replica: Replica, data: PartitionData, offset: int, max_bytes: int, is_first: bool
     ) -> None:
         room = self._throttle.rate - self._throttled_bytes
         if room > 0 and not self._throttle.wait_ms():
-            log = replica.log
-            data.records = log.read(
-                offset, min(max_bytes, room), log.end_offset, min_one=is_first, wait=self._may_wait
-            )
+            self._fill(data, replica, offset, min(max_bytes, room), is_first)
             self._throttled_bytes += len(data.records)
         else:
             self._call.node.clock.call_later(_THROTTLED_RECHECK_MS, self._wake_if_idle)
@@ -305,12 +339,13 @@ class Fetch:
             data.log_start_offset = slot.replica.log.start_offset  # where to start over
         return data
 
-    def _respond(self, found: list[tuple[Slot, PartitionData]], size: int) -> FetchResponse:
+    async def _respond(self, found: list[tuple[Slot, PartitionData]], size: int) -> FetchResponse:
         session = self._session
         response = FetchResponse(session_id=session.id)
         topics = response.responses
         served = []
         for slot, data in found:
+            await self._call.step()
             offsets = (data.high_watermark, data.last_stable_offset, data.log_start_offset)
             has_news = data.records or data.error_code or data.diverging_epoch.end_offset >= 0
             if has_news or offsets != slot.told:

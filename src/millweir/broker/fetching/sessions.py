@@ -7,7 +7,7 @@ that fetch. A kept session ends with its connection.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from random import Random
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ NO_SESSION_EPOCH = -1
 _MAX_PARTITIONS = 200_000
 _MAX_PER_CONNECTION = 16
 
+Step: TypeAlias = Callable[[], Awaitable[None]]
 _Key: TypeAlias = tuple[str, bytes, int]
 
 
@@ -57,9 +58,11 @@ class Session:
         self.on_stir: Callable[[Slot, Replica], object] | None = None
         self._watched: dict[Replica, Slot] = {}
 
-    def update(self, request: FetchRequest) -> None:
+    async def update(self, request: FetchRequest, step: Step) -> None:
         for topic in request.topics:
+            await step()
             for wanted in topic.partitions:
+                await step()
                 key = (topic.topic, topic.topic_id, wanted.partition)
                 slot = self.slots.get(key)
                 if slot is None:
@@ -69,9 +72,11 @@ class Session:
                 slot.wanted = wanted
                 self.stirred[slot] = None
 
-    def forget(self, request: FetchRequest) -> None:
+    async def forget(self, request: FetchRequest, step: Step) -> None:
         for topic in request.forgotten_topics_data:
+            await step()
             for index in topic.partitions:
+                await step()
                 slot = self.slots.pop((topic.topic, topic.topic_id, index), None)
                 if slot is not None:
                     self.stirred.pop(slot, None)
@@ -108,22 +113,28 @@ class Sessions:
         self._sessions: dict[int, Session] = {}
         self._by_owner: dict[Caller, list[Session]] = {}
 
-    def open(
-        self, request: FetchRequest, caller: Caller, *, uses_ids: bool, is_follower: bool
+    async def open(
+        self,
+        request: FetchRequest,
+        caller: Caller,
+        step: Step,
+        *,
+        uses_ids: bool,
+        is_follower: bool,
     ) -> Session:
         """The session for this fetch, brought up to date. Its id is 0 if it is not kept."""
         if request.session_epoch not in (OPENING_EPOCH, NO_SESSION_EPOCH):
-            return self._go_on(request, uses_ids)
+            return await self._go_on(request, uses_ids, step)
         if request.session_id in self._sessions:
             self._drop(self._sessions[request.session_id])
         session = Session(caller, uses_ids)
-        session.update(request)
+        await session.update(request, step)
         has_room = is_follower or len(self._sessions) < self._capacity
         if request.session_epoch == OPENING_EPOCH and has_room and _is_worth_keeping(session):
             self._keep(session)
         return session
 
-    def _go_on(self, request: FetchRequest, uses_ids: bool) -> Session:
+    async def _go_on(self, request: FetchRequest, uses_ids: bool, step: Step) -> Session:
         session = self._sessions.get(request.session_id)
         if session is None:
             raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
@@ -132,8 +143,10 @@ class Sessions:
         if session.uses_ids != uses_ids:
             raise KafkaError(ErrorCode.FETCH_SESSION_TOPIC_ID_ERROR)
         session.epoch = request.session_epoch
-        session.update(request)
-        session.forget(request)
+        await session.update(request, step)
+        await session.forget(request, step)
+        if not session.id:  # It was dropped in a pause.
+            raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if not _is_worth_keeping(session):
             self._drop(session)
             if session.slots:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from millweir.broker.fetching.checks import Checks
 from millweir.broker.fetching.following import Fetcher
 from millweir.broker.fetching.sessions import Sessions
 from millweir.broker.fetching.throttle import ReplicationThrottle
@@ -25,6 +26,7 @@ class FetchService(Service):
         super().__init__(node)
         clock, settings = node.clock, node.settings
         self.sessions = Sessions(node.random, settings[MAX_FETCH_SESSIONS])
+        self.checks = Checks(clock, node.disk)
         self.leader_throttle = ReplicationThrottle(
             clock, settings, LEADER_REPLICATION_THROTTLED_RATE, node.id
         )

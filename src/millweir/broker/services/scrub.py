@@ -108,8 +108,6 @@ class ScrubService(Service):
         found = [(hole, "repaired") for hole in repaired]
         found += [(hole, "lost" if hole.lost else "waiting") for hole in log.contents.holes]
         found += [(hole, "damaged") for hole in case.unmended]
-        if log.contents.lost_tail and len(replica.state.replicas) == 1:
-            found.append((log.contents.lost_tail, "lost"))
         damage = [Damage(hole.first, hole.end - 1, state) for hole, state in sorted(found)]
         return VerifyResponse(True, log.size, case.problem, damage)
 
@@ -154,6 +152,8 @@ class ScrubService(Service):
             if not replica.log.is_closed:
                 _log.error("can't check or repair %s: %s", replica, error)
         case.repaired = joined([*case.repaired, *scrub.repaired])[-_REPAIRS_REMEMBERED:]
+        if scrub.repaired:
+            case.trusted_until_ms = 0  # The suspicion was right, so the next is heard at once.
         if must_check:
             case.unmended = tuple(scrub.unmended)
 

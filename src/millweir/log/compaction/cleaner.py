@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from struct import Struct
 from typing import NamedTuple
 
 from millweir.log.compaction.plan import Plan
@@ -16,7 +17,7 @@ from millweir.log.log import Log
 from millweir.log.rewrite import Rewrite
 from millweir.log.segment import DamagedSegment, Segment
 from millweir.ports import Clock, Disk
-from millweir.records.batch import HEADER_SIZE, read_header
+from millweir.records.batch import HEADER_SIZE, PREFIX_SIZE, read_header
 from millweir.records.compact import Filter, LatestOffsets, Run, runs
 from millweir.tasks import sleep
 
@@ -25,6 +26,9 @@ JOB_BYTES = 8 << 20
 """Read in one job, so that a clean can be stopped or slowed between two."""
 SYNC_BYTES = 8 << 20
 """Written between two syncs. One large sync would hold up those that producers wait for."""
+
+_EXTENT = Struct(">qi11xi")
+"""A batch's base offset, length and last offset delta."""
 
 
 class Limits(NamedTuple):
@@ -205,12 +209,26 @@ def _sync_if_due(rewrite: Rewrite, synced: int) -> int:
     return rewrite.size
 
 
+def _end_of(run: Run, offset: int, segment: Segment, position: int) -> int:
+    """No checksum covers a base offset, and a wrong one could pass an old record for the latest."""
+    data, at, size, unpack = run.data, 0, len(run.data), _EXTENT.unpack_from
+    while at < size:
+        base, length, delta = unpack(data, at)
+        if base < offset:
+            raise DamagedSegment(segment.path(), position + at)
+        offset, at = base + delta + 1, at + PREFIX_SIZE + length
+    if offset > segment.end:
+        raise DamagedSegment(segment.path(), position)
+    return offset
+
+
 def _read(segment: Segment, position: int, stop: int) -> Iterator[Run]:
-    size = READ_BYTES
+    size, offset = READ_BYTES, segment.base
     while position < stop:
         data = segment.file.read(position, min(size, stop - position))
         start = position
         for run in runs(data):
+            offset = _end_of(run, offset, segment, position)
             position += len(run.data)
             yield run
         # The batch that was cut may be larger than a read.

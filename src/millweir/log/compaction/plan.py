@@ -61,8 +61,7 @@ def should_roll(log: Log, stable_offset: int, consensus: Consensus, now_ms: int)
 
 
 def _is_overdue(log: Log, segment: Segment, now_ms: int) -> bool:
-    since_ms = segment.first_timestamp if segment.first_timestamp >= 0 else segment.opened_ms
-    return now_ms - since_ms > log.config.max_compaction_lag_ms
+    return now_ms - segment.first_ms(log.config) > log.config.max_compaction_lag_ms
 
 
 def make_plan(
@@ -73,7 +72,7 @@ def make_plan(
 
     def is_cleanable(segment: Segment) -> bool:
         lag_ms = config.min_compaction_lag_ms
-        too_young = lag_ms > 0 and segment.max_timestamp > now_ms - lag_ms
+        too_young = lag_ms > 0 and segment.last_ms(config) > now_ms - lag_ms
         return segment.end <= stable_offset and not (too_young and segment.base >= progress.cleaned)
 
     segments = list(takewhile(is_cleanable, log.sealed_segments()))

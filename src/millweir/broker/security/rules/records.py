@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeAlias
+
 from millweir.broker.call import Hangup, Reply
 from millweir.broker.fetching.serving import follower_of
 from millweir.broker.fetching.sessions import NO_SESSION_EPOCH, OPENING_EPOCH
 from millweir.broker.security.guard import TOPIC_DENIED, TRANSACTION_DENIED, Guard, guards, split
 from millweir.metadata.acls import Operation
+from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages import (
     delete_records,
@@ -16,6 +19,7 @@ from millweir.protocol.messages import (
     produce,
 )
 from millweir.protocol.messages import offset_for_leader_epoch as epochs
+from millweir.tasks import spawn
 
 
 @guards(produce.ProduceRequest)
@@ -51,10 +55,36 @@ def writing(guard: Guard, request: produce.ProduceRequest) -> Reply:
 
 @guards(fetch.FetchRequest)
 def reading(guard: Guard, request: fetch.FetchRequest) -> Reply:
-    def may_read(topic: fetch.FetchTopic | fetch.FetchableTopicResponse) -> bool:
-        if guard.call.version >= 13:
-            return guard.topic_by_id(Operation.READ, topic.topic_id)
-        return guard.topic(Operation.READ, topic.topic)
+    if guard.call.is_large and follower_of(request) < 0:
+        return spawn(guard.call.node.clock, _reading_many(guard, request))
+    return _reading(guard, request, {})
+
+
+_FetchedTopic: TypeAlias = fetch.FetchTopic | fetch.FetchableTopicResponse
+
+
+def _may_read(guard: Guard, topic: _FetchedTopic) -> bool:
+    if guard.call.version >= 13:
+        return guard.topic_by_id(Operation.READ, topic.topic_id)
+    return guard.topic(Operation.READ, topic.topic)
+
+
+async def _reading_many(guard: Guard, request: fetch.FetchRequest) -> Any:
+    judged: dict[str | bytes, bool] = {}
+    for topic in request.topics:
+        await guard.call.step()
+        if guard.call.version < 13:
+            judged[topic.topic] = _may_read(guard, topic)
+        elif topic.topic_id in guard.call.node.image.topics_by_id:
+            judged[topic.topic_id] = _may_read(guard, topic)
+    reply = _reading(guard, request, judged)
+    return await reply if isinstance(reply, Pending) else reply
+
+
+def _reading(guard: Guard, request: fetch.FetchRequest, judged: dict[str | bytes, bool]) -> Reply:
+    def may_read(topic: _FetchedTopic) -> bool:
+        allowed = judged.get(topic.topic_id if guard.call.version >= 13 else topic.topic)
+        return _may_read(guard, topic) if allowed is None else allowed
 
     def refusal(index: int) -> fetch.PartitionData:
         return fetch.PartitionData(index, TOPIC_DENIED, -1, aborted_transactions=None)
