@@ -3,7 +3,11 @@ import pytest
 from millweir.client.cluster import Cluster
 from millweir.protocol.errors import ErrorCode as E
 from millweir.protocol.messages import alter_configs as whole
-from millweir.protocol.messages.create_topics import CreatableTopic, CreateTopicsRequest
+from millweir.protocol.messages.create_topics import (
+    CreatableTopic,
+    CreatableTopicConfig,
+    CreateTopicsRequest,
+)
 from millweir.protocol.messages.describe_configs import (
     DescribeConfigsRequest,
     DescribeConfigsResource,
@@ -52,7 +56,12 @@ def test_every_default_of_a_topic_is_kafkas(cluster, topic, kafka_peer):
         theirs = {each.name: each.value for each in kafka.call_any(request).topics[0].configs}
     ours = {each.name: each.value for each in describe(cluster, TOPIC, topic).configs}
     assert ours.pop("flush.on.ack") == "auto"
-    assert ours == {name: theirs.get(name) for name in ours}
+    assert ours.pop("retention.basis") == "arrival"
+    assert ours.pop("errors.deadletterqueue.source.topics") == ""
+    assert ours == theirs
+    copy = CreatableTopic(f"{topic}-copy", 1, 1)
+    copy.configs = [CreatableTopicConfig(*each) for each in theirs.items()]
+    assert cluster.call_any(CreateTopicsRequest([copy])).topics[0].error_code == 0
 
 
 def test_a_config_is_set_and_deleted(cluster, topic, soon):

@@ -11,6 +11,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from millweir.broker.call import Call, serves
+from millweir.broker.cold_reads import offset_for_timestamp, offset_of_max_timestamp
 from millweir.broker.fetching.serving import READ_COMMITTED
 from millweir.broker.parts import Parts
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -62,7 +63,7 @@ class _Parts(Parts):
 
 
 @serves(ListOffsetsRequest, 1, 11, _Parts("topics", "partitions"))
-def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
+async def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
     times_asked = Counter(
         (topic.name, asked.partition_index)
         for topic in request.topics
@@ -77,7 +78,7 @@ def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
             try:
                 if times_asked[topic.name, asked.partition_index] > 1:
                     raise KafkaError(ErrorCode.INVALID_REQUEST)
-                found = _look_up(call, request, topic.name, asked)
+                found = await _look_up(call, request, topic.name, asked)
             except KafkaError as error:
                 result.error_code = error.code
             except (OSError, BadBatch):
@@ -90,7 +91,7 @@ def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
     return response
 
 
-def _look_up(
+async def _look_up(
     call: Call, request: ListOffsetsRequest, topic: str, asked: ListOffsetsPartition
 ) -> tuple[int, int, int] | None:
     when = asked.timestamp
@@ -102,7 +103,7 @@ def _look_up(
         return log.start_offset, -1, log.epoch_at(log.start_offset)
     limit = _readable_end(replica, request)
     if when >= 0:
-        found = log.offset_for_timestamp(when, limit)
+        found = await offset_for_timestamp(call.node.disk, log, when, limit)
         if found is not None:
             return found
     # Any other answer could be below one that the previous leader gave (KIP-207).
@@ -113,7 +114,9 @@ def _look_up(
         )
     if when == _LATEST:
         return limit, -1, replica.leader_epoch
-    return log.offset_of_max_timestamp(limit) if when == _LARGEST_TIMESTAMP else None
+    if when == _LARGEST_TIMESTAMP:
+        return await offset_of_max_timestamp(call.node.disk, log, limit)
+    return None
 
 
 def _readable_end(replica: Replica, request: ListOffsetsRequest) -> int:
