@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping
 from enum import StrEnum
 
+from millweir.client.admin import rights
+from millweir.client.cluster import Cluster
 from millweir.client.librdkafka import cluster_of
 from millweir.connectors import ledger
 
@@ -40,7 +42,19 @@ def statuses(bootstrap: str, client: Mapping[str, str]) -> dict[str, Status]:
     with cluster_of(bootstrap, client) as cluster:
         if not ledger.exists(cluster):
             return {}
-        return as_of_now(ledger.read(cluster, PREFIX, Status, committed=False))
+        return as_of_now(visible(cluster, ledger.read(cluster, PREFIX, Status, committed=False)))
+
+
+def visible(cluster: Cluster, found: Mapping[str, Status]) -> dict[str, Status]:
+    """Those whose topics this user may describe."""
+    denied = rights.denied_topics(
+        cluster, (t for each in found.values() for t in each.topics or ())
+    )
+    unsaid = [each for each in found.values() if each.topics is None]
+    if unsaid and not rights.may_alter_cluster(cluster):
+        for each in unsaid:
+            each.detail = ""  # It may name any topic.
+    return {name: each for name, each in found.items() if denied.isdisjoint(each.topics or ())}
 
 
 def as_of_now(found: Mapping[str, Status]) -> dict[str, Status]:

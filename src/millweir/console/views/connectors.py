@@ -17,5 +17,6 @@ def list_connectors(cluster: Cluster, query: Nothing) -> list[dict[str, object]]
         entries = records.latest_by_key(cluster, ledger.TOPIC)
     except NoSuchPartition:
         return []
-    found = status.as_of_now(ledger.decode_all(entries, status.PREFIX, status.Status))
+    found = status.visible(cluster, ledger.decode_all(entries, status.PREFIX, status.Status))
+    found = status.as_of_now(found)
     return [{"name": name, **msgspec.structs.asdict(each)} for name, each in found.items()]
