@@ -95,12 +95,9 @@ class Worker:
 
 
 class _Transactional(Worker):
-    idle_ms = 0
-    """How long the producer keeps an idle connection; 0 is for ever."""
-
     def open(self):
         own = {"transactional.id": self.name, "transaction.timeout.ms": 60_000}
-        self.producer = Producer(self._common | own | {"connections.max.idle.ms": self.idle_ms})
+        self.producer = Producer(self._common | own)
         self.insist(self.producer.init_transactions)
 
     def insist(self, call, *arguments):
@@ -172,7 +169,6 @@ class Relay(_Transactional):
     """Copies the ledger exactly once, as a group's member that commits inside transactions."""
 
     interval_s = 0.5
-    idle_ms = 5000  # Closing one wakes a hung send_offsets_to_transaction.
 
     def open(self):
         super().open()

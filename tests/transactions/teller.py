@@ -30,10 +30,6 @@ def post(producer, consumer, order, doomed):
 def main(bootstrap, name, protocol):
     common = {"bootstrap.servers": bootstrap, "reconnect.backoff.max.ms": 200, "log_level": 3}
     writing = {"transactional.id": name, "transaction.timeout.ms": 10_000}
-    # librdkafka hangs in send_offsets_to_transaction, whatever the timeout, once it has dropped
-    # the broker that it remembers as the group's coordinator. A new bootstrap drops them all,
-    # and the closing of an idle connection makes it look again.
-    writing |= {"metadata.recovery.strategy": "none", "connections.max.idle.ms": 5000}
     producer = Producer(common | writing)
     producer.init_transactions(60)
     config = {

@@ -28,8 +28,11 @@ async def handle(call: Call, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxn
         return AddOffsetsToTxnResponse(error_code=ErrorCode.COORDINATOR_NOT_AVAILABLE)
     partition = (OFFSETS_TOPIC, partition_for(request.group_id, len(topic.partitions)))
     producer = Producer(request.producer_id, request.producer_epoch)
-    verdicts = await node.service(TransactionService).enlist(
+    service = node.service(TransactionService)
+    verdicts = await service.enlist(
         request.transactional_id, producer, [partition], True, wait=True
     )
     code = fence_code(verdicts[partition], knows_fenced=call.version >= 2)
+    if call.version == 0 and not code:  # the only version that librdkafka speaks
+        service.late_offsets.expect(call.connection, producer.id, partition[1])
     return AddOffsetsToTxnResponse(error_code=code)

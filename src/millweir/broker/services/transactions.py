@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 from millweir.broker.service import Service
 from millweir.broker.shards import Shards
 from millweir.broker.transactions.gate import Gate, Verdicts
+from millweir.broker.transactions.late_offsets import LateOffsets
 from millweir.broker.transactions.markers import send_markers
 from millweir.broker.transactions.wire import fence_code
 from millweir.coordination import Journal, Producer
@@ -39,12 +40,14 @@ class TransactionService(Service):
         super().__init__(node)
         self.shards = Shards(node, TRANSACTIONS_TOPIC, self._build)
         self.gate = Gate(node, partial(self.enlist, wait=True), self._is_known_here)
+        self.late_offsets = LateOffsets(node)
 
     def start(self) -> None:
         self.shards.start()
 
     def stop(self) -> None:
         self.shards.stop()
+        self.late_offsets.stop()
 
     def _build(self, journal: Journal) -> Coordinator:
         return Coordinator(journal, self.node.settings, partial(send_markers, self.node))
