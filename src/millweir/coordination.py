@@ -8,11 +8,20 @@ and the machine is thrown away if they never are.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple, Protocol, TypeVar
+
+from millweir.protocol.errors import KafkaError
+from millweir.tasks import MAX_STEP_WORK
+
+T = TypeVar("T")
 
 NO_PRODUCER = -1
+MAX_WRITE_BYTES = 16 * 1024 * 1024
+"""For the entries of one write, whatever the topic's `max.message.bytes`."""
+RETRY_MS = 500
+WARNING_INTERVAL_MS = 10_000
 SINK_PREFIX = "millweir-sink/"
 """Keys that start so share a partition with all that agree with them up to their last slash."""
 
@@ -61,6 +70,9 @@ class Journal(Protocol):
 
     def cancel(self, key: Hashable) -> None: ...
 
+    def compute(self, job: Callable[[], T], action: Callable[[T], object]) -> None:
+        """Run a job on a thread, where it must not touch the machine, and act on its result."""
+
 
 class Machine(Protocol):
     def replay(self, entry: Entry, offset: int, producer_id: int) -> None:
@@ -75,6 +87,27 @@ class Machine(Protocol):
 
     def on_loaded(self) -> None:
         """Everything is replayed and committed: start timers. Nothing is written before this."""
+
+
+def work_in_steps(journal: Journal, key: Hashable, begin: Callable[[], Iterator[int]]) -> None:
+    """Run a generator that yields the work that it has done, in the units of `tasks.Steps`.
+
+    The first step is taken now and the others on later turns, under the timer `key`. Any state may
+    change at a `yield`. After a refused write the work begins again, a little later.
+    """
+
+    def step(work: Iterator[int]) -> None:
+        done = 0
+        try:
+            for units in work:
+                done += units
+                if done >= MAX_STEP_WORK:
+                    return journal.schedule(key, 0, partial(step, work))
+        except KafkaError:
+            journal.schedule(key, RETRY_MS, lambda: step(begin()))
+
+    journal.cancel(key)
+    step(begin())
 
 
 @lru_cache(maxsize=256)

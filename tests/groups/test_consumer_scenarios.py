@@ -235,3 +235,34 @@ def test_a_member_that_never_heard_of_what_it_loses_has_nothing_to_give_up(rig):
     waiting.heartbeat()
     staying.heartbeat(), waiting.heartbeat()
     assert sorted(staying.indexes + waiting.indexes) == [0, 1, 2, 3]
+
+
+def test_a_member_that_loses_all_keeps_them_until_it_has_said_that_it_has_them(rig):
+    """It may start on them at any moment, while its heartbeats still say that it owns nothing."""
+    rig.create_topic("one", 1)
+    slow, waiting = rig.consumer("b", ["one"]), rig.consumer("a", ["one"], server_assignor="range")
+    slow.heartbeat()
+    rig.advance(1000)
+    waiting.heartbeat()
+    crossing = slow.ask(topic_partitions=[])
+    waiting.heartbeat()
+    assert (slow.indexes, waiting.indexes) == ([0], [])
+
+    slow.learn(crossing)
+    assert slow.indexes == [0]
+    slow.heartbeat(), waiting.heartbeat()
+    assert (slow.indexes, waiting.indexes) == ([], [])
+    slow.heartbeat(), waiting.heartbeat()
+    assert (slow.indexes, waiting.indexes) == ([], [0])
+
+
+def test_a_member_that_never_takes_up_what_it_is_to_lose_is_removed(rig):
+    rig.create_topic("one", 1)
+    stuck = rig.consumer("b", ["one"], rebalance_timeout_ms=3000)
+    waiting = rig.consumer("a", ["one"], server_assignor="range")
+    stuck.heartbeat()
+    for _ in range(5):
+        rig.advance(1000)
+        waiting.heartbeat()
+        answer = stuck.ask(topic_partitions=[])
+    assert (answer.error_code, waiting.indexes) == (ErrorCode.UNKNOWN_MEMBER_ID, [0])

@@ -4,7 +4,7 @@ import pytest
 
 from millweir.coordination import Entry
 from millweir.failure import MillweirError
-from millweir.groups.cleaning import OFFSETS_PER_TURN
+from millweir.groups.cleaning import OFFSETS_PER_STEP
 from millweir.groups.commits import CommitRequest, NewOffset
 from millweir.groups.context import Committer
 from millweir.groups.stored import OffsetKey, OffsetValue, decode, encode
@@ -169,12 +169,12 @@ def test_expiry_goes_on_after_the_log_refused_it(rig):
 
 def test_a_sweep_of_many_groups_takes_many_turns(rig):
     new = NewOffset("t", rig.image.topics["t"].id, 0, 1, -1, "")
-    for number in range(OFFSETS_PER_TURN):
+    for number in range(OFFSETS_PER_STEP):
         rig.coordinator.commit(CommitRequest(f"g{number}", Committer(), [new], 9))
     rig.delete_topic("t")
     _, first_turn = rig.journal.timers.pop("orphans")
     first_turn()
-    assert 0 < len(rig.live_keys()) < OFFSETS_PER_TURN
+    assert 0 < len(rig.live_keys()) < OFFSETS_PER_STEP
     rig.advance()
     assert rig.live_keys() == []
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from millweir.broker.shard import LOAD_RECORDS_PER_TURN, RETRY_MS, WAIT_LIMIT_MS
+from millweir.broker.shard import LOAD_RECORDS_PER_TURN, WAIT_LIMIT_MS
 from millweir.broker.shards import Shards
-from millweir.coordination import NO_PRODUCER, Entry, Producer
+from millweir.coordination import NO_PRODUCER, RETRY_MS, Entry, Producer
 from millweir.failure import MillweirError
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -243,3 +243,25 @@ def test_the_caller_hears_before_those_that_its_operation_woke(node):
     node.run(assign).then(lambda _: heard.append("leader"))
     node.replica.commit()
     assert heard == ["leader", "member"]
+
+
+def test_the_log_says_now_and_then_whose_write_failed_and_why(node, caplog):
+    node.replica.refusal = ErrorCode.NOT_ENOUGH_REPLICAS
+    node.put(b"1"), node.put(b"2")
+    assert caplog.messages == ["cannot store the record of 'k' in state-0: NOT_ENOUGH_REPLICAS"]
+
+    node.replica.refusal = None
+    node.put(b"3")
+    node.world.advance(WAIT_LIMIT_MS)
+    assert "state-0 has waited 5000 ms for its replicas" in caplog.messages[1]
+
+
+def test_many_replies_that_become_safe_at_once_leave_in_order_over_several_turns(node):
+    node.put(b"1")
+    order = []
+    for number in range(1000):
+        node.run(Notes.get).then(lambda _, number=number: order.append(number))
+    node.replica.commit()
+    assert 0 < len(order) < 1000
+    node.world.advance(100)
+    assert order == list(range(1000))

@@ -46,6 +46,9 @@ class MemoryJournal:
     def cancel(self, key):
         self.timers.pop(key, None)
 
+    def compute(self, job, action):
+        self.after_commit(lambda: action(job()))
+
     def advance(self, ms=0):
         end = self.now + ms
         while self.timers:

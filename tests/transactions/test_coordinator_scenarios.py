@@ -7,8 +7,8 @@ from millweir.coordination import Entry, Producer
 from millweir.failure import MillweirError
 from millweir.metadata.settings import Settings
 from millweir.pending import Pending
-from millweir.protocol.errors import ErrorCode
-from millweir.transactions.coordinator import HOLD_MS, Coordinator
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.transactions.coordinator import HOLD_MS, MAX_PARTITIONS, Coordinator
 from millweir.transactions.state import LAST_EPOCH, VERSION, State, read_entry
 from tests.support.journal import MemoryJournal
 
@@ -56,6 +56,18 @@ def test_the_next_coordinator_finishes_a_commit(rig):
     rig.offline = set()
     rig.journal.advance()
     assert (rig.state(), rig.marked[-1]) == (State.COMPLETE_COMMIT, (("t", 1), True))
+
+
+def test_a_transaction_at_its_limit_takes_no_more_partitions_and_can_still_commit(rig, caplog):
+    producer = rig.begin()
+    many = [("t", index) for index in range(MAX_PARTITIONS)]
+    rig.machine.add_partitions("id", producer, many, wait=False)
+    with pytest.raises(KafkaError, match="TRANSACTION_ABORTABLE"):
+        rig.machine.add_partitions("id", producer, [("more", 0)], wait=False)
+    assert "'id' may not have more partitions: the limit is 20000" in caplog.text
+    rig.machine.end("id", producer, True)
+    rig.journal.advance()
+    assert rig.marked == [(each, True) for each in many]
 
 
 def test_a_failover_does_not_restart_the_timeout(rig):

@@ -1,5 +1,7 @@
 """Transactions as raw requests. `pytest --kafka` proves the expectations."""
 
+from contextlib import closing
+
 import pytest
 
 from millweir.protocol.errors import ErrorCode
@@ -266,3 +268,11 @@ def test_an_open_transaction_outlives_a_killed_broker(start_broker, unique_name,
     producer.finish(True)
     assert committed_values(topic) == [b"kept"]
     topic.close()
+
+
+def test_every_partition_of_a_wide_transaction_gets_its_marker(bootstrap, unique_name):
+    with closing(WireTopic(bootstrap, unique_name, partitions=120)) as topic:
+        producer = WireProducer(topic, unique_name, protocol=1)
+        assert not any(producer.add(*range(120)))
+        producer.finish(True)
+        assert [topic.end(index) for index in range(120)] == [1] * 120

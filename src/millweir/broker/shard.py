@@ -4,19 +4,30 @@ Invariants:
 - No operation runs before the whole log is replayed and committed.
 - No reply, an error included, leaves before all that was written ahead of it is committed.
 - No reply leaves in the middle of an operation, so a caller cannot re-enter the machine.
+- A write that is refused or slow to commit is logged, with its cause.
 - Closing answers every caller and ends every timer.
 """
 
 from __future__ import annotations
 
 import logging
+import re
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from millweir.broker.sound_reads import read_sound
-from millweir.coordination import NO_PRODUCER, Entry, Journal, Machine, Producer
+from millweir.coordination import (
+    MAX_WRITE_BYTES,
+    NO_PRODUCER,
+    RETRY_MS,
+    WARNING_INTERVAL_MS,
+    Entry,
+    Journal,
+    Machine,
+    Producer,
+)
 from millweir.failure import MillweirError
 from millweir.log.segment import DamagedSegment
 from millweir.pending import Pending
@@ -38,10 +49,11 @@ logger = logging.getLogger(__name__)
 
 WAIT_LIMIT_MS = 5000
 """How long a caller waits for the load, or for a commit, before it is told to try again."""
-RETRY_MS = 500
 REPAIR_POLL_MS = 200
 LOAD_READ_BYTES = 256 * 1024
 LOAD_RECORDS_PER_TURN = 250
+"""Each KiB counts as one more."""
+MAX_REPLIES_PER_TURN = 200
 
 _WRITE_ERRORS = {
     ErrorCode.UNKNOWN_TOPIC_OR_PARTITION: ErrorCode.COORDINATOR_NOT_AVAILABLE,
@@ -88,12 +100,19 @@ class Shard(Generic[M]):
         self._waiter_timer: Timer | None = None
         self._actions: deque[tuple[int, Callable[[], object]]] = deque()
         self._timers: dict[Hashable, Timer] = {}
+        self._ready: deque[Callable[[], object]] = deque()
+        self._replying = False
+        self._quiet_until: dict[Hashable, float] = {}
         self.machine = build(self)
 
     @property
     def is_at_rest(self) -> bool:
         """Whether all that the machine holds is committed, so that it may be read directly."""
         return self._committed >= self._written and not self._busy and not self.closed
+
+    @property
+    def _name(self) -> str:
+        return f"{self.replica.topic}-{self.partition}"
 
     def load(self) -> None:
         spawn(self._clock, self._load())
@@ -124,7 +143,7 @@ class Shard(Generic[M]):
 
     def write_marker(self, producer: Producer, coordinator_epoch: int, commit: bool) -> None:
         """End a transaction in the log and in the machine. Only inside an operation."""
-        self._append(build_marker(*producer, coordinator_epoch, commit, self.wall_ms()))
+        self._append(build_marker(*producer, coordinator_epoch, commit, self.wall_ms()), b"marker")
         self.machine.replay_marker(producer.id, commit)
 
     # The journal.
@@ -138,6 +157,10 @@ class Shard(Generic[M]):
     def write(self, entries: Sequence[Entry], producer: Producer | None = None) -> int:
         if not entries:
             return self._written
+        size = sum(len(key) + len(value or b"") for key, value in entries)
+        if size > MAX_WRITE_BYTES:
+            cause = f"it is too large: {size} bytes, and a coordinator's limit is {MAX_WRITE_BYTES}"
+            raise self._refusal(entries[0].key, KafkaError(ErrorCode.MESSAGE_TOO_LARGE, cause))
         producer_id, producer_epoch = producer or (NO_PRODUCER, -1)
         batch = build_batch(
             [Record(key, value) for key, value in entries],
@@ -147,7 +170,7 @@ class Shard(Generic[M]):
             base_sequence=-1 if producer is None else 0,
             transactional=producer is not None,
         )
-        return self._append(batch)
+        return self._append(batch, entries[0].key)
 
     def after_commit(self, action: Callable[[], object]) -> None:
         if self._committed >= self._written:
@@ -165,6 +188,9 @@ class Shard(Generic[M]):
         if timer is not None:
             timer.cancel()
 
+    def compute(self, job: Callable[[], T], action: Callable[[T], object]) -> None:
+        self._disk.run(job).then(lambda done: self._act(object(), lambda: action(done.result())))
+
     # Loading.
 
     async def _load(self) -> None:
@@ -172,8 +198,7 @@ class Shard(Generic[M]):
             await self._replay_log()
         except (MillweirError, BadBatch, OSError) as error:
             # Serving part of the state would hand out old offsets as if they were the latest.
-            name = f"{self.replica.topic}-{self.partition}"
-            logger.error("cannot coordinate %s, whose log does not load: %s", name, error)
+            logger.error("cannot coordinate %s, whose log does not load: %s", self._name, error)
             self.close()
             return
         if self.closed:
@@ -200,14 +225,14 @@ class Shard(Generic[M]):
             if not data:
                 return
             for position, header in headers(data):
-                if self.closed:
-                    return
-                self._replay_batch(data, position, header)
+                for work in self._replay_batch(data, position, header):
+                    budget -= work
+                    if budget <= 0:
+                        budget = LOAD_RECORDS_PER_TURN
+                        await sleep(self._clock, 0)
+                    if self.closed:
+                        return
                 offset = header.last_offset + 1
-                budget -= header.count + 1
-                if budget <= 0:
-                    budget = LOAD_RECORDS_PER_TURN
-                    await sleep(self._clock, 0)
 
     async def _read_sound(self, offset: int) -> bytes | None:
         """Batches from the offset on, or None if the disk has damaged them."""
@@ -219,7 +244,8 @@ class Shard(Generic[M]):
         except (KafkaError, DamagedSegment):
             return None
 
-    def _replay_batch(self, data: Bytes, position: int, header: BatchHeader) -> None:
+    def _replay_batch(self, data: Bytes, position: int, header: BatchHeader) -> Iterator[int]:
+        yield 1
         if header.count == 0:
             return
         if header.is_control:
@@ -230,6 +256,7 @@ class Shard(Generic[M]):
         for record in read_records(data, position, header):
             if record.key is not None:
                 self.machine.replay(Entry(record.key, record.value), record.offset, producer_id)
+            yield 1 + len(record.value or b"") // 1024
 
     # Operations.
 
@@ -288,16 +315,31 @@ class Shard(Generic[M]):
             self.close()
             self._on_broken(self)
 
-    def _append(self, batch: bytearray) -> int:
+    def _append(self, batch: bytearray, key: bytes) -> int:
         if self.closed or self.replica.leader_epoch != self.epoch:
             raise KafkaError(ErrorCode.NOT_COORDINATOR)
         try:
             appended = self.replica.append(batch)
         except KafkaError as error:
-            raise KafkaError(_WRITE_ERRORS.get(error.code, error.code), error.message) from error
+            raise self._refusal(key, error) from error
         self._written = appended.last_offset + 1
         self.replica.committed(self._written).then(partial(self._on_committed, self._written))
         return appended.base_offset
+
+    def _refusal(self, key: bytes, error: KafkaError) -> KafkaError:
+        """Log why a write failed, which few of the replies to a client have room to say."""
+        if error.code != ErrorCode.NOT_LEADER_OR_FOLLOWER:
+            # The text in a key is the id of its group or transaction, and perhaps a topic.
+            owner = b" ".join(re.findall(rb"[ -~]+", key[:300])).decode()
+            cause = error.message or error.code.name
+            self._warn(error.code, f"cannot store the record of {owner!r} in {self._name}: {cause}")
+        return KafkaError(_WRITE_ERRORS.get(error.code, error.code), error.message)
+
+    def _warn(self, kind: Hashable, text: str) -> None:
+        now = self.monotonic_ms()
+        if now >= self._quiet_until.get(kind, now):
+            self._quiet_until[kind] = now + WARNING_INTERVAL_MS
+            logger.warning("%s", text)
 
     # Holding replies until they are safe to give.
 
@@ -309,6 +351,9 @@ class Shard(Generic[M]):
 
     def _on_committed(self, end_offset: int, verdict: Pending[ErrorCode]) -> None:
         if verdict.error is not None or verdict.result() != ErrorCode.NONE:
+            cause = verdict.error or verdict.result().name
+            if cause != ErrorCode.NOT_LEADER_OR_FOLLOWER.name:
+                self._warn("lost", f"loading {self._name} again, as a write failed: {cause}")
             self._clock.call_soon(self._break)
             return
         self._committed = max(self._committed, end_offset)
@@ -326,10 +371,25 @@ class Shard(Generic[M]):
             for reply, answer in answered:
                 self._wait(reply, partial(reply.follow, answer))
         while self._waiters and self._waiters[0].end_offset <= self._committed:
-            self._waiters.popleft().proceed()
+            self._ready.append(self._waiters.popleft().proceed)
         if safe:
-            for reply, answer in answered:
-                reply.follow(answer)
+            self._ready.extend(partial(reply.follow, answer) for reply, answer in answered)
+        self._reply()
+
+    def _reply(self) -> None:
+        """Give the replies that are safe, in order. A rebalance can have thousands at once."""
+        if self._replying:
+            return
+        self._replying = True
+        try:
+            for _ in range(MAX_REPLIES_PER_TURN):
+                if not self._ready:
+                    return
+                self._ready.popleft()()
+        finally:
+            self._replying = False
+            if self._ready:
+                self._clock.call_soon(self._reply)
 
     def _wait(self, reply: Pending[Any], proceed: Callable[[], object]) -> None:
         if self.closed:
@@ -346,6 +406,8 @@ class Shard(Generic[M]):
         if self.loaded:
             code = ErrorCode.COORDINATOR_NOT_AVAILABLE
         while self._waiters and self._waiters[0].deadline_ms <= now:
+            awaited = "its replicas or its disk to take a write" if self.loaded else "its load"
+            self._warn(code, f"{self._name} has waited {WAIT_LIMIT_MS} ms for {awaited}")
             self._waiters.popleft().reply.fail(KafkaError(code))
         self._waiter_timer = None
         if self._waiters:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from millweir.broker.shard import RETRY_MS, Shard
-from millweir.coordination import Journal, Machine, Producer, partition_for
+from millweir.broker.shard import Shard
+from millweir.coordination import RETRY_MS, Journal, Machine, Producer, partition_for
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
 

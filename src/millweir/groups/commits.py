@@ -62,7 +62,9 @@ def commit(context: Context, request: CommitRequest) -> list[ErrorCode]:
     replaced = context.offsets.of(group_id) if committer.epoch < 0 else {}
     for topic, topic_id, partition, offset, leader_epoch, asked in offsets:
         old = replaced.get((topic, partition))
-        metadata = asked or (KEEP_OFFSET if old and old.value.metadata == KEEP_OFFSET else "")
+        metadata = asked or (
+            KEEP_OFFSET if old and old.value.metadata.startswith(KEEP_OFFSET) else ""
+        )
         if len(asked) > limit:
             codes.append(ErrorCode.OFFSET_METADATA_TOO_LARGE)
         else:
@@ -94,17 +96,20 @@ def fetch(
     require_stable: bool = False,
     member_id: str | None = None,
     member_epoch: int = -1,
+    among: Iterable[TopicPartition] | None = None,
 ) -> list[tuple[str, list[Fetched]]]:
-    """The offsets of the wanted topics and partitions in their order, or else all, sorted."""
+    """The offsets of the wanted topics and partitions in their order, or else all, sorted.
+
+    `among` narrows "all", so that very many can be read in parts.
+    """
     group = context.groups.get(group_id)
     if group is not None:
         group.admit_fetch(member_id, member_epoch)
     image = context.host.image
     commits = context.offsets.of(group_id)
-    unstable = dict(context.offsets.pending(group_id)) if require_stable else {}
 
     def find(topic: str, index: int) -> Fetched:
-        if (topic, index) in unstable:
+        if require_stable and context.offsets.pending(group_id, (topic, index)):
             return Fetched(index, _ASK_AGAIN, error=ErrorCode.UNSTABLE_OFFSET_COMMIT)
         found = commits.get((topic, index))
         if found is None or is_orphan(image, topic, found.value):
@@ -113,7 +118,7 @@ def fetch(
 
     if wanted is None:
         everything: dict[str, list[int]] = {}
-        for topic, index in sorted(commits):
+        for topic, index in sorted(commits if among is None else commits.keys() & among):
             if not is_orphan(image, topic, commits[topic, index].value):
                 everything.setdefault(topic, []).append(index)
         wanted = everything.items()
@@ -131,8 +136,8 @@ def delete(context: Context, group_id: str, keys: Sequence[TopicPartition]) -> l
     if group is None:
         raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
     group.admit_offset_deletion()
-    known = set(context.offsets.keys(group_id))
-    erase(context, group_id, [key for key in keys if key in known and not group.reads(key[0])])
+    known = [key for key in keys if context.offsets.has(group_id, key)]
+    erase(context, group_id, [key for key in known if not group.reads(key[0])])
     return [
         ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC if group.reads(topic) else ErrorCode.NONE
         for topic, _ in keys

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Sequence
 from random import Random
 from typing import NamedTuple, Protocol, TypeVar
 
-from millweir.coordination import Journal
+from millweir.coordination import WARNING_INTERVAL_MS, Journal
 from millweir.groups.offsets import Offsets
 from millweir.groups.stored import Stored, encode
 from millweir.metadata.image import ClusterImage
 from millweir.metadata.settings import GroupSetting, Settings
+from millweir.pending import Pending
 
 T = TypeVar("T")
 
@@ -61,6 +62,9 @@ class Group(Protocol):
     def is_empty(self) -> bool: ...
 
     @property
+    def member_count(self) -> int: ...
+
+    @property
     def subscribed_topics(self) -> Collection[str]:
         """Those that its members are known to subscribe to."""
 
@@ -101,6 +105,17 @@ class Context:
         self.offsets = Offsets()
         self.topics_version = 0
         """Rises whenever a topic comes, goes or grows."""
+        self.deleting: dict[str, Pending[None]] = {}
+        """The groups whose offsets are being erased, which nobody may join or commit to."""
+        self._warned = ("", 0.0)
+
+    def may_warn(self, group_id: str) -> bool:
+        """Whether to log a refusal, which a client may ask for again and again."""
+        now = self.journal.monotonic_ms()
+        if group_id == self._warned[0] and now - self._warned[1] < WARNING_INTERVAL_MS:
+            return False
+        self._warned = group_id, now
+        return True
 
     def store(self, records: Sequence[Stored]) -> None:
         self.journal.write([encode(*record) for record in records])

@@ -6,7 +6,10 @@ keeps its offsets. A group that only has offsets, and never had members, is an e
 
 from __future__ import annotations
 
-from millweir.coordination import Entry, Journal
+from collections.abc import Iterator
+from itertools import chain
+
+from millweir.coordination import Entry, Journal, work_in_steps
 from millweir.groups import cleaning, commits
 from millweir.groups.classic import requests as classic
 from millweir.groups.classic.group import ClassicGroup
@@ -29,7 +32,7 @@ from millweir.groups.stored import (
 )
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
-from millweir.protocol.messages import consumer_group_describe, describe_groups
+from millweir.protocol.messages import describe_groups
 from millweir.protocol.messages.consumer_group_heartbeat import (
     ConsumerGroupHeartbeatRequest,
     ConsumerGroupHeartbeatResponse,
@@ -83,7 +86,7 @@ class GroupCoordinator:
             if isinstance(placeholder, ClassicGroup) and placeholder.stored is not None:
                 return
         self._groups.pop(group_id, None)
-        if self.context.offsets.keys(group_id):
+        if self.context.offsets.has_any(group_id):
             self._groups[group_id] = ClassicGroup(self.context, group_id)
 
     def replay_marker(self, producer_id: int, commit: bool) -> None:
@@ -92,11 +95,17 @@ class GroupCoordinator:
     def on_loaded(self) -> None:
         self._groups.update(self._loading)
         self._loading.clear()
-        for group in self._groups.values():
-            group.start()
+        work_in_steps(self.context.journal, "start", self._start_groups)
         cleaning.sweep_deleted_topics(self.context)
         cleaning.schedule_expiry(self.context)
         self.shares.on_loaded()
+
+    def _start_groups(self) -> Iterator[int]:
+        for group in list(self._groups.values()):
+            if self._groups.get(group.id) is group and not group.is_empty:
+                group.start()
+                yield group.member_count
+            yield 1
 
     def on_topics_changed(self, *, deleted: bool) -> None:
         self.context.topics_version += 1
@@ -105,6 +114,7 @@ class GroupCoordinator:
         self.shares.on_topics_changed()
 
     def commit(self, request: commits.CommitRequest) -> list[ErrorCode]:
+        self._check_not_deleting(request.group_id)
         if self.shares.has(request.group_id):
             raise self._not_found(request.group_id, "consumer")
         return commits.commit(self.context, request)
@@ -112,6 +122,7 @@ class GroupCoordinator:
     # The classic protocol.
 
     def join(self, request: JoinGroupRequest, client: Client) -> classic.JoinAnswer:
+        self._check_not_deleting(request.group_id)
         group = self._groups.get(request.group_id)
         if isinstance(group, ConsumerGroup) and not group.is_empty:
             return classic_members.join(group, request, client)
@@ -157,6 +168,7 @@ class GroupCoordinator:
     def consumer_heartbeat(
         self, request: ConsumerGroupHeartbeatRequest, client: Client
     ) -> ConsumerGroupHeartbeatResponse:
+        self._check_not_deleting(request.group_id)
         group = self._groups.get(request.group_id)
         if not isinstance(group, ConsumerGroup):
             if request.member_epoch != consumer.JOIN_EPOCH or self.shares.has(request.group_id):
@@ -177,11 +189,13 @@ class GroupCoordinator:
 
     # Administration.
 
-    def list_groups(self) -> list[ListedGroup]:
-        return self.shares.listed() + [
-            ListedGroup(group.id, group.protocol_type, group.state, group.type)
-            for group in self._groups.values()
-        ]
+    def list_groups(self) -> Iterator[ListedGroup]:
+        """The groups of this moment, each in the state that it has when its turn comes."""
+        groups = list(self._groups.values())
+        listed = (
+            ListedGroup(each.id, each.protocol_type, each.state, each.type) for each in groups
+        )
+        return chain(self.shares.listed(), listed)
 
     def describe_classic(self, group_id: str) -> describe_groups.DescribedGroup:
         group = self._groups.get(group_id)
@@ -189,22 +203,26 @@ class GroupCoordinator:
             raise self._not_found(group_id, "classic")
         return classic.describe(group)
 
-    def describe_consumer(self, group_id: str) -> consumer_group_describe.DescribedGroup:
+    def describe_consumer(self, group_id: str) -> consumer.Description:
         group = self._groups.get(group_id)
         if not isinstance(group, ConsumerGroup):
             raise self._not_found(group_id, "consumer")
         return consumer.describe(group)
 
-    def delete(self, group_id: str) -> None:
+    def delete(self, group_id: str) -> Pending[None]:
         if self.shares.has(group_id):
             self.shares.delete(group_id)
-            return
+            return Pending.of(None)
         group = self._groups.get(group_id)
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
         if not group.is_empty:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
-        cleaning.delete_group(self.context, group)
+        return cleaning.delete_group(self.context, group)
+
+    def _check_not_deleting(self, group_id: str) -> None:
+        if group_id in self.context.deleting:
+            raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
 
     def _not_found(self, group_id: str, kind: str) -> KafkaError:
         exists = group_id in self._groups or self.shares.has(group_id)

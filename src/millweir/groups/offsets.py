@@ -32,13 +32,20 @@ class Offsets:
     def of(self, group_id: str) -> Commits:
         return self.committed.get(group_id, {})
 
-    def pending(self, group_id: str) -> list[tuple[TopicPartition, Commit]]:
-        """What the group's open transactions would commit."""
-        transactions = self._open.get(group_id, {})
-        return [item for commits in transactions.values() for item in commits.items()]
+    def pending(self, group_id: str, key: TopicPartition) -> list[Commit]:
+        """What the group's open transactions would commit for the key."""
+        return [each[key] for each in self._open.get(group_id, {}).values() if key in each]
+
+    def has_any(self, group_id: str) -> bool:
+        return group_id in self.committed or group_id in self._open
+
+    def has(self, group_id: str, key: TopicPartition) -> bool:
+        return key in self.of(group_id) or bool(self.pending(group_id, key))
 
     def keys(self, group_id: str) -> list[TopicPartition]:
-        return list(self.of(group_id) | dict(self.pending(group_id)))
+        committed = self.of(group_id)
+        transactions = self._open.get(group_id, {}).values()
+        return [*committed, *{k: None for each in transactions for k in each if k not in committed}]
 
     def put(self, group_id: str, key: TopicPartition, commit: Commit, producer_id: int) -> None:
         if producer_id == NO_PRODUCER:

@@ -56,11 +56,8 @@ def recompresses(codec: int, config: LogConfig) -> bool:
 
 
 def admit_own(batch: Bytes, config: LogConfig, producers: Producers) -> BatchHeader:
-    """A coordinator's batch or marker. It has no sequence number, but can be fenced."""
+    """A coordinator's batch or marker. It can be fenced, and its writer has limited its size."""
     header = read_header(batch, 0)
-    # Refusing a marker for its size would leave its transaction open for ever.
-    if len(batch) > config.max_message_bytes and not header.is_control:
-        raise too_large(len(batch), config)
     if header.producer_id >= 0:
         epoch = read_marker(batch, 0, header)[1] if header.is_control else None
         producers.check_fence(header, epoch)

@@ -10,13 +10,13 @@ the markers of the transaction before it, which takes far less than the client's
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from millweir.coordination import Entry, Journal, Producer
+from millweir.coordination import Entry, Journal, Producer, work_in_steps
 from millweir.metadata.settings import Settings
 from millweir.metadata.settings.transactions import (
     TRANSACTIONAL_ID_CLEANUP_INTERVAL_MS,
@@ -44,8 +44,9 @@ HOLD_MS = 1000
 """How long a request waits for markers before its client is told to try again."""
 FIRST_RETRY_MS = 10
 LAST_RETRY_MS = 500
-_EXPIRED_PER_BATCH = 25
-"""So that a batch of the longest ids still fits the default max.message.bytes."""
+MAX_PARTITIONS = 20_000
+"""In one transaction. Its record then always fits a write, so it can always be ended."""
+_SWEPT_PER_BATCH = 100
 
 
 class WriteMarkers(Protocol):
@@ -82,8 +83,10 @@ class Coordinator:
         """Nothing here is written inside a transaction."""
 
     def on_loaded(self) -> None:
+        self._schedule_sweep()
         for transactional_id, transaction in self.transactions.items():
-            self._follow_up(transactional_id, None, transaction)
+            if transaction.marker is not None or transaction.state is State.ONGOING:
+                self._follow_up(transactional_id, None, transaction)
 
     # Requests
 
@@ -125,7 +128,12 @@ class Coordinator:
         old = self._find(transactional_id)
         rules.check_owner(old, producer)
         if old.marker is None:
-            self.store({transactional_id: rules.added(old, partitions, self.journal.wall_ms())})
+            new = rules.added(old, partitions, self.journal.wall_ms())
+            if len(new.partitions) > max(MAX_PARTITIONS, len(old.partitions)):
+                cause = f"transaction {transactional_id[:1000]!r} may not have more partitions"
+                logger.warning("%s: the limit is %d; commit more often", cause, MAX_PARTITIONS)
+                raise KafkaError(ErrorCode.TRANSACTION_ABORTABLE, cause)
+            self.store({transactional_id: new})
             return None
         if not wait:
             raise KafkaError(ErrorCode.CONCURRENT_TRANSACTIONS)
@@ -270,18 +278,22 @@ class Coordinator:
         self._sweeping = bool(self.transactions)
         if self._sweeping:
             interval_ms = self._settings[TRANSACTIONAL_ID_CLEANUP_INTERVAL_MS]
-            self.journal.schedule("sweep", interval_ms, self._sweep)
+            sweep = partial(work_in_steps, self.journal, "sweep", self._sweep)
+            self.journal.schedule("sweep", interval_ms, sweep)
 
-    def _sweep(self) -> None:
+    def _sweep(self) -> Iterator[int]:
         since_ms = self.journal.wall_ms() - self._settings[TRANSACTIONAL_ID_EXPIRATION_MS]
-        expired = [
-            transactional_id
-            for transactional_id, each in self.transactions.items()
-            if each.updated_ms <= since_ms and each.state is not State.ONGOING and not each.marker
-        ]
-        for start in range(0, len(expired), _EXPIRED_PER_BATCH):
-            batch = expired[start : start + _EXPIRED_PER_BATCH]
-            self.journal.write([transaction_entry(each, None) for each in batch])
-            for transactional_id in batch:
+        names = list(self.transactions)
+        for start in range(0, len(names), _SWEPT_PER_BATCH):
+            expired = [
+                name
+                for name in names[start : start + _SWEPT_PER_BATCH]
+                if (each := self.transactions[name]).updated_ms <= since_ms
+                and each.state is not State.ONGOING
+                and not each.marker
+            ]
+            self.journal.write([transaction_entry(each, None) for each in expired])
+            for transactional_id in expired:
                 del self.transactions[transactional_id]
+            yield _SWEPT_PER_BATCH
         self._schedule_sweep()

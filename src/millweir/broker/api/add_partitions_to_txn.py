@@ -20,10 +20,10 @@ from millweir.protocol.messages.add_partitions_to_txn import (
     AddPartitionsToTxnTopicResult,
     AddPartitionsToTxnTransaction,
 )
-from millweir.protocol.nesting import by_topic
+from millweir.transactions.coordinator import MAX_PARTITIONS
 
 
-@serves(AddPartitionsToTxnRequest, 0, 5)
+@serves(AddPartitionsToTxnRequest, 0, 5, max_elements=2 * MAX_PARTITIONS + 1)
 async def handle(call: Call, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse:
     if call.version < 4:
         only = AddPartitionsToTxnTransaction(
@@ -32,11 +32,16 @@ async def handle(call: Call, request: AddPartitionsToTxnRequest) -> AddPartition
             request.v3_and_below_producer_epoch,
             topics=request.v3_and_below_topics,
         )
-        topics = _results(call, await _enlist(call, only))
+        topics = await _results(call, await _enlist(call, only))
         return AddPartitionsToTxnResponse(results_by_topic_v3_and_below=topics)
     call.exclusive = False  # one connection carries all of another node's transactions
-    asked = [(each.transactional_id, _enlist(call, each)) for each in request.transactions]
-    results = [AddPartitionsToTxnResult(name, _results(call, await each)) for name, each in asked]
+    asked = []
+    for each in request.transactions:
+        asked.append((each.transactional_id, _enlist(call, each)))
+        await call.step(20)
+    results = [
+        AddPartitionsToTxnResult(name, await _results(call, await each)) for name, each in asked
+    ]
     return AddPartitionsToTxnResponse(results_by_transaction=results)
 
 
@@ -51,12 +56,10 @@ def _enlist(call: Call, asked: AddPartitionsToTxnTransaction) -> Pending[Verdict
     )
 
 
-def _results(call: Call, verdicts: Verdicts) -> list[AddPartitionsToTxnTopicResult]:
-    def result(topic: str, index: int) -> AddPartitionsToTxnPartitionResult:
-        code = fence_code(verdicts[topic, index], knows_fenced=call.version >= 2)
-        return AddPartitionsToTxnPartitionResult(index, code)
-
-    return [
-        AddPartitionsToTxnTopicResult(topic, [result(topic, index) for index in indexes])
-        for topic, indexes in by_topic(verdicts).items()
-    ]
+async def _results(call: Call, verdicts: Verdicts) -> list[AddPartitionsToTxnTopicResult]:
+    topics: dict[str, list[AddPartitionsToTxnPartitionResult]] = {}
+    for (topic, index), verdict in verdicts.items():
+        code = fence_code(verdict, knows_fenced=call.version >= 2)
+        topics.setdefault(topic, []).append(AddPartitionsToTxnPartitionResult(index, code))
+        await call.step()
+    return [AddPartitionsToTxnTopicResult(*topic) for topic in topics.items()]

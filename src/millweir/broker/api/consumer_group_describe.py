@@ -9,6 +9,7 @@ from millweir.access.operations import GROUP_OPERATIONS
 from millweir.broker.call import GROUP_WORK, Call, serves
 from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
+from millweir.groups.consumer.requests import Description
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.consumer_group_describe import (
@@ -26,19 +27,27 @@ async def handle(
     for group_id in dict.fromkeys(request.group_ids):
         await call.step(GROUP_WORK)
         asked.append(_describe(call, group_id))
-    groups = [await answer for answer in asked]
+    groups = []
+    for answer in asked:
+        group, members = await answer
+        groups.append(group)
+        for member in members:
+            group.members.append(member)
+            topics = member.assignment.topic_partitions + member.target_assignment.topic_partitions
+            named = len(member.subscribed_topic_names)
+            await call.step(5 + (named + sum(2 + len(each.partitions) for each in topics)) // 4)
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
             group.authorized_operations = GROUP_OPERATIONS
     return ConsumerGroupDescribeResponse(groups=groups)
 
 
-def _describe(call: Call, group_id: str) -> Pending[DescribedGroup]:
+def _describe(call: Call, group_id: str) -> Pending[Description]:
     if not group_id:
-        return Pending.of(DescribedGroup(ErrorCode.INVALID_GROUP_ID))
+        return Pending.of(Description(DescribedGroup(ErrorCode.INVALID_GROUP_ID), ()))
     return ask_coordinator(
         call,
         group_id,
         lambda coordinator: coordinator.describe_consumer(group_id),
-        lambda error: DescribedGroup(error.code, error.message, group_id),
+        lambda error: Description(DescribedGroup(error.code, error.message, group_id), ()),
     )

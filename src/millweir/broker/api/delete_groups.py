@@ -5,11 +5,14 @@ v3 adds an error message.
 
 from __future__ import annotations
 
+from typing import Any
+
 from millweir.broker.call import GROUP_WORK, Call, serves
 from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.coordinator import GroupCoordinator
 from millweir.pending import Pending
+from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.delete_groups import (
     DeletableGroupResult,
     DeleteGroupsRequest,
@@ -22,18 +25,17 @@ async def handle(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsRespon
     asked = []
     for group_id in dict.fromkeys(request.groups_names):
         await call.step(GROUP_WORK)
-        asked.append(_delete(call, group_id))
-    return DeleteGroupsResponse(results=[await answer for answer in asked])
+        asked.append((group_id, _delete(call, group_id)))
+    results = []
+    for group_id, answer in asked:
+        results.append(result := DeletableGroupResult(group_id))
+        if (error := await answer) is not None:
+            result.error_code, result.error_message = error.code, error.message
+    return DeleteGroupsResponse(results=results)
 
 
-def _delete(call: Call, group_id: str) -> Pending[DeletableGroupResult]:
-    def delete(coordinator: GroupCoordinator) -> DeletableGroupResult:
-        coordinator.delete(group_id)
-        return DeletableGroupResult(group_id)
+def _delete(call: Call, group_id: str) -> Pending[KafkaError | None]:
+    def delete(coordinator: GroupCoordinator) -> Pending[Any]:
+        return coordinator.delete(group_id)
 
-    return ask_coordinator(
-        call,
-        group_id,
-        delete,
-        lambda error: DeletableGroupResult(group_id, error.code, error.message),
-    )
+    return ask_coordinator(call, group_id, delete, lambda error: error)

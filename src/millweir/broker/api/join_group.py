@@ -14,8 +14,10 @@ from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.join_group import JoinGroupRequest, JoinGroupResponse
 
+MAX_PROTOCOLS = 1000
 
-@serves(JoinGroupRequest, 0, 9)
+
+@serves(JoinGroupRequest, 0, 9, max_elements=MAX_PROTOCOLS)
 def handle(call: Call, request: JoinGroupRequest) -> JoinGroupResponse | Pending[JoinGroupResponse]:
     settings = call.node.settings
     if not request.group_id:

@@ -5,6 +5,8 @@ v4 can filter by state, and v5 by type.
 
 from __future__ import annotations
 
+from itertools import chain
+
 from millweir.broker.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
 from millweir.broker.services.groups import GroupService
 from millweir.groups.coordinator import GroupCoordinator
@@ -16,17 +18,17 @@ from millweir.protocol.messages.list_groups import ListGroupsRequest, ListGroups
 async def handle(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
     states = {state.strip().lower() for state in request.states_filter}
     types = {kind.lower() for kind in request.types_filter}
-    groups = []
+    listings = []
     for answer in call.node.service(GroupService).shards.run_all(GroupCoordinator.list_groups):
         try:
-            groups += await answer
+            listings.append(await answer)
         except KafkaError as error:
             # A partition that has just moved is listed by its new leader.
             if error.code != ErrorCode.NOT_COORDINATOR:
                 return ListGroupsResponse(error_code=error.code)
     response = ListGroupsResponse()
-    for group in groups:
-        await call.step()
+    for group in chain.from_iterable(listings):
+        await call.step(2)
         if (not states or group.group_state.lower() in states) and (
             not types or group.group_type in types
         ):

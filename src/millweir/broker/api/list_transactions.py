@@ -5,7 +5,7 @@ v1 filters by how long ago the transaction began, and v2 by a regular expression
 
 from __future__ import annotations
 
-from millweir.broker.call import MAX_INLINE_ELEMENTS, MAX_INLINE_FRAME, Call, serves
+from millweir.broker.call import MAX_INLINE_FRAME, Call, serves
 from millweir.broker.services.transactions import TransactionService
 from millweir.groups.consumer.regex import Scan
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -15,7 +15,6 @@ from millweir.protocol.messages.list_transactions import (
     TransactionState,
 )
 from millweir.tasks import sleep
-from millweir.transactions.coordinator import Coordinator
 from millweir.transactions.state import State
 
 _MAX_FILTERS = 10_000
@@ -28,26 +27,25 @@ async def handle(call: Call, request: ListTransactionsRequest) -> ListTransactio
     states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
     duration_ms, now_ms = request.duration_filter, call.node.clock.wall_ms()
 
-    def listed(coordinator: Coordinator) -> list[TransactionState]:
-        return [
-            TransactionState(name, each.producer.id, each.state.value)
-            for name, each in coordinator.transactions.items()
-            if (not states or each.state.value in states)
-            and (not producer_ids or each.producer.id in producer_ids)
-            and (duration_ms < 0 or now_ms - each.started_ms > duration_ms)
-        ]
-
+    shards = call.node.service(TransactionService).shards
     found = []
     try:
-        for answer in call.node.service(TransactionService).shards.run_all(listed):
-            found += await answer
+        for partition in shards.partitions:
+            known = await shards.run_on(partition, lambda machine: machine.transactions.copy())
+            for name, each in known.items():
+                await call.step()
+                if (
+                    (not states or each.state.value in states)
+                    and (not producer_ids or each.producer.id in producer_ids)
+                    and (duration_ms < 0 or now_ms - each.started_ms > duration_ms)
+                ):
+                    found.append(TransactionState(name, each.producer.id, each.state.value))
         if request.transactional_id_pattern:
             found = await _matching(call, request.transactional_id_pattern, found)
     except KafkaError as error:
         moved = error.code == ErrorCode.NOT_COORDINATOR
         code = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS if moved else error.code
         return ListTransactionsResponse(error_code=code)
-    call.is_large = len(found) > MAX_INLINE_ELEMENTS or call.is_large
     unknown = [state for state in dict.fromkeys(request.state_filters) if state not in _STATES]
     return ListTransactionsResponse(unknown_state_filters=unknown, transaction_states=found)
 

@@ -7,11 +7,14 @@ v10 names topics by id.
 
 from __future__ import annotations
 
-from millweir.broker.call import GROUP_WORK, Call, serves
+from itertools import islice
+
+from millweir.broker.call import Call, serves
 from millweir.broker.parts import Parts
 from millweir.broker.services.groups import ask_coordinator
 from millweir.groups.commits import Fetched, fetch
 from millweir.groups.coordinator import GroupCoordinator
+from millweir.groups.offsets import TopicPartition
 from millweir.metadata.image import ClusterImage
 from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
@@ -27,36 +30,64 @@ from millweir.protocol.messages.offset_fetch import (
     OffsetFetchResponseTopics,
 )
 
+_PARTS = Parts("groups", "topics", "partition_indexes", "partitions")
 
-@serves(OffsetFetchRequest, 1, 10, Parts("groups", "topics", "partition_indexes", "partitions"))
+
+@serves(OffsetFetchRequest, 1, 10, _PARTS)
 async def handle(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
     if call.version >= 8:
-        asked = []
+        groups = []
         for wanted in request.groups:
-            await call.step(GROUP_WORK if wanted.topics is None else 1)
-            asked.append(_ask(call, wanted, request.require_stable))
-        for answer_of_group in asked:
-            for topic in (await answer_of_group).topics:
-                await call.step(len(topic.partitions) // 10)
-        return OffsetFetchResponse(groups=[await answer for answer in asked])
+            groups.append(found := await _read(call, wanted, request.require_stable))
+            await call.step(2 + sum(1 + len(topic.partitions) for topic in found.topics))
+        return OffsetFetchResponse(groups=groups)
     group = OffsetFetchRequestGroup(request.group_id, topics=None)
     if request.topics is not None:
         group.topics = [
             OffsetFetchRequestTopics(topic.name, partition_indexes=topic.partition_indexes)
             for topic in request.topics
         ]
-    answer = await _ask(call, group, request.require_stable)
+    answer = await _read(call, group, request.require_stable)
     if answer.error_code and call.version < 2:
         answer.topics = [_refused(topic, answer.error_code) for topic in group.topics or ()]
-    return OffsetFetchResponse(
-        topics=[_before_v8(topic) for topic in answer.topics], error_code=answer.error_code
-    )
+    topics = [await _before_v8(call, topic) for topic in answer.topics]
+    return OffsetFetchResponse(topics=topics, error_code=answer.error_code)
+
+
+async def _read(
+    call: Call, group: OffsetFetchRequestGroup, require_stable: bool
+) -> OffsetFetchResponseGroup:
+    answer = await _ask(call, group, require_stable)
+    if not isinstance(answer, list):
+        return answer
+    indexes: dict[str, list[int]] = {}
+    for name, index in answer:
+        indexes.setdefault(name, []).append(index)
+        await call.step()
+    keys = ((name, index) for name in sorted(indexes) for index in sorted(indexes[name]))
+    whole = OffsetFetchResponseGroup(group.group_id)
+    while some := list(islice(keys, _PARTS.size)):
+        part = await _ask(call, group, require_stable, some)
+        assert not isinstance(part, list)
+        if part.error_code:
+            return part
+        _PARTS.join(whole, part)
+        await call.step(len(some))
+    return whole
 
 
 def _ask(
-    call: Call, group: OffsetFetchRequestGroup, require_stable: bool
-) -> Pending[OffsetFetchResponseGroup]:
-    def read(coordinator: GroupCoordinator) -> OffsetFetchResponseGroup:
+    call: Call,
+    group: OffsetFetchRequestGroup,
+    require_stable: bool,
+    among: list[TopicPartition] | None = None,
+) -> Pending[OffsetFetchResponseGroup | list[TopicPartition]]:
+    """The offsets; or only their keys, if all are wanted and they are too many for one turn."""
+
+    def read(coordinator: GroupCoordinator) -> OffsetFetchResponseGroup | list[TopicPartition]:
+        committed = coordinator.context.offsets.of(group.group_id)
+        if group.topics is None and among is None and len(committed) > _PARTS.size:
+            return list(committed)
         image = call.node.image
         wanted, unknown = [], []
         for topic in group.topics or ():
@@ -73,6 +104,7 @@ def _ask(
             require_stable=require_stable,
             member_id=group.member_id,
             member_epoch=group.member_epoch,
+            among=among,
         )
         topics = [_topic(image, name, partitions) for name, partitions in found]
         return OffsetFetchResponseGroup(group.group_id, topics + unknown)
@@ -101,15 +133,17 @@ def _refused(topic: OffsetFetchRequestTopics, code: int) -> OffsetFetchResponseT
     return OffsetFetchResponseTopics(topic.name, topic.topic_id, partitions)
 
 
-def _before_v8(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic:
-    partitions = [
-        OffsetFetchResponsePartition(
-            each.partition_index,
-            each.committed_offset,
-            each.committed_leader_epoch,
-            each.metadata,
-            each.error_code,
+async def _before_v8(call: Call, topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic:
+    partitions = []
+    for each in topic.partitions:
+        partitions.append(
+            OffsetFetchResponsePartition(
+                each.partition_index,
+                each.committed_offset,
+                each.committed_leader_epoch,
+                each.metadata,
+                each.error_code,
+            )
         )
-        for each in topic.partitions
-    ]
+        await call.step()
     return OffsetFetchResponseTopic(topic.name, partitions)

@@ -11,8 +11,11 @@ from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.sync_group import SyncGroupRequest, SyncGroupResponse
 
+MAX_ASSIGNMENTS = 20_000
+"""More than a classic group can have members."""
 
-@serves(SyncGroupRequest, 0, 5)
+
+@serves(SyncGroupRequest, 0, 5, max_elements=MAX_ASSIGNMENTS)
 def handle(call: Call, request: SyncGroupRequest) -> SyncGroupResponse | Pending[SyncGroupResponse]:
     if call.version >= 5 and None in (request.protocol_type, request.protocol_name):
         return SyncGroupResponse(error_code=ErrorCode.INCONSISTENT_GROUP_PROTOCOL)

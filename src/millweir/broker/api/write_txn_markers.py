@@ -8,6 +8,7 @@ from __future__ import annotations
 from millweir.broker.call import Call, serves
 from millweir.broker.commits import Outcome, when_settled
 from millweir.broker.node import Node
+from millweir.broker.parts import Parts
 from millweir.broker.services.groups import GroupService
 from millweir.broker.services.transactions import TransactionService
 from millweir.metadata.internal_topics import OFFSETS_TOPIC
@@ -24,9 +25,10 @@ from millweir.protocol.messages.write_txn_markers import (
 from millweir.records.build import build_marker
 
 _TIMEOUT_MS = 5000
+_PARTS = Parts("markers", "topics", "partition_indexes", "partitions", size=128)
 
 
-@serves(WriteTxnMarkersRequest, 1, 2)
+@serves(WriteTxnMarkersRequest, 1, 2, _PARTS)
 def handle(
     call: Call, request: WriteTxnMarkersRequest
 ) -> WriteTxnMarkersResponse | Pending[WriteTxnMarkersResponse]:

@@ -21,6 +21,7 @@ from millweir.transactions.state import Marker, Partition
 if TYPE_CHECKING:
     from millweir.broker.node import Node
 
+MAX_PARTITIONS_PER_REQUEST = 50
 _DONE = (ErrorCode.NONE, ErrorCode.INVALID_PRODUCER_EPOCH)
 """A partition that has seen a later epoch has had this marker, and would never take it again."""
 
@@ -35,7 +36,17 @@ def send_markers(
         if topic is not None and index < len(topic.partitions):
             by_leader.setdefault(topic.partitions[index].leader, []).append((name, index))
     left = by_leader.pop(-1, [])
-    unanswered = len(by_leader)
+    most = max(map(len, by_leader.values()), default=0)
+    # Each leader gets one request a turn.
+    rounds = [
+        {
+            leader: some
+            for leader, led in by_leader.items()
+            if (some := led[start : start + MAX_PARTITIONS_PER_REQUEST])
+        }
+        for start in range(0, most, MAX_PARTITIONS_PER_REQUEST)
+    ]
+    unanswered = sum(map(len, rounds))
     if not unanswered:
         return Pending.of(left)
     attempt: Pending[list[Partition]] = Pending()
@@ -48,14 +59,23 @@ def send_markers(
         if not unanswered:
             attempt.resolve(left)
 
-    for leader, asked in by_leader.items():
-        topics = [WritableTxnMarkerTopic(*each) for each in by_topic(asked).items()]
-        version = 2 if marker.fences else 1
-        entry = WritableTxnMarker(
-            *marker.producer, marker.commit, topics, coordinator_epoch, transaction_version=version
-        )
-        reply = node.call(leader, WriteTxnMarkersRequest([entry]), 2, CALL_TIMEOUT_MS)
-        reply.then(partial(collect, asked))
+    def send_round() -> None:
+        for leader, asked in rounds.pop().items():
+            topics = [WritableTxnMarkerTopic(*each) for each in by_topic(asked).items()]
+            version = 2 if marker.fences else 1
+            entry = WritableTxnMarker(
+                *marker.producer,
+                marker.commit,
+                topics,
+                coordinator_epoch,
+                transaction_version=version,
+            )
+            reply = node.call(leader, WriteTxnMarkersRequest([entry]), 2, CALL_TIMEOUT_MS)
+            reply.then(partial(collect, asked))
+        if rounds:
+            node.clock.call_soon(send_round)
+
+    send_round()
     return attempt
 
 

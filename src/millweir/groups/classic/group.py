@@ -12,10 +12,11 @@ new coordinator starts from that record, and members of a later generation join 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 
-from millweir.groups.classic.member import ClassicMember, join_refusal
+from millweir.coordination import work_in_steps
+from millweir.groups.classic.member import ClassicMember, join_refusal, stored_size
 from millweir.groups.context import Committer, Context
 from millweir.groups.stored import ClassicKey, ClassicValue, Stored, StoredClassicMember
 from millweir.metadata.settings.groups import INITIAL_REBALANCE_DELAY_MS, MAX_SIZE
@@ -34,6 +35,8 @@ CONSUMER_PROTOCOL_TYPE = "consumer"
 NEW_MEMBER_TIMEOUT_MS = 5 * 60 * 1000
 """A member's first join may wait this long. It has no id yet with which to show that it lives."""
 MAX_INVITED = 10_000
+MAX_TOPICS_READ = 30_000
+"""A member that names more is taken to read every topic."""
 
 
 class ClassicGroup:
@@ -55,13 +58,16 @@ class ClassicGroup:
         self.invited: dict[str, None] = {}
         """Ids that were handed out, whose owners have yet to join with them."""
         self.supporters: Counter[str] = Counter()
+        self.size = 0
+        """The sum of its members' `stored_size`."""
         self._unsynced: dict[str, None] = {}
         self._topics: frozenset[str] | None = None
         self._gathering = False
         self._gathered_more = False
         for member in value.members:
             self._enrol(_restore(member, value.protocol or ""))
-        self._read_subscriptions()
+        if not self.members and self.protocol_type == CONSUMER_PROTOCOL_TYPE:
+            self._topics = frozenset()
 
     # As a group of any kind.
 
@@ -70,12 +76,18 @@ class ClassicGroup:
         return self.state == EMPTY
 
     @property
+    def member_count(self) -> int:
+        return len(self.members)
+
+    @property
     def subscribed_topics(self) -> Collection[str]:
         return self._topics or ()
 
     def start(self) -> None:
+        self._read_subscriptions()
         for member in self.members.values():
-            self.keep_alive(member)
+            if not member.is_new:
+                self.keep_alive(member)
         if len(self.members) > self.context.host.settings[MAX_SIZE]:
             self.rebalance()
 
@@ -84,7 +96,7 @@ class ClassicGroup:
             member.refuse(ErrorCode.REBALANCE_IN_PROGRESS)
         for member_id in (*self.members, *self.invited):
             self.context.journal.cancel((self, "session", member_id))
-        for timer in ("join", "sync", "store"):
+        for timer in ("join", "sync", "store", "topics"):
             self.context.journal.cancel((self, timer))
 
     def tombstones(self) -> list[Stored]:
@@ -175,6 +187,7 @@ class ClassicGroup:
     def set_protocols(self, member: ClassicMember, protocols: dict[str, bytes]) -> None:
         self.supporters -= Counter(member.protocols.keys())
         self.supporters.update(protocols.keys())
+        self.size += stored_size(protocols) - stored_size(member.protocols)
         member.protocols = protocols
 
     def rename(self, member: ClassicMember, member_id: str) -> None:
@@ -211,6 +224,7 @@ class ClassicGroup:
     def _enrol(self, member: ClassicMember) -> None:
         self.members[member.id] = member
         self.supporters.update(member.protocols.keys())
+        self.size += stored_size(member.protocols)
         if member.instance_id is not None:
             self.instances[member.instance_id] = member
 
@@ -320,19 +334,23 @@ class ClassicGroup:
 
     def _read_subscriptions(self) -> None:
         self._topics = None
+        work_in_steps(self.context.journal, (self, "topics"), self._collect_topics)
+
+    def _collect_topics(self) -> Iterator[int]:
         if self.protocol_type != CONSUMER_PROTOCOL_TYPE:
             return
-        try:
+        topics: set[str] = set()
+        for subscription in [self.subscription(member) for member in self.members.values()]:
             # Every version opens with the topics, and version 0 holds little else.
-            self._topics = frozenset(
-                topic
-                for member in self.members.values()
-                for topic in decode_body(
-                    ConsumerProtocolSubscription, 0, self.subscription(member)[2:]
-                ).topics
-            )
-        except MalformedMessage:
-            return
+            if int.from_bytes(subscription[2:6]) > MAX_TOPICS_READ:
+                return
+            try:
+                named = decode_body(ConsumerProtocolSubscription, 0, subscription[2:]).topics
+            except MalformedMessage:
+                return
+            topics.update(named)
+            yield 1 + len(named) // 10
+        self._topics = frozenset(topics)
 
     # The sync phase.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import msgspec
 
 from millweir.pending import Pending
@@ -9,9 +11,17 @@ from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.join_group import JoinGroupResponse
 from millweir.protocol.messages.sync_group import SyncGroupResponse
 
+MEMBER_BYTES = 1024
+"""An allowance for a member's ids and the like."""
+
 
 def join_refusal(code: ErrorCode, member_id: str) -> JoinGroupResponse:
     return JoinGroupResponse(error_code=code, member_id=member_id, protocol_name=None)
+
+
+def stored_size(protocols: Mapping[str, bytes]) -> int:
+    """What a member with these subscriptions counts for, towards its group's limit."""
+    return MEMBER_BYTES + max(map(len, protocols.values())) if protocols else 0
 
 
 class ClassicMember(msgspec.Struct, eq=False):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+
 from msgspec.structs import replace
 
+from millweir.coordination import MAX_WRITE_BYTES
 from millweir.groups.classic.group import (
     COMPLETING,
     EMPTY,
@@ -12,7 +15,7 @@ from millweir.groups.classic.group import (
     ClassicGroup,
     elect_protocol,
 )
-from millweir.groups.classic.member import ClassicMember, join_refusal
+from millweir.groups.classic.member import ClassicMember, join_refusal, stored_size
 from millweir.groups.context import Client
 from millweir.groups.stored import ClassicValue
 from millweir.metadata.settings.groups import MAX_SIZE
@@ -24,10 +27,14 @@ from millweir.protocol.messages.join_group import JoinGroupRequest, JoinGroupRes
 from millweir.protocol.messages.leave_group import MemberIdentity
 from millweir.protocol.messages.sync_group import SyncGroupRequest, SyncGroupResponse
 
+logger = logging.getLogger(__name__)
+
 JoinAnswer = JoinGroupResponse | Pending[JoinGroupResponse]
 
 MEMBER_ID_REQUIRED_SINCE = 4
 SKIP_ASSIGNMENT_SINCE = 9
+MAX_SUBSCRIPTION_BYTES = MAX_WRITE_BYTES // 2
+"""For all the members. A group is stored as one record, which also holds their assignments."""
 
 
 def protocols_of(request: JoinGroupRequest) -> dict[str, bytes]:
@@ -49,7 +56,7 @@ def needs_member_id(request: JoinGroupRequest, client: Client) -> bool:
 
 def join(group: ClassicGroup, request: JoinGroupRequest, client: Client) -> JoinAnswer:
     instance_id = request.group_instance_id
-    if not _has_room(group, request):
+    if not _has_room(group, request) or not _fits(group, request):
         if request.member_id in group.members:
             group.remove(group.members[request.member_id])
             group.rebalance()
@@ -74,14 +81,35 @@ def _has_room(group: ClassicGroup, request: JoinGroupRequest) -> bool:
     limit = group.context.host.settings[MAX_SIZE]
     if len(group.members) < limit:
         return True
-    member = group.members.get(request.member_id)
-    if member is None and request.group_instance_id is not None:
-        member = group.instances.get(request.group_instance_id)
+    member = _joiner(group, request)
     if group.state != PREPARING:
         return member is not None
     # During a rebalance the places go to the first to come.
     joined = sum(other.joining is not None for other in group.members.values())
     return joined < limit or (member is not None and member.joining is not None)
+
+
+def _fits(group: ClassicGroup, request: JoinGroupRequest) -> bool:
+    member = _joiner(group, request)
+    growth = stored_size(protocols_of(request)) - (stored_size(member.protocols) if member else 0)
+    if growth <= 0 or group.size + growth <= MAX_SUBSCRIPTION_BYTES:
+        return True
+    if group.context.may_warn(group.id):
+        logger.warning(
+            "group %r refuses a member: its subscriptions would be too large, %d bytes where the "
+            "limit is %d; split the group, or use group.protocol=consumer",
+            group.id[:1000],
+            group.size + growth,
+            MAX_SUBSCRIPTION_BYTES,
+        )
+    return False
+
+
+def _joiner(group: ClassicGroup, request: JoinGroupRequest) -> ClassicMember | None:
+    member = group.members.get(request.member_id)
+    if member is None and request.group_instance_id is not None:
+        return group.instances.get(request.group_instance_id)
+    return member
 
 
 def _is_compatible(group: ClassicGroup, request: JoinGroupRequest) -> bool:

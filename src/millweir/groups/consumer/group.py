@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from millweir.groups.classic.group import CONSUMER_PROTOCOL_TYPE, ClassicGroup
-from millweir.groups.consumer.holding import Phase, Slot, advance, unsubscribe
+from millweir.groups.consumer.holding import Phase, Slot, advance, must_take_up_first, unsubscribe
 from millweir.groups.consumer.migration import downgrade
 from millweir.groups.consumer.planner import Planner
 from millweir.groups.consumer.roster import Roster
@@ -44,6 +44,10 @@ class ConsumerGroup:
     @property
     def is_empty(self) -> bool:
         return not self.roster.members
+
+    @property
+    def member_count(self) -> int:
+        return len(self.roster.members)
 
     @property
     def subscribed_topics(self) -> Collection[str]:
@@ -97,7 +101,7 @@ class ConsumerGroup:
     def reads(self, topic: str) -> bool:
         roster = self.roster
         return topic in roster.topic_readers or any(
-            topic in roster.regex_topics.get(regex, ()) for regex in roster.regex_readers
+            roster.matches(regex, topic) for regex in roster.regex_readers
         )
 
     def unused_since(self, commit_timestamp: int) -> int | None:
@@ -183,6 +187,9 @@ class ConsumerGroup:
             slot for slot in roster.targets.get(member_id, ()) if slot[0] in topics
         )
         old = roster.holding(member_id)
+        if not is_join and must_take_up_first(old, target, owned, topics):
+            self.expect_rebalance(member_id)
+            return
         epoch, holders = roster.target_epoch, roster.holders
         new = advance(old, target, epoch, owned, lambda s: s not in holders, may_lag=not is_join)
         if resubscribed and new.revoking:

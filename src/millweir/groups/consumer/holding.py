@@ -96,6 +96,25 @@ def advance(
     return Holding(target_epoch, previous, phase, kept | gained, {})
 
 
+def must_take_up_first(
+    holding: Holding,
+    target: Collection[Slot],
+    owned: Collection[Slot] | None,
+    topics: Collection[bytes],
+) -> bool:
+    """Whether a member that is to lose all its partitions has yet to say that it has any.
+
+    It may be about to start on them, so they can't move. Nor can they be taken back, since a
+    client that has nothing does not answer an empty assignment. So it gets them first.
+    """
+    return (
+        owned is not None
+        and not holding.revoking
+        and any(slot[0] in topics for slot in holding.assigned)
+        and not any(slot in target or slot in owned for slot in holding.assigned)
+    )
+
+
 def unsubscribe(holding: Holding, topics: Collection[bytes]) -> Holding:
     """Add the partitions of other topics to those that the member is already giving up."""
     kept = {slot: epoch for slot, epoch in holding.assigned.items() if slot[0] in topics}

@@ -1,16 +1,21 @@
 """Keeps a consumer group's target assignment up to date with its members and the topics.
 
 Whatever could change the assignment raises the group's epoch. The assignor then runs within a
-heartbeat, and no more often than the group's assignment interval.
+heartbeat, and no more often than the group's assignment interval. For a large group it runs on a
+thread, and its result is stored in steps. Until the last of them the members' targets may overlap,
+which is safe: a partition is given out only when nobody holds it.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
+from millweir.coordination import work_in_steps
 from millweir.groups.consumer.assignors import ASSIGNORS, Subscriber
+from millweir.groups.consumer.holding import Slot
 from millweir.groups.consumer.regex import Scan
 from millweir.groups.consumer.roster import Roster
 from millweir.groups.context import Context
@@ -25,6 +30,8 @@ from millweir.groups.stored import (
 from millweir.metadata.settings.groups import CONSUMER_ASSIGNORS, GROUP_ASSIGNMENT_INTERVAL_MS
 
 UNCHECKED = -1
+MAX_INLINE_WORK = 2000
+"""Partitions, members and the topics of each, for an assignor on the serving thread."""
 
 
 class Planner:
@@ -38,9 +45,13 @@ class Planner:
         """The topics' version and the group's epoch when the topics were last compared."""
         self._scanned: dict[str, int] = {}
         self._scans: dict[str, Scan] = {}
+        self._is_assigning = False
+        self._is_stopped = False
 
     def stop(self) -> None:
+        self._is_stopped = True
         self._context.journal.cancel(self)
+        self._context.journal.cancel((self, "targets"))
 
     def assignor(self) -> str:
         """The one that most members ask for."""
@@ -74,7 +85,7 @@ class Planner:
             # A scan that began before the topics last changed must be followed by another.
             if all(scanned == version for scanned in self._scanned.values()):
                 self._checked = (version, roster.epoch)
-        if roster.epoch > roster.target_epoch:
+        if roster.epoch > roster.target_epoch and not self._is_assigning:
             since_ms = self._context.journal.wall_ms() - roster.target_timestamp
             interval_ms = self._context.setting(roster.id, GROUP_ASSIGNMENT_INTERVAL_MS)
             if at_once or not roster.targets or not 0 <= since_ms < interval_ms:
@@ -82,8 +93,7 @@ class Planner:
 
     def empty_target(self, epoch: int) -> Stored:
         """The record that says when the last member left, which starts the offsets' retention."""
-        left = TargetEpochValue(epoch, self._context.journal.wall_ms())
-        return Stored(TargetEpochKey(self._roster.id), left)
+        return self._target_epoch(epoch)
 
     def _notice_topics(self) -> None:
         roster, topics = self._roster, self._context.host.image.topics
@@ -96,29 +106,54 @@ class Planner:
             self._store([roster.next_epoch(topics_hash, if_assigned=True)])
 
     def _assign(self) -> None:
+        roster, topics = self._roster, self._context.host.image.topics
+        ids = {name: topics[name].id for name in roster.topics() if name in topics}
+        sizes = {topic_id: len(topics[name].partitions) for name, topic_id in ids.items()}
+        # The roster replaces its values and never changes one, so shallow copies stay as they are.
+        members, targets = roster.members.copy(), roster.targets.copy()
+        matches, assignor = roster.regex_topics.copy(), ASSIGNORS[self.assignor()]
+
+        def assign() -> dict[str, list[Slot]]:
+            subscribers = []
+            for member_id, member in members.items():
+                names = member.topics + matches.get(member.regex or "", [])
+                read = frozenset(ids[name] for name in names if name in ids)
+                previous = targets.get(member_id, ())
+                subscribers.append(Subscriber(member_id, member.instance_id, read, previous))
+            return {key: sorted(share) for key, share in assignor(subscribers, sizes).items()}
+
+        if sum(sizes.values()) + len(members) * (1 + len(ids) // 4) <= MAX_INLINE_WORK:
+            records = [
+                roster.target_record(member_id, share)
+                for member_id, share in assign().items()
+                if share != targets.get(member_id)
+            ]
+            self._store([*records, self._target_epoch(roster.epoch)])
+        else:
+            self._is_assigning = True
+            self._context.journal.compute(assign, partial(self._on_assigned, roster.epoch))
+
+    def _on_assigned(self, epoch: int, shares: Mapping[str, list[Slot]]) -> None:
+        if not self._is_stopped:
+            store = partial(self._store_targets, epoch, shares)
+            work_in_steps(self._context.journal, (self, "targets"), store)
+
+    def _store_targets(self, epoch: int, shares: Mapping[str, list[Slot]]) -> Iterator[int]:
         roster = self._roster
-        members = [
-            Subscriber(
-                member_id,
-                member.instance_id,
-                self.topic_ids(member),
-                roster.targets.get(member_id, ()),
-            )
-            for member_id, member in roster.members.items()
-        ]
-        topics = self._context.host.image.topics
-        sizes = {
-            topics[name].id: len(topics[name].partitions)
-            for name in roster.topics()
-            if name in topics
-        }
-        records = [
-            roster.target_record(member_id, share)
-            for member_id, share in ASSIGNORS[self.assignor()](members, sizes).items()
-            if sorted(share) != roster.targets.get(member_id)
-        ]
-        done = TargetEpochValue(roster.epoch, self._context.journal.wall_ms())
-        self._store([*records, Stored(TargetEpochKey(roster.id), done)])
+        for member_id, share in shares.items():
+            if member_id in roster.members and share != roster.targets.get(member_id):
+                self._store([roster.target_record(member_id, share)])
+                yield 10
+            yield 1 + len(share) // 4
+        # A static member that came back under a new id has a stale target, in the same epoch.
+        is_whole = roster.epoch > epoch or roster.members.keys() <= shares.keys()
+        if is_whole and epoch > roster.target_epoch:
+            self._store([self._target_epoch(epoch)])
+        self._is_assigning = False
+
+    def _target_epoch(self, epoch: int) -> Stored:
+        done = TargetEpochValue(epoch, self._context.journal.wall_ms())
+        return Stored(TargetEpochKey(self._roster.id), done)
 
     def drop_unused_regexes(self) -> None:
         roster = self._roster

@@ -7,11 +7,12 @@ when it sent every field, which it does after any error.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from millweir.groups.consumer.group import AWAY_EPOCH, ConsumerGroup
-from millweir.groups.consumer.holding import Holding, Slot, by_topic
+from millweir.groups.consumer.holding import NOTHING, Holding, Slot, by_topic
 from millweir.groups.consumer.regex import Scan
 from millweir.groups.context import Client
 from millweir.groups.stored import MemberValue
@@ -188,31 +189,40 @@ def _leave(
     )
 
 
-def describe(group: ConsumerGroup) -> described.DescribedGroup:
+class Description(NamedTuple):
+    """A group at one moment. Its members are described one by one, and not yet in `group`."""
+
+    group: described.DescribedGroup
+    members: Iterable[described.Member]
+
+
+def describe(group: ConsumerGroup) -> Description:
     roster, image = group.roster, group.context.host.image
-    return described.DescribedGroup(
+    holdings, targets = roster.holdings.copy(), roster.targets.copy()
+    members = (
+        described.Member(
+            member_id=member_id,
+            instance_id=member.instance_id,
+            rack_id=member.rack_id,
+            member_epoch=holdings.get(member_id, NOTHING).epoch,
+            client_id=member.client_id,
+            client_host=member.client_host,
+            subscribed_topic_names=member.topics,
+            subscribed_topic_regex=member.regex,
+            assignment=_named(image, holdings.get(member_id, NOTHING).held),
+            target_assignment=_named(image, targets.get(member_id, ())),
+            member_type=int(member.classic is None),
+        )
+        for member_id, member in roster.members.copy().items()
+    )
+    head = described.DescribedGroup(
         group_id=group.id,
         group_state=group.state,
         group_epoch=roster.epoch,
         assignment_epoch=roster.target_epoch,
         assignor_name=group.planner.assignor(),
-        members=[
-            described.Member(
-                member_id=member_id,
-                instance_id=member.instance_id,
-                rack_id=member.rack_id,
-                member_epoch=roster.holding(member_id).epoch,
-                client_id=member.client_id,
-                client_host=member.client_host,
-                subscribed_topic_names=member.topics,
-                subscribed_topic_regex=member.regex,
-                assignment=_named(image, roster.holding(member_id).held),
-                target_assignment=_named(image, roster.targets.get(member_id, ())),
-                member_type=int(member.classic is None),
-            )
-            for member_id, member in roster.members.items()
-        ],
     )
+    return Description(head, members)
 
 
 def _named(image: ClusterImage, slots: Iterable[Slot]) -> described.Assignment:

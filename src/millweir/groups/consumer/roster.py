@@ -5,6 +5,7 @@ Records of different keys may come in any order, as compaction leaves them.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 
@@ -63,6 +64,11 @@ class Roster:
 
     def topics_of(self, member: MemberValue) -> list[str]:
         return member.topics + self.regex_topics.get(member.regex or "", [])
+
+    def matches(self, regex: str, topic: str) -> bool:
+        names = self.regex_topics.get(regex, [])
+        place = bisect_left(names, topic)
+        return names[place : place + 1] == [topic]
 
     def topics(self) -> list[str]:
         """All that its members subscribe to, sorted."""
