@@ -115,8 +115,9 @@ def test_a_followed_total_does_not_replace_the_users_files(spark, topics, tmp_pa
 
 
 def test_a_local_sessions_shuffle_files_are_its_owners_alone(spark):
-    blocks = spark._jvm.org.apache.spark.SparkEnv.get().blockManager().diskBlockManager()
-    assert Path(blocks.localDirs()[0].getParent()).stat().st_mode & 0o77 == 0
+    scratch = Path(spark._jvm.System.getProperty("java.io.tmpdir"))
+    assert list(scratch.glob("blockmgr-*"))
+    assert scratch.stat().st_mode & 0o77 == 0
 
 
 def test_a_followed_window_says_how_many_rows_were_late(spark, topics, caplog):
