@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import socket
+import time
 
 import pytest
 import uvloop
@@ -209,3 +210,21 @@ def test_a_port_in_use_is_named_with_a_way_out(bench):
         MillweirError, match=f"port {port} is in use.*--listen 127.0.0.1:{port + 1}"
     ):
         bench.network.listen("127.0.0.1", port, Recorder)
+
+
+def test_a_pipeline_of_slow_requests_lets_the_loop_turn_between_them(bench):
+    sock, end = bench.client()
+    served_before_a_turn = []
+
+    def work():
+        bench.loop.call_soon(lambda: served_before_a_turn.append(len(end.frames)))
+        busy_until = time.thread_time() + 0.006
+        while time.thread_time() < busy_until:
+            pass
+
+    end.react = work
+    payloads = [bytes([each]) for each in range(20)]
+    sock.sendall(b"".join(map(framed, payloads)))
+    bench.until(lambda: len(served_before_a_turn) == 20)
+    assert end.frames == payloads
+    assert served_before_a_turn[0] <= 2

@@ -195,7 +195,7 @@ def reply(
             _hang_up_on_error(response)
         return None
     if waits:
-        call.exclusive = False
+        call.exclusive, call.waits = False, len(waits)
         finish = partial(_with_hints, call, response)
         if (timeout_ms := request.timeout_ms) < DISK_TIMEOUT_MS:
             names = [data.name for data in request.topic_data]

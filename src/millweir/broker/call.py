@@ -88,6 +88,7 @@ class Call:
         "spent",
         "throttle_ms",
         "version",
+        "waits",
     )
 
     def __init__(
@@ -113,6 +114,8 @@ class Call:
         """Whether its response is encoded on a thread. Nothing may then change what is in it."""
         self.spent = 0
         """What a handler counts against a limit on the whole request. Parts pass it on."""
+        self.waits = 0
+        """For how many partitions its reply waits, if it is not exclusive."""
         self.reply: Pending[Any] | None = None
         self._steps: Steps | None = None
         self._on_abandon: tuple[Callable[[], object], ...] = ()

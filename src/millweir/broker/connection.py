@@ -2,7 +2,7 @@
 
 The next request is held back while a reply is awaited (but for a Produce that only awaits its
 commit), while the client leaves replies unread, and while it is throttled. Whatever goes wrong
-with a request closes this connection and no other.
+with a request closes this connection and no other. A large request is `large_requests`' to serve.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _MAX_AWAITED = 256
+_MAX_WAITS = 5000  # All the replies may fall due in one turn, and each partition in them is work.
 _MAX_UNSENT = 32 << 10
 _MAX_EARLY_FRAME = 64 << 10
 
@@ -139,7 +140,7 @@ class Connection(Caller):
     def reconsider(self) -> None:
         awaited = self._awaited
         hold = (
-            bool(awaited and (awaited[-1].exclusive or len(awaited) >= _MAX_AWAITED))
+            bool(awaited and self._is_full(awaited[-1]))
             or self._throttle is not None
             or self._early is not None
             or self._link.unsent > _MAX_UNSENT
@@ -157,6 +158,14 @@ class Connection(Caller):
         if frame is not None and not self._closed:
             self.on_frame(memoryview(frame))
             self.reconsider()
+
+    def _is_full(self, last: Call) -> bool:
+        awaited = self._awaited
+        if last.exclusive or len(awaited) >= _MAX_AWAITED:
+            return True
+        # Requests with few partitions can't add up to the limit, and are spared the count.
+        may_add_up = last.waits * _MAX_AWAITED > _MAX_WAITS
+        return may_add_up and sum(call.waits for call in awaited) > _MAX_WAITS
 
     def _serve(self, frame: memoryview) -> tuple[Call, Reply] | None:
         self.calls += 1

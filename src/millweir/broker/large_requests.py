@@ -48,6 +48,7 @@ class LargeRequest:
                 await next_turn(call.node.clock)
             if not self._calls[-1].exclusive:
                 call.exclusive = False
+                call.waits = sum(each.waits for each in self._calls)
                 call.connection.reconsider()
             response: Response | None = await replies.popleft()
             while replies:

@@ -66,14 +66,17 @@ class Parts:
             return
         elements: list[Any] = []
         total, is_cut = 0, False
+        own = (
+            1 + sum(len(each) for each in astuple(value) if type(each) is str) // _TEXT_PER_ELEMENT
+        )
         for element in getattr(value, name):
             for piece, weight in self._cut(element) if type(element) is not int else [(element, 1)]:
                 if elements and total + weight > self.size:
-                    yield replace(value, **{name: elements}), total + 1
+                    yield replace(value, **{name: elements}), total + own
                     elements, total, is_cut = [], 0, True
                 elements.append(piece)
                 total += weight
-        yield replace(value, **{name: elements}) if is_cut else value, total + 1
+        yield replace(value, **{name: elements}) if is_cut else value, total + own
 
     def _is_continued(self, last: Any, first: Any) -> bool:
         fields = getattr(last, "__struct_fields__", ())

@@ -15,6 +15,7 @@ from millweir.broker.security.guard import (
     refusal,
     split,
 )
+from millweir.broker.security.listings import allowed_of, response_to
 from millweir.metadata.acls import Operation, ResourceType
 from millweir.protocol.messages import (
     consumer_group_describe,
@@ -90,13 +91,15 @@ def subscribing(guard: Guard, request: Any) -> Reply:
 
 
 @guards(ListGroupsRequest)
-def listing(guard: Guard, request: ListGroupsRequest) -> Reply:
-    def amend(response: ListGroupsResponse) -> None:
-        response.groups = [
-            each for each in response.groups if guard.group(Operation.DESCRIBE, each.group_id, True)
-        ]
-
-    return guard.serve(request, None if guard.cluster(Operation.DESCRIBE, quiet=True) else amend)
+async def listing(guard: Guard, request: ListGroupsRequest) -> ListGroupsResponse:
+    response = await response_to(guard, request)
+    if not guard.cluster(Operation.DESCRIBE, quiet=True):
+        response.groups = await allowed_of(
+            guard,
+            response.groups,
+            lambda each: guard.group(Operation.DESCRIBE, each.group_id, True),
+        )
+    return response
 
 
 @guards(describe_groups.DescribeGroupsRequest)

@@ -6,7 +6,7 @@ answer whether it exists or not.
 
 from __future__ import annotations
 
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from millweir.broker.call import Reply
 from millweir.broker.cluster_view import in_order
@@ -18,12 +18,12 @@ from millweir.broker.security.guard import (
     guards,
     split,
 )
+from millweir.broker.security.listings import response_to
 from millweir.metadata.acls import CLUSTER_NAME, Operation, ResourceType
 from millweir.metadata.records import Resource
 from millweir.metadata.settings.cluster import AUTO_CREATE_TOPICS_ENABLE
-from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode
-from millweir.protocol.fields import NO_UUID, Request, Response, ResponseT
+from millweir.protocol.fields import NO_UUID, Response
 from millweir.protocol.messages import (
     alter_configs,
     create_partitions,
@@ -44,7 +44,7 @@ _FAILED = "Authorization failed."
 _CONFIG_DENIED: dict[int, ErrorCode] = {Resource.TOPIC: TOPIC_DENIED, Resource.GROUP: GROUP_DENIED}
 
 
-@guards(metadata.MetadataRequest)  # type: ignore[arg-type, unused-ignore]
+@guards(metadata.MetadataRequest)
 async def describing(guard: Guard, request: metadata.MetadataRequest) -> Response:
     node, asked = guard.call.node, request.topics
     lists_all = asked is None or (not asked and guard.call.version == 0)
@@ -82,14 +82,14 @@ async def describing(guard: Guard, request: metadata.MetadataRequest) -> Respons
             response.cluster_authorized_operations = cluster_operations(guard, operations)
         return response
 
-    return await amend(await _answer(guard, request))
+    return await amend(await response_to(guard, request))
 
 
-@guards(pages.DescribeTopicPartitionsRequest)  # type: ignore[arg-type, unused-ignore]
+@guards(pages.DescribeTopicPartitionsRequest)
 async def describing_pages(guard: Guard, request: pages.DescribeTopicPartitionsRequest) -> Response:
     cursor, asked = request.cursor, [topic.name for topic in request.topics]
     if cursor and (cursor.partition_index < 0 or (asked and cursor.topic_name not in asked)):
-        return await _answer(guard, request)  # which refuses it
+        return await response_to(guard, request)  # which refuses it
     allowed, refusals = [], []
     for name in await in_order(guard.call, asked or list(guard.call.node.image.topics)):
         await guard.call.step()
@@ -104,7 +104,7 @@ async def describing_pages(guard: Guard, request: pages.DescribeTopicPartitionsR
     request.topics = allowed
     if cursor and cursor.topic_name != allowed[0].name:
         request.cursor = None
-    response = await _answer(guard, request)
+    response = await response_to(guard, request)
     for topic in response.topics:
         await guard.call.step(_RIGHTS_WORK)
         _narrowed(guard, topic)
@@ -196,12 +196,6 @@ def cluster_operations(guard: Guard, operations: int) -> int:
     if not guard.cluster(Operation.DESCRIBE, quiet=True):
         return 0
     return guard.narrowed(operations, ResourceType.CLUSTER, CLUSTER_NAME)
-
-
-def _answer(guard: Guard, request: Request[ResponseT]) -> Pending[ResponseT]:
-    """The endpoint's response, for a rule that goes through it in steps."""
-    reply = guard.serve(request)
-    return reply if isinstance(reply, Pending) else Pending.of(cast("ResponseT", reply))
 
 
 def _may_create(guard: Guard, name: str) -> bool:

@@ -13,6 +13,7 @@ from millweir.broker.security.guard import (
     refusal,
     split,
 )
+from millweir.broker.security.listings import allowed_of, response_to
 from millweir.metadata.acls import Operation
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages import add_partitions_to_txn as adding
@@ -126,12 +127,13 @@ def describing(guard: Guard, request: describe_transactions.DescribeTransactions
 
 
 @guards(list_transactions.ListTransactionsRequest)
-def listing(guard: Guard, request: list_transactions.ListTransactionsRequest) -> Reply:
-    def amend(response: list_transactions.ListTransactionsResponse) -> None:
-        response.transaction_states = [
-            state
-            for state in response.transaction_states
-            if guard.transaction(Operation.DESCRIBE, state.transactional_id, quiet=True)
-        ]
-
-    return guard.serve(request, amend)
+async def listing(
+    guard: Guard, request: list_transactions.ListTransactionsRequest
+) -> list_transactions.ListTransactionsResponse:
+    response = await response_to(guard, request)
+    response.transaction_states = await allowed_of(
+        guard,
+        response.transaction_states,
+        lambda state: guard.transaction(Operation.DESCRIBE, state.transactional_id, quiet=True),
+    )
+    return response
