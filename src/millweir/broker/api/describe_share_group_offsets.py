@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import GROUP_WORK, Call, serves
 from millweir.broker.parts import Parts
 from millweir.broker.services.groups import GroupService
 from millweir.groups.coordinator import GroupCoordinator
@@ -51,13 +51,14 @@ async def _describe(call: Call, wanted: Wanted) -> GroupOffsets:
     node, group_id = call.node, wanted.group_id
     if not group_id and wanted.topics is not None:
         return GroupOffsets(error_code=ErrorCode.INVALID_GROUP_ID)
+    await call.step(GROUP_WORK)
     try:
         shards = node.service(GroupService).shards
         progress = await shards.run(group_id, lambda machine: _progress(machine, group_id))
     except KafkaError as error:
         return GroupOffsets(group_id, [], error.code, error.message)
 
-    await call.step(1 + len(progress))
+    await call.step(len(progress))
     topics = _topics(node.image, wanted, progress)
     started = {
         key: result

@@ -29,7 +29,7 @@ from millweir.protocol.messages.produce import (
 from millweir.records.batch import headers
 from millweir.records.build import Record, build_batch
 from millweir.records.errors import BadBatch
-from millweir.records.read import read_records
+from millweir.records.read import read_records_between
 from millweir.shares.window import Run, State
 from millweir.tasks import sleep
 
@@ -186,7 +186,7 @@ def _records_at(data: bytes, offsets: list[int]) -> tuple[dict[int, Record], int
         if bisect_left(offsets, header.base_offset) == bisect_left(offsets, last + 1):
             continue
         with suppress(BadBatch):  # That may be just why workers rejected them.
-            records = read_records(data, position, header)
+            records = read_records_between(data, position, header, offsets[0], offsets[-1])
             found |= {record.offset: record for record in records if record.offset in wanted}
             if header.codec:
                 return found, last, header.codec
