@@ -1,6 +1,7 @@
 """Projections, on the Spark session that the tests share."""
 
 import json
+import shutil
 import threading
 from datetime import UTC, datetime
 
@@ -94,6 +95,22 @@ def test_a_model_follows_its_events_and_is_rebuilt_while_it_serves(f, new_app, t
     answers = list(dict.fromkeys((answer["a"], answer["b"]) for _, answer in served))
     assert answers in ([(7, 5), (7, 6), (70, 60)], [(7, 6), (70, 60)])
     assert [answer["b"] for _, answer in served] == sorted(answer["b"] for _, answer in served)
+
+
+@pytest.mark.spark
+def test_a_model_whose_checkpoints_are_gone_is_rebuilt_beside_its_rows(
+    f, new_app, topics, tmp_path
+):
+    name, model = topics.create(), ReadModel("counts", tmp_path)
+    topics.send(name, [1, 2], key="a")
+    for generation in 1, 2:
+        with new_app() as app:
+            app.projection(name, into=model, key="key")(lambda rows: rows.groupBy("key").count())
+            app.start()
+            wait_until(lambda wanted=generation: model.generation == wanted, "the build", 170)
+        assert (tmp_path / "counts.checkpoints").stat().st_mode & 0o777 == 0o700
+        shutil.rmtree(tmp_path / "counts.checkpoints")
+    assert model.query("SELECT count FROM counts") == [{"count": 2}]
 
 
 @pytest.mark.spark
