@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from millweir.apps import App
 from tests.support.postgres import postgres, postgres_server  # noqa: F401
@@ -26,6 +28,32 @@ def new_app(bootstrap):
 @pytest.fixture
 def app(new_app):
     return new_app()
+
+
+@pytest.fixture
+def cut_off():
+    """`with cut_off(table):` keeps a running table of one partition from its brokers."""
+
+    @contextmanager
+    def outage(table):
+        mirror, partitions = table._mirror(), [TopicPartition(table._topic, 0)]
+        begun, over = threading.Event(), threading.Event()
+
+        def read_nothing():
+            del mirror._read
+            mirror._consumer.pause(partitions)
+            begun.set()
+            over.wait(120)
+            mirror._consumer.resume(partitions)
+
+        mirror._read = read_nothing
+        assert begun.wait(60)
+        try:
+            yield
+        finally:
+            over.set()
+
+    return outage
 
 
 @pytest.fixture

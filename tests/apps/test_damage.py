@@ -22,12 +22,17 @@ def test_a_table_refuses_a_damaged_row(app, misled, unique_name):
 
 
 @pytest.mark.parametrize("kind", ["group", "queue"])
-def test_a_worker_stops_at_a_damaged_record_and_leaves_it_to_the_next(app, misled, topics, kind):
+def test_a_worker_stops_at_a_damaged_record_which_is_not_lost(app, misled, topics, kind):
     name, seen = topics.create(), []
     app.publish(name, {"cents": 100})
-    for each in misled, app:
-        each.worker(name, **{kind: name})(lambda message: seen.append(message.value["cents"]))
+    misled.worker(name, **{kind: name})(lambda message: seen.append(message.value))
     with pytest.raises(MillweirError, match=f"{name}-0 came damaged"):
         misled.run()
+    if kind == "queue":  # librdkafka rejects it, and the broker's copy is sound
+        letters = f"dlq.{name}"
+        wait_until(lambda: letters in topics.admin.list_topics(timeout=60).topics, "a letter")
+        app.worker(letters, group=letters)(lambda message: seen.append(message.value))
+    else:
+        app.worker(name, group=name)(lambda message: seen.append(message.value))
     app.start()
-    assert wait_until(lambda: seen, "the record", 20) == [100]
+    assert wait_until(lambda: seen, "the record") == [{"cents": 100}]

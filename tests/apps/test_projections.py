@@ -97,6 +97,7 @@ def test_a_model_follows_its_events_and_is_rebuilt_while_it_serves(f, new_app, t
     assert [answer["b"] for _, answer in served] == sorted(answer["b"] for _, answer in served)
 
 
+@pytest.mark.soak
 @pytest.mark.spark
 def test_a_model_whose_checkpoints_are_gone_is_rebuilt_beside_its_rows(
     f, new_app, topics, tmp_path

@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from millweir.apps import Message, MillweirError, Retry
@@ -96,17 +95,16 @@ def test_a_local_copy_that_cannot_be_trusted_is_built_again(new_app, topics, tmp
     assert dict(new_app(state_dir=tmp_path).table(name)) == expected
 
 
-def test_a_running_copy_that_missed_a_deletion_is_built_again(new_app, topics):
+def test_a_running_copy_that_missed_a_deletion_is_built_again(new_app, topics, cut_off):
     name = topics.create(cleanup_policy="compact")
     table = new_app().table(name)
     table["old"] = 1
     watcher = table.watch(60)
     assert next(watcher) == ("old", 1)
-    table._mirror()._consumer.pause([TopicPartition(name, 0)])  # as an outage would
-    topics.send(name, [None], key="old")
-    erase_first_two(topics, name)
-    topics.send(name, [2], key="new")
-    table._mirror()._consumer.resume([TopicPartition(name, 0)])
+    with cut_off(table):
+        topics.send(name, [None], key="old")
+        erase_first_two(topics, name)
+        topics.send(name, [2], key="new")
     table.sync()
     assert dict(table) == {"new": 2}
     assert dict([next(watcher), next(watcher)]) == {"old": None, "new": 2}

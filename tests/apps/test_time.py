@@ -76,21 +76,22 @@ def test_a_new_worker_begins_at_the_oldest_record_that_is_left(app, topics):
     assert wait_until(lambda: seen, "a record") == [2]
 
 
-def test_a_table_that_was_cut_off_while_a_deletion_expired_drops_the_row(hasty, unique_name):
+def test_a_table_that_was_cut_off_while_a_deletion_expired_drops_the_row(
+    hasty, unique_name, cut_off
+):
     topics = Topics(hasty.bootstrap_servers, unique_name)
     eager = {"segment_ms": "1", "delete_retention_ms": "200", "min_cleanable_dirty_ratio": "0"}
     name = topics.create(cleanup_policy="compact", **eager)
     with App(hasty.bootstrap_servers) as app:
         table = app.table(name)
         table.update(kept=0, old=1)
-        table._mirror()._consumer.pause([TopicPartition(name, 0)])  # as an outage would
-        topics.send(name, [None], key="old")
 
         def has_left_no_trace():
             topics.send(name, [2], key="new")
             return all(record.key != b"old" for record in hasty.records(name))
 
-        wait_until(has_left_no_trace, "the deletion to expire")
-        table._mirror()._consumer.resume([TopicPartition(name, 0)])
+        with cut_off(table):
+            topics.send(name, [None], key="old")
+            wait_until(has_left_no_trace, "the deletion to expire")
         table.sync()
         assert dict(table) == {"kept": 0, "new": 2}

@@ -12,6 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from millweir.broker.cold_reads import offset_for_timestamp
 from millweir.broker.sharing.claim import Claim
 from millweir.broker.sharing.dead_letters import DeadLetters
 from millweir.broker.sharing.source import deliverable_batches, group_setting, read_batches
@@ -221,7 +222,8 @@ class Queue:
     async def _load_and_save(self) -> None:
         try:
             progress = await self._claim.take()
-            window = self._window = Window(self._end_of(progress), progress.runs, self._rules())
+            end = await self._end_of(progress)
+            window = self._window = Window(end, progress.runs, self._rules())
             window.end_at(self._replica.log.end_offset)
             self._loaded = True
             self._changed()
@@ -241,7 +243,7 @@ class Queue:
             _log.error("cannot read %s-%d: %s", self._replica.topic, self._replica.index, error)
             self.close(ErrorCode.KAFKA_STORAGE_ERROR)
 
-    def _end_of(self, progress: Progress) -> int:
+    async def _end_of(self, progress: Progress) -> int:
         if progress.end != NOT_STARTED:
             return progress.end
         strategy, log = self._setting(settings.AUTO_OFFSET_RESET), self._replica.log
@@ -249,7 +251,7 @@ class Queue:
         if strategy in ("earliest", "latest"):
             return latest if strategy == "latest" else log.start_offset
         since = max(0, self._node.clock.wall_ms() - settings.duration_ms(strategy))
-        found = log.offset_for_timestamp(since, latest)
+        found = await offset_for_timestamp(self._node.disk, log, since, latest)
         return latest if found is None else found[0]
 
     async def _bury(self, stored: list[Run]) -> None:
