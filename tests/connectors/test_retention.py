@@ -102,3 +102,29 @@ def test_a_sink_does_not_pass_over_what_a_new_partition_lost_while_it_was_stoppe
     topics.delete_before(topic, 1, 1)
     runner.start()
     runner.status_when("restarting", f"offsets 0 to 0 of {topic}-1 were deleted")
+
+
+def test_a_keyed_sink_notices_that_a_delete_was_compacted_away_while_it_was_stopped(
+    start_broker, tmp_path
+):
+    broker = start_broker(settings={"log.cleaner.backoff.ms": 100})
+    topics, runner = Topics(broker.bootstrap_servers, "t"), Runner(broker, tmp_path, "copy")
+    quick = {"delete_retention_ms": "1", "segment_ms": "1", "min_cleanable_dirty_ratio": "0"}
+    topic = topics.create(cleanup_policy="compact", **quick)
+    topics.send(topic, [{"id": 1}], key="1")
+    runner.configure("sinks", type="parquet", path="t", topic=topic, key=["id"])
+    try:
+        runner.start()
+        runner.status_when("running", "copying")
+        runner.stop()
+        topics.send(topic, [None], key="1")
+
+        def is_forgotten():
+            topics.send(topic, [{"id": 2}], key="2")
+            return all(record.key != b"1" for record in broker.records(topic))
+
+        wait_until(is_forgotten, "the tombstone to be compacted away")
+        runner.start()
+        runner.status_when("restarting", f"may have removed deletes from {topic}-0")
+    finally:
+        runner.kill()

@@ -16,6 +16,7 @@ from millweir.protocol.messages.produce import (
     ProduceRequest,
     TopicProduceData,
 )
+from millweir.records.batch import headers
 from millweir.records.build import Record, build_batch
 from millweir.records.codecs import plain_records
 from millweir.records.errors import BadBatch
@@ -94,6 +95,21 @@ def decode(
                 "`millweir cluster verify` finds and repairs damage"
             ) from None
     return Fetched(records, next_offset, len(data.records))
+
+
+def has_gap(cluster: Cluster, topic: str, partition: int, offsets: range) -> bool:
+    """Whether compaction has removed a record from a range. Markers count as records here."""
+    expected = offsets.start
+    while expected < offsets.stop:
+        before = expected
+        data = _fetch(cluster, topic, partition, expected, _FETCH_BYTES, READ_UNCOMMITTED)
+        for _, header in headers(data.records):
+            if header.count < header.last_offset + 1 - min(header.base_offset, expected):
+                return True
+            expected = header.last_offset + 1
+        if expected == before:  # out of range, which the read itself reports
+            break
+    return False
 
 
 def latest_by_key(cluster: Cluster, topic: str) -> dict[str, bytes]:

@@ -7,20 +7,24 @@ if it has not got it yet.
 
 from __future__ import annotations
 
+import time
 import uuid
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from millweir.client.admin.configs import read_configs
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, Cluster
+from millweir.client.records import has_gap
 from millweir.connectors.connector import Context
 from millweir.connectors.ledger import TOPIC, Entry
 from millweir.connectors.tables.rows import Layout, rows_of
 from millweir.connectors.tables.sinks import TableSink
 from millweir.connectors.writer import Writer
 from millweir.failure import MillweirError
+from millweir.metadata.records import Resource
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import table_sink
 from millweir.pipelines.sinks.shape import OtherColumns
@@ -47,6 +51,8 @@ class Position(Entry):
     layout: Layout = Layout()
     is_partial: bool = False
     """Whether the topic had lost its first records before this sink began."""
+    caught_up_ms: int = 0
+    """When a batch last reached the topic's end, or 0."""
 
 
 def copy(sink: TableSink, context: Context) -> None:
@@ -87,6 +93,7 @@ class _Copier:
         if stored is None and writer.expired_before_ms():
             raise loss.DataLoss(f"this sink's position in {TOPIC} has expired")
         self._position = stored or Position(writer=str(uuid.uuid4()))
+        self._require_deletes()
         if sink.dead_letter_topic:
             ensure_letter_topic(cluster, sink.dead_letter_topic, [sink.topic])
         self._lag = Publisher(Group(f"millweir-connector-{context.name}", settings.brokers))
@@ -95,7 +102,7 @@ class _Copier:
         """Returns whether more is waiting."""
         position = self._position
         done = offsets.decode(position.done)
-        is_replay = position.end is not None
+        is_replay, now_ms = position.end is not None, time.time_ns() // 1_000_000
         goal = self._latest(done) if position.end is None else offsets.decode(position.end)
         starts = self._starts(done, goal)
         read, end = self._read(starts, goal, whole=is_replay, is_first=not done)
@@ -107,10 +114,32 @@ class _Copier:
             self._writer.commit({_PART: position})
             count = self._apply(read) if read else 0
             position.batch, position.done, position.end = position.batch + 1, position.end, None
+            if end == goal and not is_replay:
+                position.caught_up_ms = now_ms
             self._writer.commit({_PART: position})
         self._lag.reached(end)
         self._context.report(f"copying {self._sink.topic}", count)
         return is_replay or end != goal
+
+    def _require_deletes(self) -> None:
+        """Compaction drops a tombstone after a time, and its row would stay in the table."""
+        position, topic = self._position, self._sink.topic
+        if not position.layout.key or not position.caught_up_ms or self._sink.allow_partial:
+            return
+        done = offsets.decode(position.done)
+        latest = self._latest(done)
+        configs = read_configs(self._cluster, Resource.TOPIC, topic, defaults=True) or {}
+        away_ms = time.time_ns() // 1_000_000 - position.caught_up_ms
+        is_compacted = "compact" in (configs.get("cleanup.policy") or "")
+        if not is_compacted or away_ms <= int(configs.get("delete.retention.ms") or 0):
+            return
+        for partition, end in latest.items():
+            if has_gap(self._cluster, topic, partition.index, range(done.get(partition, 0), end)):
+                raise MillweirError(
+                    f"this sink was away for longer than the delete.retention.ms of {topic}, and "
+                    f"compaction may have removed deletes from {partition} that it has not seen; "
+                    "give it a new name and a new table, or set allow_partial = true"
+                )
 
     def _latest(self, done: Offsets) -> Offsets:
         partitions = self._settings.subscription.required(self._cluster)

@@ -34,7 +34,7 @@ class TableSink(Connector, kw_only=True):
     """Columns for which the inferred type would not do, or that only later records have."""
     envelope: Literal["auto", "debezium", "none"] = "auto"
     allow_partial: bool = False
-    """Whether to copy changes in Debezium's envelope though their topic has lost its start."""
+    """Whether to go on though the topic has lost its snapshot, or perhaps some deletes."""
     dead_letter_topic: str | None = None
     interval_seconds: Annotated[float, msgspec.Meta(ge=0.1)] = 5.0
 
