@@ -135,3 +135,50 @@ def test_a_damaged_commit_or_topic_id_is_never_believed(start_broker):
     with closing(Consumer({**settings, "group.id": "readers"})) as consumer:
         assert consumer.committed([TopicPartition("events", 0)], 60)[0].offset == 5
     assert (values(broker), metadata.read_text()) == (VALUES, text)
+
+
+def test_a_default_consumer_never_gets_a_flipped_bit_from_a_leader(start_broker):
+    def consumed():
+        settings = {"bootstrap.servers": broker.bootstrap_servers, "group.id": "readers"}
+        with closing(Consumer(settings)) as consumer:
+            consumer.assign([TopicPartition("events", 0, 0)])
+            return [message.value() for message in consumer.consume(len(VALUES), 60)]
+
+    broker = start_broker(3)
+    fill(broker)
+    assert consumed() == VALUES
+    leader = leader_first(broker)[0]
+    whole = stored(leader)
+    flip(leader, 9)
+    assert (consumed(), stored(leader)) == (VALUES, whole)
+    for node in broker.nodes:
+        node.stop()
+    for offset, node in enumerate(broker.nodes):  # whichever leads next
+        flip(node, 4 * offset + 1)
+    for node in broker.nodes:
+        node.restart()
+    assert consumed() == VALUES
+
+
+def test_a_lone_replica_goes_on_after_the_offsets_that_it_lost_and_only_then(start_broker):
+    def append(**settings):
+        offsets = []
+        producer = Producer({"bootstrap.servers": broker.bootstrap_servers, **settings})
+        producer.produce(
+            "events", b"next", on_delivery=lambda _, sent: offsets.append(sent.offset())
+        )
+        assert producer.flush(60) == 0
+        return offsets[0]
+
+    broker = start_broker()
+    fill(broker)
+    [node] = broker.nodes
+    node.stop()
+    segment(node, 8).write_bytes(b"")
+    node.restart()
+    assert append(acks=1) == 12
+    assert verify(broker)[:2] == (1, [(1, 8, 11, "lost")])
+    node.kill()
+    node.restart()
+    assert append() == 13
+    assert values(broker) == [*VALUES[:8], b"next", b"next"]
