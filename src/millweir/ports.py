@@ -35,6 +35,9 @@ class Clock(Protocol):
 class FileSlice(Protocol):
     """A range of a file that stays readable, even if the file is deleted, while referenced."""
 
+    is_intact: Callable[[bytes], bool] | None
+    """A sender that has to get it from the disk again asks this of its bytes, in a job."""
+
     def __len__(self) -> int: ...
 
     def read(self) -> bytes:

@@ -1,4 +1,4 @@
-"""A record's age counts from its arrival, whatever its timestamp, and wherever its file has been."""
+"""A record ages from its arrival, whatever its timestamp, and wherever its file has been."""
 
 import msgspec
 import pytest

@@ -114,6 +114,21 @@ def test_a_check_made_ahead_counts_only_while_the_file_is_unchanged(monkeypatch,
         assert as_bytes(fetch(1).records) == second
 
 
+def test_a_checked_slice_knows_its_bytes_when_they_come_from_the_disk_again():
+    rig = Rig()
+    for _ in range(3):
+        rig.append(bytes(2000))
+    span = rig.log.locate(1, 0, 3, min_one=True)
+    data = PartitionData(records=rig.log.chunk(span))
+    finish(rig, Checks(rig.clock, rig.disk).apply([Read(data, rig.log, span, 0, 3)]))
+    piece = data.records
+    assert piece.is_intact(piece.read())
+    for at, bit in flips(1):
+        flip(rig, 0, span.position + at, bit)
+        assert not piece.is_intact(piece.read()), (at, bit)
+        flip(rig, 0, span.position + at, bit)
+
+
 def test_lost_indexes_are_rebuilt_and_times_are_searched_in_jobs(monkeypatch):
     rig, jobs, plain = filled(), [], Segment.headers
     rig.stop("close")

@@ -8,7 +8,6 @@ import pytest
 
 from millweir.broker.cold_reads import read_bytes
 from millweir.protocol.errors import ErrorCode
-from millweir.records.build import Record, build_batch
 from millweir.runtime.disk import DiskSlice, LocalDisk
 from millweir.runtime.sender import Progress, Sender, warm
 from tests.simulation import requests
@@ -18,7 +17,6 @@ from tests.support.wire import values_in
 
 VALUES = [b"%04d" % number * 100 for number in range(200)]
 MB = 1 << 20
-BATCH = bytes(build_batch([Record(None, bytes(2 * MB))], timestamp=0))
 
 
 def fetched(monkeypatch, read, read_cached, wait_ms):
@@ -143,7 +141,7 @@ def evicted(tmp_path):
     """A disk, and its file of 16 MB that the page cache no longer holds."""
     disk = LocalDisk(tmp_path, None, 8)
     file = disk.open("segment")
-    file.append(bytes(100) + BATCH + bytes(14 * MB))
+    file.append(bytes(16 * MB))
     file.sync()
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.slice(0, 1).fileno, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -161,20 +159,21 @@ def test_a_range_of_which_only_the_ends_are_cached_is_not_sent_from_the_loop(evi
     with near, far:
         near.setblocking(False)
         sender = Sender(near)
-        sender.add([file.slice(100, len(BATCH))])
-        assert (sender.flush(), sender.unsent) == (Progress.COLD, len(BATCH))
+        sender.add([file.slice(100, 2 * MB - 100)])
+        assert (sender.flush(), sender.unsent) == (Progress.COLD, 2 * MB - 100)
         warm(*sender.cold_range())
         sender.flush()
-        assert far.recv(20) == BATCH[:20]
+        assert far.recv(10) == bytes(10)
     assert not disk.is_cached("segment")
 
 
-def test_a_batch_that_comes_back_damaged_after_its_check_is_not_sent(evicted):
-    _, file = evicted
-    piece = file.slice(100, len(BATCH))
+def test_a_range_that_comes_back_changed_after_its_check_is_not_sent(evicted):
+    piece = evicted[1].slice(0, 2 * MB)
+    piece.is_intact = bytes(2 * MB).__eq__
+    warm(piece, 0, MB)
     os.pwrite(piece.fileno, b"x", MB)
     with pytest.raises(OSError, match="damaged"):
-        warm(piece)
+        warm(piece, 0, MB)
 
 
 def test_a_small_range_is_copied_only_from_the_cache(evicted):

@@ -50,7 +50,7 @@ def calls_by_turn(monkeypatch):
 def test_a_topic_of_many_partitions_is_read_trimmed_and_deleted_in_steps(calls_by_turn):
     async def scene(stage):
         machine, indexes = stage.controller, range(PARTITIONS)
-        await requests.create_topic(stage.client, "wide", PARTITIONS, {"retention.ms": 60_000})
+        await requests.create_topic(stage.client, "wide", PARTITIONS, {"retention.ms": 5000})
         await stage.until(lambda: sum(r.is_leader for r in machine.node.replicas) == PARTITIONS)
         replicas = list(machine.node.replicas)
         for replica in replicas:
@@ -82,7 +82,7 @@ def test_a_topic_of_many_partitions_is_read_trimmed_and_deleted_in_steps(calls_b
         assert max(deletions.values()) <= 20
         assert not [name for name in machine.disk.names("") if name.startswith("wide")]
 
-    play(scene, layout="a", settings={"log.retention.check.interval.ms": "70000"})
+    play(scene, layout="a", settings={"log.retention.check.interval.ms": "10000"})
 
 
 def test_many_segments_are_removed_in_steps(calls_by_turn):

@@ -109,6 +109,7 @@ class SimSlice:
     def __init__(self, inode, position, size):
         self._inode = inode
         self._position = position
+        self.is_intact = None
         self._size = size
 
     def __len__(self):

@@ -55,7 +55,7 @@ def recompresses(codec: int, config: LogConfig) -> bool:
     return _CODECS.get(config.compression_type, codec) != codec
 
 
-def admit_own(batch: Bytes, config: LogConfig, producers: Producers) -> BatchHeader:
+def admit_own(batch: Bytes, producers: Producers) -> BatchHeader:
     """A coordinator's batch or marker. It can be fenced, and its writer has limited its size."""
     header = read_header(batch, 0)
     if header.producer_id >= 0:

@@ -154,7 +154,7 @@ class Log(Reader):
         if header is None and from_client:
             batch, header = admission.admit(batch, self.config, now_ms)
         elif header is None:
-            header = admission.admit_own(batch, self.config, contents.producers)
+            header = admission.admit_own(batch, contents.producers)
         _, length, _, _, _, attributes, delta, _, timestamp, producer_id, _, _, _ = header
         if (
             producer_id >= 0

@@ -75,7 +75,7 @@ class Verdict(NamedTuple):
     size: int
     """Of the sound batches at the span's start."""
     next_offset: int
-    """The offset after the span, if all of it is sound."""
+    """The offset after them."""
 
 
 Check: TypeAlias = Generator[tuple[int, int], Bytes, Verdict]
@@ -89,7 +89,7 @@ def check(span: Span, epochs: Epochs) -> Check:
         # A damaged header may have led the search past the batch that was wanted.
         position = start = span.since
         window, lowest = window if position == span.position else window[:0], span.segment.base
-    previous, count, stop, unpack = position, 0, span.stop, _FIELDS.unpack_from
+    previous, count, stop, unpack = (position, lowest), 0, span.stop, _FIELDS.unpack_from
     known_epoch, known_until = -1, -1
     while position < span.segment_size:
         if position + HEADER_SIZE > start + len(window):
@@ -99,7 +99,7 @@ def check(span: Span, epochs: Epochs) -> Check:
         at = position - start
         base, length, epoch, magic, crc, delta = unpack(window, at)
         if base < lowest:
-            position = previous  # Either of the two may be out of its place.
+            position, lowest = previous  # Either of the two may be out of its place.
             break
         following = position + PREFIX_SIZE + length
         if magic != MAGIC or not position + HEADER_SIZE <= following <= stop:
@@ -115,19 +115,26 @@ def check(span: Span, epochs: Epochs) -> Check:
             found = crc32c(window[: following - start], found)
         if found != crc:
             break
-        previous, position, lowest, count = position, following, base + delta + 1, count + 1
+        previous = position, lowest
+        position, lowest, count = following, base + delta + 1, count + 1
     else:
         if lowest != span.segment_end:
-            position = previous
+            position, lowest = previous
     return Verdict(max(position - span.position, 0), lowest)
 
 
-def is_sound(span: Span, epochs: Epochs) -> bool:
+def is_sound(span: Span, epochs: Epochs, read: Callable[[int, int], Bytes]) -> bool:
     """All of the check at once, for a background job."""
     checking = check(span, epochs)
     try:
         position, _ = next(checking)
         while True:
-            position, _ = checking.send(span.segment.file.read(position, span.window_at(position)))
+            position, _ = checking.send(read(position, span.window_at(position)))
     except StopIteration as end:
         return bool(end.value.size == span.size)
+
+
+def is_intact(span: Span, verdict: Verdict, epochs: Epochs, data: bytes) -> bool:
+    """Whether `data` is still the batches that had this verdict. Needs no file."""
+    alone = Span(span.segment, -1, 0, 0, verdict.size, verdict.size, verdict.next_offset)
+    return is_sound(alone, epochs, lambda at, size: memoryview(data)[at : at + size])

@@ -113,5 +113,5 @@ def _greatest(span: Span, epochs: Epochs, known: int, _start: int) -> int:
 
 
 def _require_sound(span: Span, epochs: Epochs) -> None:
-    if span.size and not is_sound(span, epochs):
+    if span.size and not is_sound(span, epochs, span.segment.file.read):
         raise DamagedSegment(span.segment.path(), span.position)

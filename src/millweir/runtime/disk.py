@@ -109,13 +109,14 @@ class _Descriptor:
 class DiskSlice:
     """A range of a file, for `sendfile`. `fileno` is valid for as long as this object lives."""
 
-    __slots__ = ("_descriptor", "_size", "fileno", "position")
+    __slots__ = ("_descriptor", "_size", "fileno", "is_intact", "position")
 
     def __init__(self, descriptor: _Descriptor, position: int, size: int) -> None:
         self._descriptor = descriptor
         self._size = size
         self.fileno = descriptor.fileno
         self.position = position
+        self.is_intact: Callable[[bytes], bool] | None = None
 
     def __len__(self) -> int:
         return self._size

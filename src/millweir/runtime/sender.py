@@ -6,12 +6,9 @@ import os
 import socket
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from enum import Enum
 
 from millweir.ports import Chunk
-from millweir.records.batch import crc_is_right, headers
-from millweir.records.errors import CorruptBatch
 from millweir.runtime.disk import DiskSlice
 from millweir.runtime.page_cache import is_cached
 
@@ -76,12 +73,13 @@ class Sender:
             return Progress.FULL
         return Progress.DONE
 
-    def cold_range(self) -> tuple[DiskSlice]:
-        """What `flush` stopped at, as arguments for `warm`. Its next bytes now count as warm."""
+    def cold_range(self) -> tuple[DiskSlice, int, int]:
+        """What `flush` stopped at. It is taken to be warm from here on."""
         head = self._queue[0]
         assert isinstance(head, DiskSlice)
-        self._warm_until = min(len(head), self._done + _WINDOW)
-        return (head,)
+        size = min(len(head) - self._done, _WINDOW)
+        self._warm_until = self._done + size
+        return head, head.position + self._done, size
 
     def _send_memory(self) -> None:
         buffers: list[memoryview] = []
@@ -135,16 +133,9 @@ class Sender:
             self._done = self._warm_until = 0
 
 
-def warm(piece: DiskSlice) -> None:
-    """Bring a slice back into the page cache. Blocks, so it runs in a thread.
-
-    Its batches were checked for the reply, but the disk may now give other bytes.
-    """
-    data, sound = piece.read(), 0
-    with suppress(CorruptBatch):
-        for position, header in headers(data):
-            if not crc_is_right(data, position, header):
-                break
-            sound += header.size
-    if sound < len(piece):
-        raise OSError("a batch is damaged on the disk")
+def warm(piece: DiskSlice, position: int, size: int) -> None:
+    """Bring a range into the page cache. Blocks, so it runs in a thread."""
+    if piece.is_intact is None:
+        os.pread(piece.fileno, size, position)
+    elif not piece.is_intact(piece.read()):
+        raise OSError("a batch came back damaged from the disk")

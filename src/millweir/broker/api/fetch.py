@@ -14,8 +14,8 @@ from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.fetch import FetchRequest, FetchResponse
 from millweir.tasks import Cancelled, spawn
 
-MAX_ELEMENTS = 400_000
-"""A topic and a partition for each of the most that a session holds."""
+MAX_ELEMENTS = 250_000
+"""Topics and partitions together: more than the partitions that a session holds."""
 
 
 @serves(FetchRequest, 4, 18, max_elements=MAX_ELEMENTS)

@@ -7,12 +7,13 @@ takes in the last ones. Such a check counts once, briefly, and only if the file 
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from millweir.broker.sound_reads import judge
 from millweir.log.log import Log
 from millweir.log.segment import NotCached
-from millweir.log.span import WINDOW, Span, Verdict
+from millweir.log.span import WINDOW, Span, Verdict, is_intact
 from millweir.ports import Clock, Disk
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.fetch import PartitionData
@@ -59,6 +60,8 @@ class Checks:
                     data.records = held[: sound.size] if type(held) is bytes else log.chunk(sound)
                 elif span.size >= WINDOW and verdict.next_offset < limit:
                     following.append((read, verdict.next_offset))
+                if not isinstance(data.records, bytes):  # Its pages may be evicted as it waits.
+                    data.records.is_intact = partial(is_intact, span, verdict, log.contents.epochs)
             except (KafkaError, OSError):
                 data.error_code, data.records = ErrorCode.KAFKA_STORAGE_ERROR, b""
             await steps.take()

@@ -43,6 +43,7 @@ READ_COMMITTED = 1
 _MAX_COPIED = 4 << 20  # small reads sit in memory until sent; large ones stay in their files
 _RECHECK_MS = 5  # how often a fetch that has some bytes, but too few, counts them again
 _THROTTLED_RECHECK_MS = 50
+_FREED_AT_ONCE = 1000
 _READ_WORK = 4  # of one partition, as `Call.step` counts
 
 
@@ -177,6 +178,8 @@ class Fetch:
                 response = await self._respond(found, size)
                 if self._reads:
                     await self._checks.apply(self._reads)
+                if self._call.is_large:
+                    await self._let_go(found, slots)
         except Exception as error:
             self._finish()
             self._reply.fail(error)
@@ -194,6 +197,18 @@ class Fetch:
             self._delay_ms = _RECHECK_MS if size else 0
             if self._missed and not self._is_due:
                 self._look_again(self._delay_ms)
+
+    async def _let_go(
+        self, found: list[tuple[Slot, PartitionData]], slots: dict[Slot, None]
+    ) -> None:
+        """To free so many objects at once would take a long turn."""
+        while found:
+            del found[-_FREED_AT_ONCE:]
+            await self._call.step(_FREED_AT_ONCE // 10)
+        for table in slots, {} if self._session.id else self._session.slots:
+            while table:
+                table.popitem()
+                await self._call.step()
 
     def _warm(self) -> None:
         for read in self._cold:
@@ -364,7 +379,8 @@ class Fetch:
                     slot.replica.traffic.bytes_out += len(data.records)
             elif slot.replica and slot.wanted.fetch_offset < self._limit(slot.replica):
                 session.stirred[slot] = None  # there was no room for it: it goes first next time
-        for slot in served:
+        for slot in served if session.id else ():
+            await self._call.step()
             session.stirred.pop(slot, None)
             session.stirred[slot] = None
         if self._follower < 0:
