@@ -10,6 +10,7 @@ given only if the number that is due is known, and never because this replica ha
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TypeAlias
 
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -210,7 +211,7 @@ class Producers:
         producer = self.by_id.get(header.producer_id)
         if producer is None:
             if len(self.by_id) >= MAX_PRODUCERS + len(self.open):
-                times = sorted(each.seen_ms for each in self.by_id.values())
+                times = sorted(each.seen_ms for each in islice(self.by_id.values(), 0, None, 16))
                 self.expire(times[len(times) // 2])
             producer = self.by_id[header.producer_id] = Producer(header.producer_epoch, now_ms)
             producer.known_at = NEVER_KNOWN  # A marker tells no sequence number.

@@ -11,8 +11,8 @@ from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.join_group import JoinGroupResponse
 from millweir.protocol.messages.sync_group import SyncGroupResponse
 
-MEMBER_BYTES = 1024
-"""An allowance for a member's ids and the like."""
+MEMBER_BYTES = 2048
+"""An allowance for a member's ids. It also keeps a rebalance within one turn of the node."""
 
 
 def join_refusal(code: ErrorCode, member_id: str) -> JoinGroupResponse:
