@@ -73,7 +73,7 @@ class Records(Story):
     def _batch(self, topic, index):
         records = [self._record() for _ in range(self.random.randint(1, 3))]
         options = {"timestamp": -1, "codec": self.pick(0, 0, 1, 2, 3, 4)}
-        # Only we insist that the first batch in a partition has sequence number 0.
+        # Only we send back a partition's first batch if its sequence number is not 0.
         if self.chance(0.35) and (topic, index) in self.ends:
             key = topic, index, self.pick(*self.producers)
             epoch, sequence = self.sequences.get(key, (0, 0))

@@ -84,12 +84,14 @@ class Transactions(Story):
         producer, index = self.new if version >= 12 else self.old, self.pick(0, 1)
         name, id, epoch = self._identity(producer)
         sequence = producer.sequences.get(index, 0)
+        # Only we take any number from a producer of which a partition has seen just a marker.
+        wrong = sequence + 3 if sequence or version >= 12 else 0
         batch = build_batch(
             [Record(None, b"%d" % sequence)],
             timestamp=now_ms(),
             producer_id=id,
             producer_epoch=max(epoch, 0),
-            base_sequence=self.mostly(sequence, sequence + 3),
+            base_sequence=self.mostly(sequence, wrong),
             transactional=True,
         )
         data = [produce.PartitionProduceData(index, bytes(batch))]
