@@ -141,3 +141,10 @@ def test_all_of_many_offsets_come_back_in_order(bootstrap, unique_name, version)
         read = {each.partition_index: each.committed_offset for each in found.partitions}
         assert read == offsets and list(read) == sorted(offsets)
         topic.connection.call(DeleteTopicsRequest([], [topic.name], 60_000), 5)
+
+
+@pytest.mark.millweir_only
+def test_a_member_that_names_too_many_topics_is_told_the_limit(group):
+    refused = group.consumer(topics=[f"t{n}" for n in range(10_001)]).heartbeat()
+    assert refused.error_code == ErrorCode.INVALID_REQUEST
+    assert "at most 10000 topics" in refused.error_message

@@ -38,7 +38,7 @@ async def handle(call: Call, request: AddPartitionsToTxnRequest) -> AddPartition
     asked = []
     for each in request.transactions:
         asked.append((each.transactional_id, _enlist(call, each)))
-        await call.step(20)
+        await call.step(20 + len(each.transactional_id) // 50)
     results = [
         AddPartitionsToTxnResult(name, await _results(call, await each)) for name, each in asked
     ]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_INLINE_FRAME, Call, serves
 from millweir.broker.services.transactions import TransactionService
 from millweir.coordination import SINK_PREFIX, Producer
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.commit_sink import CommitSinkRequest, CommitSinkResponse
 from millweir.transactions.sinks import NO_BATCH, finish_batch, sink_of
 
+MAX_TASKS = 10_000
 
-@serves(CommitSinkRequest, 0, 0)
+
+@serves(CommitSinkRequest, 0, 0, max_elements=MAX_TASKS, max_bytes=MAX_INLINE_FRAME)
 async def handle(call: Call, request: CommitSinkRequest) -> CommitSinkResponse:
     sink, batch_id = request.sink, request.batch_id
     members = {

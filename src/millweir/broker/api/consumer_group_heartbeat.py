@@ -5,7 +5,7 @@ v1 adds subscription by regular expression, and has the member make up its own i
 
 from __future__ import annotations
 
-from millweir.broker.call import Call, serves
+from millweir.broker.call import MAX_INLINE_FRAME, Call, serves
 from millweir.broker.services.groups import ask_coordinator, client_of
 from millweir.groups.consumer.requests import validate
 from millweir.pending import Pending
@@ -15,8 +15,11 @@ from millweir.protocol.messages.consumer_group_heartbeat import (
     ConsumerGroupHeartbeatResponse,
 )
 
+MAX_ELEMENTS = 25_000
+"""Mostly the partitions that one member holds."""
 
-@serves(ConsumerGroupHeartbeatRequest, 0, 1)
+
+@serves(ConsumerGroupHeartbeatRequest, 0, 1, max_elements=MAX_ELEMENTS, max_bytes=MAX_INLINE_FRAME)
 def handle(
     call: Call, request: ConsumerGroupHeartbeatRequest
 ) -> ConsumerGroupHeartbeatResponse | Pending[ConsumerGroupHeartbeatResponse]:

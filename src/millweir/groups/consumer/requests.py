@@ -30,6 +30,7 @@ from millweir.protocol.messages.consumer_group_heartbeat import (
 
 JOIN_EPOCH = 0
 LEAVE_EPOCH = -1
+MAX_TOPIC_NAMES = 10_000
 
 
 def validate(request: ConsumerGroupHeartbeatRequest, version: int, settings: Settings) -> None:
@@ -59,6 +60,8 @@ def _problem(request: ConsumerGroupHeartbeatRequest, version: int) -> str | None
     ):
         if text is not None and not text.strip():
             return f"{name} can't be empty."
+    if len(request.subscribed_topic_names or ()) > MAX_TOPIC_NAMES:
+        return f"A member may name at most {MAX_TOPIC_NAMES} topics; use a regular expression."
     if epoch == JOIN_EPOCH:
         if request.rebalance_timeout_ms == -1:
             return "RebalanceTimeoutMs must be provided in first request."
