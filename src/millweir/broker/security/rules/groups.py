@@ -71,23 +71,23 @@ def taking_part(guard: Guard, request: Any) -> Reply:
 
 
 @guards(ConsumerGroupHeartbeatRequest, ShareGroupHeartbeatRequest)
-def subscribing(guard: Guard, request: Any) -> Reply:
+async def subscribing(guard: Guard, request: Any) -> Any:
     if not guard.group(Operation.READ, request.group_id):
         return refusal(request, GROUP_DENIED)
-    if not all(guard.topic(Operation.DESCRIBE, t) for t in request.subscribed_topic_names or ()):
-        return refusal(request, TOPIC_DENIED)
-
-    def amend(response: Any) -> None:
-        # A regular expression matches all topics, and the member hears only of its user's.
-        if (assignment := response.assignment) is not None:
-            shown = [
-                topic
-                for topic in assignment.topic_partitions
-                if guard.topic_by_id(Operation.DESCRIBE, topic.topic_id)
-            ]
-            response.assignment = type(assignment)(shown)
-
-    return guard.serve(request, amend)
+    for name in request.subscribed_topic_names or ():
+        await guard.call.step()
+        if not guard.topic(Operation.DESCRIBE, name):
+            return refusal(request, TOPIC_DENIED)
+    response = await response_to(guard, request)
+    # A regular expression matches all topics, and the member hears only of its user's.
+    if (assignment := response.assignment) is not None:
+        shown = await allowed_of(
+            guard,
+            assignment.topic_partitions,
+            lambda topic: guard.topic_by_id(Operation.DESCRIBE, topic.topic_id),
+        )
+        response.assignment = type(assignment)(shown)
+    return response
 
 
 @guards(ListGroupsRequest)
