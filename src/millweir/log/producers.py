@@ -201,18 +201,19 @@ class Producers:
             self.ended.append((first, marker))
 
     def expire(self, silent_since_ms: int) -> None:
-        self.by_id = {
-            producer_id: producer
-            for producer_id, producer in self.by_id.items()
-            if producer.seen_ms > silent_since_ms or producer_id in self.open
-        }
+        silent = [key for key, each in self.by_id.items() if each.seen_ms <= silent_since_ms]
+        for producer_id in silent:
+            if producer_id not in self.open:
+                del self.by_id[producer_id]
+        if len(silent) > len(self.by_id):
+            self.by_id = dict(self.by_id)  # A dictionary does not shrink by itself.
 
     def _enter_epoch(self, header: BatchHeader, now_ms: int) -> Producer:
         producer = self.by_id.get(header.producer_id)
         if producer is None:
             if len(self.by_id) >= MAX_PRODUCERS + len(self.open):
                 times = sorted(each.seen_ms for each in islice(self.by_id.values(), 0, None, 16))
-                self.expire(times[len(times) // 2])
+                self.expire(times[len(times) // 10])
             producer = self.by_id[header.producer_id] = Producer(header.producer_epoch, now_ms)
             producer.known_at = NEVER_KNOWN  # A marker tells no sequence number.
             self._sent_back.pop(header.producer_id, None)
