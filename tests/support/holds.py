@@ -6,6 +6,7 @@ every rule runs too.
 """
 
 import gc
+import math
 from contextlib import contextmanager
 from time import thread_time
 
@@ -85,8 +86,8 @@ class Wire:
 
 
 class TimedNode:
-    def __init__(self, settings):
-        world = World(0, layout="a", workloads=[], settings=_ACLS | _ROOMY | settings)
+    def __init__(self):
+        world = World(0, layout="a", workloads=[], settings=_ACLS | _ROOMY)
         machine = world.machine(1)
         machine.start()
         world.clock.run_until(lambda: machine.serving)
@@ -130,11 +131,26 @@ class TimedNode:
 
 
 @contextmanager
-def timed_node(settings=None):
+def timed_node():
     gc.disable()  # It would look through the test's objects too, on the node's time.
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sim_clock, "MAX_TURNS_PER_INSTANT", 10_000_000)
-            yield TimedNode(settings or {})
+            yield TimedNode()
     finally:
         gc.enable()
+
+
+def least_ms(measure):
+    """What `measure(timed)` gives on a fresh node, without the machine's noise.
+
+    CPU time is only ever too high: a page fault or the host of a virtual machine can add tens of
+    milliseconds. The run itself is the same each time, so a long turn that is real is in all three.
+    """
+    least = math.inf
+    for _ in range(3):
+        with timed_node() as timed:
+            least = min(least, measure(timed))
+        if least <= MAX_HOLD_MS:
+            break
+    return round(least)

@@ -38,7 +38,7 @@ class LargeRequest:
         call.is_large = True
         parts = await self._jobs.messages.run(partial(self._decode, frame, position))
         del frame
-        uncut = list(parts) if endpoint.parts is None else []
+        kept = list(parts)  # so that none is freed on the serving thread
         replies: deque[Pending[Any]] = deque()
         try:
             while parts:
@@ -63,8 +63,7 @@ class LargeRequest:
         finally:
             call.throttle_ms = max((each.throttle_ms for each in self._calls), default=0)
             call.clear_abandon()
-            if uncut:
-                self._jobs.messages.run(partial(_free, uncut))
+            self._jobs.messages.run(partial(_free, kept))
 
     def _decode(self, frame: memoryview, position: int) -> deque[Any]:
         endpoint, version = self._endpoint, self._call.version
@@ -119,5 +118,5 @@ def _free(values: list[Any]) -> None:
             if len(value) > _MAX_FREED_AT_ONCE:
                 starts = range(0, len(value), _MAX_FREED_AT_ONCE)
                 values += [value[start : start + _MAX_FREED_AT_ONCE] for start in starts]
-            elif isinstance(value[0], Struct):
+            elif value and isinstance(value[0], Struct):
                 values += value

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 from millweir.ports import Bytes, Chunk
 from millweir.protocol.decoder import Decoder, compile_decoder, read_tags
 from millweir.protocol.encoder import LARGEST_COPIED, Encoder, compile_encoder
-from millweir.protocol.errors import MalformedMessage
+from millweir.protocol.errors import MalformedMessage, TooManyElements
 from millweir.protocol.fields import Message, Request, Response, ResponseT
 
 MessageT = TypeVar("MessageT", bound=Message)
@@ -139,8 +139,12 @@ def _decode(
         message: MessageT = _decoders[cls, version](view, position, room)[0]
     except (struct.error, IndexError):
         raise MalformedMessage(f"{cls.__name__} v{version} is malformed: it ends early") from None
+    except TooManyElements as error:
+        raise TooManyElements(
+            f"{cls.__name__} v{version} may have {room} elements: {error}"
+        ) from None
     except MalformedMessage as error:
-        raise type(error)(f"{cls.__name__} v{version} is malformed: {error}") from None
+        raise MalformedMessage(f"{cls.__name__} v{version} is malformed: {error}") from None
     return message
 
 
