@@ -20,7 +20,7 @@ from millweir.tasks import Steps
 if TYPE_CHECKING:
     from millweir.log.log import Log
 
-_COLD_READ = 8 * WINDOW
+_COLD_READ = 4 * WINDOW
 _BYTES_A_UNIT = 64 << 10
 _BATCHES_A_UNIT = 10
 """Of work, as `Steps` counts it."""

@@ -18,7 +18,7 @@ from millweir.ports import Bytes
 from millweir.records.batch import ATTRIBUTES_AT, HEADER_SIZE, MAGIC, PREFIX_SIZE
 from millweir.records.checksum import crc32c
 
-WINDOW = 256 << 10
+WINDOW = 512 << 10
 """Read at once, so that the checksum finds the bytes in the processor's cache."""
 
 _FIELDS = Struct(">qiibI2xi")

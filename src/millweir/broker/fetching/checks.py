@@ -13,12 +13,14 @@ from typing import NamedTuple
 from millweir.broker.sound_reads import judge
 from millweir.log.log import Log
 from millweir.log.segment import NotCached
-from millweir.log.span import WINDOW, Span, Verdict, is_intact
+from millweir.log.span import Span, Verdict, is_intact
 from millweir.ports import Clock, Disk
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.fetch import PartitionData
 from millweir.tasks import Steps, next_turn, spawn
 
+MIN_AHEAD_BYTES = 128 << 10
+"""A smaller read is checked so soon that its reader would gain nothing."""
 MAX_AHEAD_MS = 500
 MAX_AHEAD_SPANS = 256
 _FILE_TIME_STEP_MS = 20
@@ -58,7 +60,7 @@ class Checks:
                     sound = span._replace(stop=span.position + verdict.size)
                     held = data.records
                     data.records = held[: sound.size] if type(held) is bytes else log.chunk(sound)
-                elif span.size >= WINDOW and verdict.next_offset < limit:
+                elif span.size >= MIN_AHEAD_BYTES and verdict.next_offset < limit:
                     following.append((read, verdict.next_offset))
                 if not isinstance(data.records, bytes):  # Its pages may be evicted as it waits.
                     data.records.is_intact = partial(is_intact, span, verdict, log.contents.epochs)
