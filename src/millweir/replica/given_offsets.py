@@ -76,13 +76,16 @@ class GivenOffsets:
     def follow(self, replica: Replica, host_id: str) -> None:
         """Take notes of a replica for as long as it is its partition's only one."""
         if len(replica.state.replicas) != 1:
-            if self._marks.pop(replica, None) is not None:
-                replica.unwatch(self._on_move)
+            self.forget(replica)
         elif replica not in self._marks:
             self._host_id = host_id
             self._marks[replica] = _Marks(max(replica.log.end_offset, replica.given_offset))
             replica.watch(self._on_move)
             self._on_move(replica)
+
+    def forget(self, replica: Replica) -> None:
+        if self._marks.pop(replica, None) is not None:
+            replica.unwatch(self._on_move)
 
     async def close(self) -> None:
         """Once every log is synced."""

@@ -159,10 +159,10 @@ class Replica:
 
     def settle(self) -> None:
         """Act on a new role or config. Apart from `take_role`, so that callbacks see all roles."""
-        brokers = self._host.image.brokers
-        hosts = {brokers[member].host_id for member in self.state.isr if member in brokers}
-        self._durability.one_host = count_hosts(hosts) <= 1
         if self.state is not _UNASSIGNED:
+            brokers = self._host.image.brokers
+            hosts = {brokers[member].host_id for member in self.state.isr if member in brokers}
+            self._durability.one_host = count_hosts(hosts) <= 1
             self._durability.after_append(must_last=True)
         if self.is_leader:
             self._advance()

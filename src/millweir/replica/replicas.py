@@ -200,9 +200,8 @@ class Replicas:
             self.traffic.pop(deleted.name, None)
         for replica in removed:
             del self._replicas[replica.topic, replica.index]
+            self._given.forget(replica)
         self._announce(removed, [replica for replica in removed if replica.resign()])
-        for replica in removed:
-            self._given.follow(replica, self._host_id)
         logs = {(replica.topic, replica.index): replica.log for replica in removed}
         for (name, index), (topic_id, _) in list(self._unclaimed.items()):
             topic = image.topics.get(name)
