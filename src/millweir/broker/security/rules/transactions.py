@@ -16,6 +16,7 @@ from millweir.broker.security.guard import (
 from millweir.broker.security.listings import allowed_of, response_to
 from millweir.metadata.acls import Operation
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.fields import Response
 from millweir.protocol.messages import add_partitions_to_txn as adding
 from millweir.protocol.messages import describe_transactions, list_transactions
 from millweir.protocol.messages import write_txn_markers as markers
@@ -42,26 +43,26 @@ def identifying(guard: Guard, request: InitProducerIdRequest) -> Reply:
 
 
 @guards(adding.AddPartitionsToTxnRequest)
-def adding_partitions(guard: Guard, request: adding.AddPartitionsToTxnRequest) -> Reply:
+async def adding_partitions(guard: Guard, request: adding.AddPartitionsToTxnRequest) -> Response:
     if guard.call.version >= 4:
         if guard.cluster(Operation.CLUSTER_ACTION):
-            return guard.serve(request)
+            return await response_to(guard, request)
         return refusal(request, CLUSTER_DENIED)
     topics = request.v3_and_below_topics
     if not guard.transaction(Operation.WRITE, request.v3_and_below_transactional_id):
         codes = [TRANSACTION_DENIED] * len(topics)
     else:
-        skipped = ErrorCode.OPERATION_NOT_ATTEMPTED
-        codes = [skipped if guard.topic(Operation.WRITE, t.name) else TOPIC_DENIED for t in topics]
+        codes, skipped = [], ErrorCode.OPERATION_NOT_ATTEMPTED
+        for topic in topics:
+            await guard.call.step(1 + len(topic.name) // 1000)
+            codes.append(skipped if guard.topic(Operation.WRITE, topic.name) else TOPIC_DENIED)
         if TOPIC_DENIED not in codes:
-            return guard.serve(request)
-    results = [
-        adding.AddPartitionsToTxnTopicResult(
-            topic.name,
-            [adding.AddPartitionsToTxnPartitionResult(i, code) for i in topic.partitions],
-        )
-        for topic, code in zip(topics, codes, strict=True)
-    ]
+            return await response_to(guard, request)
+    results = []
+    for topic, code in zip(topics, codes, strict=True):
+        await guard.call.step()
+        refused = [adding.AddPartitionsToTxnPartitionResult(i, code) for i in topic.partitions]
+        results.append(adding.AddPartitionsToTxnTopicResult(topic.name, refused))
     return adding.AddPartitionsToTxnResponse(results_by_topic_v3_and_below=results)
 
 
