@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := PIP_USE_PEP517=1 "$(BIN)/python" -m pip install --quiet --disable-pip-version-check \
 	-c constraints.txt
 SOURCES := pyproject.toml constraints.txt setup.py \
-	$(wildcard src/millweir/records/native/*.py src/millweir/records/native/*.pxd)
+	$(wildcard src/millweir/native/*.py src/millweir/native/*.pxd)
 # Runs a command in the environment, with Java 17 or later on the path.
 RUN := PATH="$(BIN):$$PATH" sh tools/with-java.sh
 # Tests spend much of their time waiting, so one worker more than there are cores, up to five.
@@ -26,11 +26,11 @@ demo: $(VENV)/.spark ## Stream orders through a broker and Spark; ARGS="--once" 
 orders: $(VENV)/.spark ## Run the example order system; ARGS="--once" stops after its report
 	@$(RUN) python -m examples.orders $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests; ARGS="tests/log -k recovery" picks some
+test: $(VENV)/.dev ## Run the tests; ARGS="tests/server/log -k recovery" picks some
 	@$(PYTEST) $(ARGS)
 
 test-kafka: $(VENV)/.dev ## Run the client-level tests against Apache Kafka
-	@$(PYTEST) --kafka $(or $(ARGS),tests/clients tests/contracts)
+	@$(PYTEST) --kafka $(or $(ARGS),tests/system/kafka_clients tests/system/contracts)
 
 soak: $(VENV)/.dev ## Run the long simulations and fault tests
 	@$(PYTEST) -m soak --timeout 0 $(ARGS)
@@ -57,7 +57,7 @@ dist: $(VENV)/.dev ## Build the sdist and the wheel, in dist/
 	@"$(BIN)/python" -m build
 
 clean: ## Delete all that the other targets made
-	rm -rf $(VENV) build dist src/*.egg-info src/millweir/records/native/*.so
+	rm -rf $(VENV) build dist src/*.egg-info src/millweir/native/*.so
 
 $(VENV)/.created:
 	@sh tools/create-venv.sh "$(VENV)"

@@ -5,7 +5,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-NATIVE = Path("src/millweir/records/native")
+NATIVE = Path("src/millweir/native")
 
 # A module is compiled if it has a .pxd beside it; `types` only names C types for the others.
 MODULES = sorted(path.stem for path in NATIVE.glob("*.pxd") if path.stem != "types")
@@ -16,7 +16,7 @@ MACROS = {"cursor": [("CYTHON_INLINE", "inline __attribute__((always_inline))")]
 extensions = cythonize(
     [
         Extension(
-            f"millweir.records.native.{name}",
+            f"millweir.native.{name}",
             [str(NATIVE / f"{name}.py")],
             define_macros=MACROS.get(name, []),
             extra_compile_args=["-O3", "-g0", "-fwrapv"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from bench import report
 from bench.runner import measure
 from bench.scenario import all_scenarios
-from millweir.records.native import COMPILED
+from millweir.native import COMPILED
 from tools.peer.jars import BUILD, PeerUnavailable, libs
 
 LEGEND = """

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from millweir.metadata.settings import Setting, Settings, broker_settings, group_settings
-from millweir.metadata.settings.kinds import LONG_MAX
-from millweir.metadata.topic_config import TOPIC_SETTINGS
+from millweir.server.metadata.settings import Setting, Settings, broker_settings, group_settings
+from millweir.server.metadata.settings.kinds import LONG_MAX
+from millweir.server.metadata.topic_config import TOPIC_SETTINGS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 _INTRODUCTION = """\

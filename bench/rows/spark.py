@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 PARTITIONS = 4
 VALUE_BYTES = 100
-MOST_GROWTH = 1.25
+MAX_GROWTH = 1.25
 JAVA_CLIENTS = {
     "kafka.batch.size": "524288",
     "kafka.linger.ms": "10",
@@ -61,7 +61,7 @@ def rows_a_second(side: Side) -> dict[str, Sample]:
 def driver_memory(side: Side) -> dict[str, Sample]:
     count = side.scaled(500_000)
     _, small, large = (_memory_of_copy(side, rows) for rows in (count, count, 10 * count))
-    if side.name == "millweir" and large > MOST_GROWTH * small:
+    if side.name == "millweir" and large > MAX_GROWTH * small:
         raise RuntimeError(f"the driver grew from {small:,} to {large:,} bytes")
     return {"spark_driver_memory": Sample(large / small)}
 

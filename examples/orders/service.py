@@ -19,7 +19,7 @@ from millweir.apps import Conflict, MillweirError
 from .model import Placed, Region
 from .shop import Shop
 
-_LARGEST_BODY = 10_000
+_MAX_BODY = 10_000
 
 
 class Wish(msgspec.Struct, forbid_unknown_fields=True):
@@ -36,7 +36,7 @@ def http_service(shop: Shop) -> Starlette:
     async def read_order(request: Request) -> tuple[str, Placed]:
         body = b""
         async for chunk in request.stream():
-            if len(body := body + chunk) > _LARGEST_BODY:
+            if len(body := body + chunk) > _MAX_BODY:
                 raise HTTPException(413, "the order is too long")
         try:
             wish = msgspec.json.decode(body, type=Wish)

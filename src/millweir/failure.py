@@ -1,5 +1,15 @@
 """The error meant for a person."""
 
+from collections.abc import Iterable
+
 
 class MillweirError(Exception):
     """Names the thing, the cause and the way out. The CLI prints it as one line."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    import difflib  # Only a mistake pays for this import.
+
+    near = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.7)
+    return f"; did you mean {near[0]}?" if near else ""

@@ -10,7 +10,7 @@ import pytest
 from millweir.apps import Conflict, Message, MillweirError
 from millweir.client.admin.configs import read_configs
 from millweir.client.cluster import Cluster
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 from tests.support.waiting import wait_until
 
 

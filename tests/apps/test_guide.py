@@ -10,10 +10,11 @@ import msgspec
 
 import millweir
 from millweir import apps
+from tests.support.repository import ROOT
 from tests.support.security import SASL
 from tests.support.waiting import wait_until
 
-GUIDE = Path(__file__).parents[2] / "docs" / "apps.md"
+GUIDE = ROOT / "docs" / "apps.md"
 
 
 def test_the_examples_work_as_written(tmp_path, monkeypatch, capsys):

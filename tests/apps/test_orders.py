@@ -5,7 +5,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import pytest
@@ -17,10 +16,9 @@ from examples.orders.shop import Shop
 from examples.orders.system import PARTS, System
 from millweir.apps import App
 from tests.support.programs import run
+from tests.support.repository import ROOT
 from tests.support.spark import require_spark, shared_session
 from tests.support.waiting import wait_until
-
-ROOT = Path(__file__).parents[2]
 
 
 def order(client, wish):

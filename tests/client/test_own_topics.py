@@ -6,7 +6,7 @@ from millweir.client.admin import topics
 from millweir.client.admin.configs import read_configs
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 
 COMPACT = {"cleanup.policy": "compact"}
 UNLIMITED = {"retention.ms": "-1", "retention.bytes": "-1"}

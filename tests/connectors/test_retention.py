@@ -12,7 +12,7 @@ from millweir.client.admin.configs import read_configs
 from millweir.client.cluster import Cluster
 from millweir.connectors import ledger
 from millweir.connectors.status import statuses
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 from millweir.records.build import Record
 from tests.connectors.conftest import Runner
 from tests.support.spark import Topics

@@ -9,15 +9,15 @@ import runpy
 import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 from tests.support.programs import run
+from tests.support.repository import ROOT
 from tests.support.spark import Topics
 
-EXAMPLES = Path(__file__).parents[2] / "examples/pipelines"
+EXAMPLES = ROOT / "examples/pipelines"
 CUSTOMERS = ["ada", "bo", "chen"]
 
 

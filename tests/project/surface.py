@@ -25,14 +25,15 @@ import typer
 from millweir.cli import commands
 from millweir.cli.application import application
 from millweir.connectors.config import _KINDS
-from millweir.metadata.settings import broker_settings, group_settings
-from millweir.metadata.topic_config import TOPIC_SETTINGS
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.writers import BatchWriter, StreamWriter
 from millweir.pipelines.source.columns import record_schema
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.typed.rows import RECORD_COLUMNS
+from millweir.server.metadata.settings import broker_settings, group_settings
+from millweir.server.metadata.topic_config import TOPIC_SETTINGS
 from millweir.testing import plugin
+from tests.support.repository import ROOT
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 PACKAGES = ("millweir", "millweir.apps", "millweir.pipelines", "millweir.testing")
@@ -175,7 +176,7 @@ def _settings():
 
 def _routes():
     """The console's own are left out: they belong to its page."""
-    page = Path(__file__).parents[2].joinpath("docs/monitoring.md").read_text()
+    page = ROOT.joinpath("docs/monitoring.md").read_text()
     for route in re.findall(r"^\| `(/\w*)` \|", page, re.MULTILINE):
         yield f"GET {route}", ()
 

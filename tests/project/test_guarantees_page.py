@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tests.simulation.violation import Invariant
+from tests.system.simulation.violation import Invariant
 
 TESTS = Path(__file__).parents[1]
 PAGE = TESTS.parent / "docs" / "guarantees.md"

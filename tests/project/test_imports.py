@@ -4,9 +4,9 @@ import re
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
-from pathlib import Path
 
 from tests.support.programs import run
+from tests.support.repository import ROOT
 
 HEAVY = {"confluent_kafka", "httpx", "numpy", "pyarrow", "pydantic", "pyspark", "rich", "typer"}
 
@@ -22,7 +22,7 @@ def test_the_package_imports_none_of_its_parts():
 
 def test_the_pytest_plugin_imports_no_client_and_no_broker():
     modules = imported("import millweir.testing.plugin")
-    assert not modules & {*HEAVY, "millweir.broker", "millweir.protocol", "uvloop"}
+    assert not modules & {*HEAVY, "millweir.server.node", "millweir.protocol", "uvloop"}
 
 
 def test_a_serving_node_has_imported_nothing_heavy(monkeypatch, start_broker):
@@ -36,7 +36,7 @@ def test_a_serving_node_has_imported_nothing_heavy(monkeypatch, start_broker):
 
 
 def test_every_library_that_the_source_imports_is_declared():
-    root = Path(__file__).parents[2]
+    root = ROOT
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
     extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
     declared = {

@@ -9,16 +9,16 @@ import zipfile
 
 import pytest
 
-from millweir.groups.stored import Key
 from millweir.protocol.fields import NEVER
-from millweir.protocol.layout import Kind, fields_of
+from millweir.protocol.layout import FieldKind, fields_of
+from millweir.server.groups.stored import Key
 from tests.support.java import kafka_libs
 from tests.support.messages import message_classes, versions_of
 
 APIS = [cls for cls in message_classes() if getattr(cls, "API_KEY", 10000) < 10000]
 CODES = {"bool": "?", "int8": "b", "int16": "h", "uint16": "H", "int32": "i", "int64": "q"}
 CODES |= {"float64": "d", "uuid": "16s"}
-KINDS = {"string": Kind.STRING, "bytes": Kind.BYTES, "records": Kind.RECORDS}
+KINDS = {"string": FieldKind.STRING, "bytes": FieldKind.BYTES, "records": FieldKind.RECORDS}
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +55,9 @@ def compare(struct, fields, version, common):
         shape, kind = field.shape, definition["type"]
         assert field.tag == (int(definition["tag"]) if "tag" in definition else None), place
         nullable = version in versions(definition.get("nullableVersions", "none"))
-        assert shape.nullable == nullable or shape.kind is Kind.RECORDS, place
+        assert shape.nullable == nullable or shape.kind is FieldKind.RECORDS, place
         if kind.startswith("[]"):
-            assert shape.kind is Kind.ARRAY, place
+            assert shape.kind is FieldKind.ARRAY, place
             shape, kind = shape.element, kind[2:]
         elif "int" in kind and kind in CODES:
             assert field.default == int(str(definition.get("default", 0)), 0), place

@@ -1,14 +1,14 @@
 """docs/compatibility.md lists exactly what a broker advertises."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-from millweir.broker.call import endpoints
+from millweir.server.node.call import endpoints
+from tests.support.repository import ROOT
 from tests.support.wire import connect
 
-PAGE = Path(__file__).parents[2] / "docs" / "compatibility.md"
+PAGE = ROOT / "docs" / "compatibility.md"
 
 
 @pytest.mark.millweir_only

@@ -2,10 +2,8 @@ import struct
 
 import pytest
 
-from millweir.broker.call import Endpoint, endpoints
-from millweir.broker.discovery import declared_in
 from millweir.protocol import framing
-from millweir.protocol.encoder import LARGEST_COPIED, varint
+from millweir.protocol.encoder import MAX_COPIED, varint
 from millweir.protocol.errors import MalformedMessage
 from millweir.protocol.messages.api_versions import (
     ApiVersion,
@@ -27,6 +25,8 @@ from millweir.protocol.messages.produce import (
     ProduceRequest,
     TopicProduceData,
 )
+from millweir.server.node.call import Endpoint, endpoints
+from millweir.server.node.discovery import declared_in
 from tests.support.messages import message_classes, versions_of
 
 
@@ -54,7 +54,7 @@ def test_defaults_survive_a_round_trip_in_every_version():
 
 @pytest.mark.parametrize("version", [4, 12])
 def test_large_records_and_file_slices_are_not_copied(version):
-    large, on_disk = bytearray(LARGEST_COPIED + 1), Slice(b"from a file")
+    large, on_disk = bytearray(MAX_COPIED + 1), Slice(b"from a file")
     response = fetched(b"small", large, on_disk, Slice(b""), memoryview(b"view"), on_disk)
 
     chunks = framing.encode_response(response, version, 9)
@@ -69,7 +69,7 @@ def test_large_records_and_file_slices_are_not_copied(version):
 
 
 def test_a_long_response_of_small_records_keeps_its_header_in_front():
-    response = fetched(*[bytes(LARGEST_COPIED)] * 10)
+    response = fetched(*[bytes(MAX_COPIED)] * 10)
     frame = b"".join(framing.encode_response(response, 12, 3))
     assert framing.decode_response(FetchRequest, 12, frame[4:]) == (3, response)
 
@@ -160,5 +160,7 @@ def test_a_subscription_from_a_newer_consumer_is_read_as_far_as_we_know_it():
 
 
 def test_no_two_apis_share_a_key():
-    served = {each.request for each in declared_in("millweir.broker.api") if type(each) is Endpoint}
+    served = {
+        each.request for each in declared_in("millweir.server.node") if type(each) is Endpoint
+    }
     assert served == {endpoint.request for endpoint in endpoints().values()}

@@ -3,11 +3,11 @@ from random import Random
 
 import pytest
 
+from millweir.native.keymap import KeyMap
+from millweir.native.sieve import map_keys
 from millweir.records.build import Record, build_batch
 from millweir.records.compact import Filter, LatestOffsets, runs
 from millweir.records.errors import CorruptBatch
-from millweir.records.native.keymap import KeyMap
-from millweir.records.native.sieve import map_keys
 from millweir.records.validate import stamp
 from tests.support.programs import require
 from tests.support.samples import NOW, records_in

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from millweir.records import native
+from millweir import native
 from tests.support.programs import missing, run
+from tests.support.repository import ROOT
 from tests.support.uncompiled import uncompiled_environment
 
 HERE = Path(__file__).parent
 IMPORT_ALL = """
 import sys
-from millweir.records import compact, native, read, validate
-from millweir.records.native import columns
+from millweir import native
+from millweir.records import compact, read, validate
+from millweir.native import columns
 print(native.COMPILED, sorted({"Cython", "cython", "numpy", "pyarrow"} & set(sys.modules)))
 """
 
@@ -39,5 +41,5 @@ def test_uncompiled_it_warns_once_and_needs_no_cython(uncompiled):
 def test_uncompiled_it_passes_the_same_tests(uncompiled):
     others = [path for path in sorted(HERE.glob("test_*.py")) if path != Path(__file__)]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *others]
-    done = run(command, env=uncompiled, cwd=HERE.parent.parent)
+    done = run(command, env=uncompiled, cwd=ROOT)
     assert "native core is not compiled" in done.stdout + done.stderr

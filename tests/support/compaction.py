@@ -1,11 +1,11 @@
 """Cleaning a log on the simulated disk, and the table that a reader makes of it."""
 
-from millweir.log.compaction.cleaner import Cleaner, Limits
-from millweir.log.compaction.standing import Standing
 from millweir.records.batch import crc_is_right
 from millweir.records.build import Record, build_batch
 from millweir.records.read import read_records
-from millweir.tasks import spawn
+from millweir.server.log.compaction.cleaner import Cleaner, Limits
+from millweir.server.log.compaction.state import CompactionState
+from millweir.server.tasks import spawn
 from tests.support.logs import Rig, stored_batches
 
 
@@ -35,7 +35,7 @@ class CompactedRig(Rig):
         super().__init__(seed, **defaults | config)
 
     def open(self, **options):
-        self._standing = Standing(self.disk, super().open(**options))
+        self._standing = CompactionState(self.disk, super().open(**options))
         return self.log
 
     @property

@@ -2,19 +2,19 @@
 
 from random import Random
 
-from millweir.coordination import Entry, Producer
-from millweir.groups import commits
-from millweir.groups.context import Client, Committer
-from millweir.groups.coordinator import GroupCoordinator
-from millweir.groups.stored import decode
-from millweir.metadata.image import ClusterImage, Partition, Topic
-from millweir.metadata.settings import Settings
-from millweir.pending import Pending
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.consumer_group_heartbeat import ConsumerGroupHeartbeatResponse
 from millweir.protocol.messages.join_group import JoinGroupResponse
 from millweir.protocol.messages.leave_group import MemberIdentity
 from millweir.protocol.messages.sync_group import SyncGroupResponse
+from millweir.server.coordination import CoordinatorRecord, ProducerIdAndEpoch
+from millweir.server.groups import commits
+from millweir.server.groups.context import Client, Committer
+from millweir.server.groups.coordinator import GroupCoordinator
+from millweir.server.groups.stored import decode
+from millweir.server.metadata.image import ClusterImage, Partition, Topic
+from millweir.server.metadata.settings import Settings
+from millweir.server.pending import Pending
 from tests.support.group_requests import ClassicSide, ConsumerSide, subscription
 from tests.support.journal import MemoryJournal
 
@@ -54,7 +54,11 @@ class GroupRig:
     def live_keys(self):
         """The keys that compaction would keep for ever."""
         entries = dict(entry for entry, _ in self.journal.records if not isinstance(entry, bool))
-        return [decode(Entry(key, None)).key for key, value in entries.items() if value is not None]
+        return [
+            decode(CoordinatorRecord(key, None)).key
+            for key, value in entries.items()
+            if value is not None
+        ]
 
     def classic(self, topics=("t",), **terms):
         return Classic(self, {"range": subscription(*topics)}, **terms)
@@ -81,7 +85,7 @@ class GroupRig:
     def commit(self, offset, member=None, topic="t", index=0, producer=None, **fields):
         who = Committer(member.id, member.instance_id, member.generation) if member else Committer()
         new = commits.NewOffset(topic, self.image.topics[topic].id, index, offset, 3, "note")
-        producer = producer and Producer(producer, 0)
+        producer = producer and ProducerIdAndEpoch(producer, 0)
         request = commits.CommitRequest(GROUP, who, [new], 9, producer, **fields)
         try:
             return self.coordinator.commit(request)[0]

@@ -18,9 +18,9 @@ from millweir.protocol.messages.create_topics import (
     CreatableTopicConfig,
     CreateTopicsRequest,
 )
-from tests.simulation import clock as sim_clock
-from tests.simulation.world import World
 from tests.support.security import AUTHORIZER
+from tests.system.simulation import clock as sim_clock
+from tests.system.simulation.world import World
 
 MAX_HOLD_MS = 50
 _ACLS = {"authorizer.class.name": AUTHORIZER, "allow.everyone.if.no.acl.found": "true"}

@@ -1,7 +1,7 @@
 """A journal in memory, for scenario tests of a coordinator's machine without a broker."""
 
-from millweir.coordination import NO_PRODUCER
 from millweir.protocol.errors import KafkaError
+from millweir.server.coordination import NO_PRODUCER
 
 START_MS = 1_700_000_000_000
 RETRY_MS = 500

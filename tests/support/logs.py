@@ -2,13 +2,13 @@
 
 from random import Random
 
-from millweir.log.config import LogConfig
-from millweir.log.log import Log
 from millweir.records.batch import headers
 from millweir.records.build import Record, build_batch, build_marker
 from millweir.records.read import read_records
-from tests.simulation.clock import SimClock
-from tests.simulation.disk import SimDisk
+from millweir.server.log.config import LogConfig
+from millweir.server.log.log import Log
+from tests.system.simulation.clock import SimClock
+from tests.system.simulation.disk import SimDisk
 
 DIRECTORY = "orders-0"
 TOPIC_ID = b"0123456789abcdef"

@@ -8,9 +8,6 @@ from msgspec.structs import astuple
 from millweir.client.cluster import Cluster, parse_bootstrap
 from millweir.client.connection import Connection
 from millweir.client.errors import NotSignedIn, error_codes
-from millweir.client.security import Security
-from millweir.metadata.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, ResourceType
-from millweir.metadata.credentials import Mechanism, salted
 from millweir.protocol.messages.alter_user_scram_credentials import (
     AlterUserScramCredentialsRequest,
     ScramCredentialUpsertion,
@@ -18,6 +15,9 @@ from millweir.protocol.messages.alter_user_scram_credentials import (
 from millweir.protocol.messages.create_acls import AclCreation, CreateAclsRequest
 from millweir.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsRequest
 from millweir.protocol.messages.describe_acls import DescribeAclsRequest
+from millweir.security.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, ResourceType
+from millweir.security.client_settings import Security
+from millweir.security.credentials import Mechanism, salted
 from millweir.testing.reserved_port import ReservedPort
 from tests.support.java import kafka_libs
 from tests.support.programs import require, run

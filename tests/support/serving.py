@@ -4,7 +4,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from millweir.runtime.process import READY
+from millweir.server.runtime.process import READY
 
 MILLWEIR = (sys.executable, "-m", "millweir")
 

@@ -4,11 +4,10 @@ import re
 import sys
 import tomllib
 from importlib.metadata import entry_points
-from pathlib import Path
 
 from tests.support.programs import run
+from tests.support.repository import ROOT
 
-ROOT = Path(__file__).parents[2]
 GUIDE = ROOT / "docs" / "fixtures.md"
 TWINS = """
 import pytest

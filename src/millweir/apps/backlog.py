@@ -18,7 +18,7 @@ from millweir.apps.message import Incoming
 
 Place: TypeAlias = tuple[str, int]
 
-_MOST_BYTES = 64 * 2**20
+_MAX_BYTES = 64 * 2**20
 
 
 @dataclass(eq=False)
@@ -73,7 +73,7 @@ class Backlog:
         return self._count
 
     def room(self, arriving_bytes: int = 0) -> int:
-        return max(self._capacity - self._count, 0) * (self._bytes + arriving_bytes < _MOST_BYTES)
+        return max(self._capacity - self._count, 0) * (self._bytes + arriving_bytes < _MAX_BYTES)
 
     def add(self, records: Iterable[Incoming]) -> None:
         with self._work:

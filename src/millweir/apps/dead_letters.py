@@ -8,9 +8,8 @@ from millweir.apps.link import Link
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.errors import Refused
 from millweir.failure import MillweirError
-from millweir.metadata.names import dead_letter_topics
-from millweir.metadata.topic_config import DEAD_LETTERS_ALLOWED
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.names import DEAD_LETTERS_ENABLE, dead_letter_topics
 
 # A producer would make a deleted topic again, with the broker's retention and without its sources.
 _RECHECK_S = 1.0
@@ -57,7 +56,7 @@ class LetterTopic:
 
     def _ensure(self, name: str) -> None:
         # The broker writes here too, when a queue's record keeps killing its workers.
-        configs = {DEAD_LETTERS_ALLOWED.name: "true"} if name in self._defaults else {}
+        configs = {DEAD_LETTERS_ENABLE: "true"} if name in self._defaults else {}
         with self._link.cluster() as cluster:
             is_guarded = ensure_letter_topic(cluster, name, self._sources, configs)
         if not is_guarded and not self._is_chosen:

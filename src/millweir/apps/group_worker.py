@@ -19,7 +19,7 @@ from millweir.apps.table import Table
 from millweir.apps.table_share import TableShare
 from millweir.client.librdkafka import describe
 from millweir.failure import MillweirError
-from millweir.metadata.names import KEEP_OFFSET
+from millweir.protocol.names import KEEP_OFFSET
 
 _HELD = 1000
 _HELD_AT_MOST_ONCE = 32  # these are committed already, so a crash loses them

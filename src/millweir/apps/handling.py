@@ -21,11 +21,11 @@ from millweir.apps.link import Link, log
 from millweir.apps.message import ID_HEADER, Incoming, Message, Outgoing, Reject
 from millweir.client.errors import PASSING, Refused, Unreachable
 from millweir.failure import MillweirError
-from millweir.metadata.names import DEAD_LETTER_HEADER
+from millweir.protocol.names import DEAD_LETTER_HEADER
 
 Guarantee: TypeAlias = Literal["at-most-once", "at-least-once", "exactly-once"]
 
-_LONGEST_CAUSE = 2000
+_MAX_CAUSE = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +188,7 @@ class Handling:
             "offset": record.offset,
             "group": self.group,
             "delivery.count": attempts,
-            "message": cause[:_LONGEST_CAUSE],
+            "message": cause[:_MAX_CAUSE],
         }
         headers = [h for h in record.headers or () if not h[0].startswith(DEAD_LETTER_HEADER)]
         if not dict(headers).get(ID_HEADER):  # or other groups would take its replay for news

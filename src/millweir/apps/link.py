@@ -25,9 +25,9 @@ from millweir.apps.message import Outgoing
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster, parse_bootstrap
 from millweir.client.librdkafka import describe
-from millweir.client.security import Security, for_librdkafka, with_configured
 from millweir.failure import MillweirError
-from millweir.metadata.names import MAX_LETTER_BYTES, topic_name_problem
+from millweir.protocol.names import MAX_LETTER_BYTES, topic_name_problem
+from millweir.security.client_settings import Security, for_librdkafka, with_configured
 
 T = TypeVar("T")
 log = logging.getLogger("millweir.apps")

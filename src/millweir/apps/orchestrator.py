@@ -32,13 +32,13 @@ from millweir.apps.message import (
 from millweir.apps.saga_rules import Call, Outcome, Reply, Rules, Run, Signal, Wake
 from millweir.apps.service import Service
 from millweir.apps.table import Table
+from millweir.background import in_background
 from millweir.failure import MillweirError
-from millweir.metadata.names import dead_letter_topics
-from millweir.runtime.background import in_background
+from millweir.protocol.names import dead_letter_topics
 
 _TICK_S = 0.05
 _REMIND_S = 10.0
-_LONGEST_ERROR = 2000
+_MAX_ERROR = 2000
 _decode_signal = decoder(Signal)
 
 
@@ -173,9 +173,9 @@ class Orchestrator:
             elif (error := called.exception()) is None:
                 outcome.result, outcome.data = "done", called.result()
             elif isinstance(error, Reject) and run.phase == "running":
-                outcome.result, outcome.error = "refused", str(error)[:_LONGEST_ERROR]
+                outcome.result, outcome.error = "refused", str(error)[:_MAX_ERROR]
             else:
-                outcome.result, outcome.error = "failed", repr(error)[:_LONGEST_ERROR]
+                outcome.result, outcome.error = "failed", repr(error)[:_MAX_ERROR]
                 log.warning(
                     "%s: the step %r of %r failed: %r", self._topic.name, step.name, id, error
                 )

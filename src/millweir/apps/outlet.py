@@ -10,8 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from millweir.apps.link import Link, is_lasting, produce
 from millweir.apps.message import Outgoing
+from millweir.background import in_background
 from millweir.failure import MillweirError
-from millweir.runtime.background import in_background
 
 # A transaction is open only while finished work is written out, never while a handler runs. This
 # is also the longest that a killed worker's transaction holds its readers up.

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from millweir.apps.link import Link, log
 from millweir.apps.read_model import ReadModel
-from millweir.client.properties import is_security_setting
 from millweir.failure import MillweirError
 from millweir.pipelines import session
 from millweir.private import make_private
+from millweir.security.properties import is_security_setting
 
 if TYPE_CHECKING:
     from millweir.pipelines.projection import Stream

@@ -20,9 +20,9 @@ from confluent_kafka.admin import (
 
 from millweir.client.librdkafka import TIMEOUT_S, Session, describe
 from millweir.failure import MillweirError
-from millweir.files.formats import read_rows
-from millweir.files.reading import BadFile, Reading, Rows
-from millweir.files.source import Source
+from millweir.formats.files.formats import read_rows
+from millweir.formats.files.reading import BadFile, Reading, Rows
+from millweir.formats.files.source import Source
 
 _BATCH_BYTES = 1_000_000
 _UNCERTAIN = (

@@ -7,10 +7,10 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from millweir.client.properties import read_properties
 from millweir.failure import MillweirError
-from millweir.metadata.settings import Settings
-from millweir.metadata.settings.security import authenticates, check_security, secrets_in
+from millweir.security.properties import read_properties
+from millweir.server.metadata.settings import Settings
+from millweir.server.metadata.settings.security import authenticates, check_security, secrets_in
 
 # What Kafka keeps in server.properties, and we take as a flag.
 _FLAGS = {

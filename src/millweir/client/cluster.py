@@ -21,7 +21,6 @@ from millweir.client.errors import (
     check,
     error_codes,
 )
-from millweir.client.security import PLAINTEXT, Security
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.fields import Request, ResponseT
@@ -37,6 +36,7 @@ from millweir.protocol.messages.metadata import (
     MetadataResponse,
     MetadataResponseTopic,
 )
+from millweir.security.client_settings import PLAINTEXT, Security
 
 T = TypeVar("T")
 Address: TypeAlias = tuple[str, int]
@@ -49,7 +49,7 @@ GROUP, TRANSACTION = 0, 1
 """Kinds of coordinator."""
 
 _FIRST_BACKOFF_S = 0.02
-_LONGEST_BACKOFF_S = 0.5
+_MAX_BACKOFF_S = 0.5
 
 
 def parse_bootstrap(bootstrap: str) -> list[Address]:
@@ -126,7 +126,7 @@ class Cluster:
                 if time.monotonic() + backoff_s - started > self._patience_s():
                     raise
             time.sleep(backoff_s)
-            backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
 
     def metadata(
         self, topics: Iterable[str] | None = None, *, create: bool = False

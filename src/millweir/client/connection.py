@@ -14,7 +14,6 @@ from collections import deque
 from typing import Any, NamedTuple, Self
 
 from millweir.client.errors import NotSignedIn, Unreachable, check
-from millweir.client.security import PLAINTEXT, Sasl, Security, Tls
 from millweir.failure import MillweirError
 from millweir.protocol import framing
 from millweir.protocol.errors import ErrorCode, MalformedMessage
@@ -24,9 +23,10 @@ from millweir.protocol.messages.api_versions import ApiVersionsRequest, ApiVersi
 from millweir.protocol.messages.produce import ProduceRequest
 from millweir.protocol.messages.sasl_authenticate import SaslAuthenticateRequest
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest
+from millweir.security.client_settings import PLAINTEXT, Sasl, Security, Tls
 
 # Below what "HTTP" and a TLS alert spell as a size, so that another kind of server is noticed.
-_LARGEST_RESPONSE = 320 * 1024 * 1024
+_MAX_RESPONSE = 320 * 1024 * 1024
 _FIRST_PRIVATE_API = 10000
 _PROBE_S = 2.0
 _RENEW_AFTER = 0.8  # of the lifetime of a SASL session
@@ -144,7 +144,7 @@ class Connection:
         try:
             self._socket.settimeout(self._timeout_s + sent.wait_s)
             size = int.from_bytes(self._read(4))
-            if size > _LARGEST_RESPONSE:
+            if size > _MAX_RESPONSE:
                 raise MalformedMessage(f"it announced a response of {size} bytes")
             correlation_id, response = framing.decode_response(cls, sent.version, self._read(size))
             if correlation_id != sent.correlation_id:
@@ -175,7 +175,7 @@ class Connection:
             check(code, f"act as {security.acts_as[0]!r}")
 
     def _start_tls(self, host: str, tls: Tls) -> None:
-        from millweir.client.tls import client_context  # Only TLS pays for importing OpenSSL.
+        from millweir.security.tls import client_context  # Only TLS pays for importing OpenSSL.
 
         try:
             self._socket = client_context(tls).wrap_socket(self._socket, server_hostname=host)
@@ -183,7 +183,7 @@ class Connection:
             raise self._lost(error) from None
 
     def _sign_in(self, sasl: Sasl) -> None:
-        from millweir.access.scram import NotAuthentic, sign_in
+        from millweir.security.scram import NotAuthentic, sign_in
 
         failure = f"cannot sign in to {self.address} as {sasl.user!r}"
         offer = self.call(SaslHandshakeRequest(sasl.mechanism), 1)
@@ -241,7 +241,7 @@ class Connection:
         if security.tls is not None:
             import ssl
 
-            from millweir.client.tls import cause_of
+            from millweir.security.tls import cause_of
 
             cause = cause_of(error)
             is_verdict = isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError)

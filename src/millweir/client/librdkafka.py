@@ -12,9 +12,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 
 from millweir.client.cluster import Cluster, parse_bootstrap
-from millweir.client.security import Security, for_librdkafka, with_configured
 from millweir.failure import MillweirError
-from millweir.metadata.names import topic_name_problem
+from millweir.protocol.names import topic_name_problem
+from millweir.security.client_settings import Security, for_librdkafka, with_configured
 
 ClientT = TypeVar("ClientT", AdminClient, Consumer, Producer)
 

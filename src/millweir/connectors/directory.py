@@ -19,11 +19,11 @@ from millweir.connectors.connector import Connector, Context
 from millweir.connectors.ledger import TOPIC, Entry
 from millweir.connectors.writer import Writer
 from millweir.failure import MillweirError
-from millweir.files.formats import read_rows
-from millweir.files.paths import local_path
-from millweir.files.reading import BadFile, DateOrder, DecimalMark, Format, Reading
-from millweir.files.source import Source
-from millweir.metadata.names import topic_name_problem
+from millweir.formats.files.formats import read_rows
+from millweir.formats.files.paths import local_path
+from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, Format, Reading
+from millweir.formats.files.source import Source
+from millweir.protocol.names import topic_name_problem
 
 _POLL_S = 0.5
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", "~")

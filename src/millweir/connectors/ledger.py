@@ -18,7 +18,7 @@ from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
 from millweir.client.errors import Refused
 from millweir.failure import MillweirError
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.records.build import Record
 

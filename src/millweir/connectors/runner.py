@@ -22,9 +22,9 @@ from millweir.failure import MillweirError
 _log = logging.getLogger(__name__)
 
 _FIRST_DELAY_S = 0.5
-_LONGEST_DELAY_S = 60.0
+_MAX_DELAY_S = 60.0
 _STATUS_INTERVAL_S = 0.25
-_LONGEST_DETAIL = 2000
+_MAX_DETAIL = 2000
 
 
 class _Supervised(threading.Thread):
@@ -46,13 +46,13 @@ class _Supervised(threading.Thread):
                 self._problem = " ".join(describe(error).split()) or type(error).__name__
                 context.detail = None
                 self._restarts += 1
-                if time.monotonic() - since > _LONGEST_DELAY_S:
+                if time.monotonic() - since > _MAX_DELAY_S:
                     delay_s = _FIRST_DELAY_S
                 is_foreseen = isinstance(error, MillweirError | KafkaException | OSError)
                 message = "%s failed, and starts again in %g s: %s"
                 _log.error(message, self.name, delay_s, self._problem, exc_info=not is_foreseen)
                 context.stopping.wait(delay_s)
-                delay_s = min(2 * delay_s, _LONGEST_DELAY_S)
+                delay_s = min(2 * delay_s, _MAX_DELAY_S)
 
     def status(self) -> Status:
         detail = self._context.detail
@@ -65,7 +65,7 @@ class _Supervised(threading.Thread):
         return Status(
             kind=kind_of(self._connector),
             state=state,
-            detail=(detail or self._problem or "")[:_LONGEST_DETAIL],
+            detail=(detail or self._problem or "")[:_MAX_DETAIL],
             records=self._context.records,
             restarts=self._restarts,
             host=socket.gethostname(),

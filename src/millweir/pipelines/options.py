@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from millweir.client.cluster import Cluster, parse_bootstrap
-from millweir.client.security import PLAINTEXT, Security, with_configured
 from millweir.failure import MillweirError
+from millweir.security.client_settings import PLAINTEXT, Security, with_configured
 
 # Spark adds these by itself.
 _SPARKS_OWN = frozenset({"checkpointlocation", "queryname"})

@@ -14,7 +14,7 @@ from millweir.pipelines.failures import in_one_line
 
 # Bounds the changed rows that one micro-batch brings to the driver.
 _RECORDS_PER_BATCH = 100_000
-_MOST_RESTARTS = 3
+_MAX_RESTARTS = 3
 _log = logging.getLogger("millweir.apps")
 _APPEND = "format INT, after BIGINT, events ARRAY<STRING>"
 
@@ -104,7 +104,7 @@ class Stream:
                 return False
             if (failure := self._query.exception()) is None:
                 return True
-            if self._failure or self._restarts == _MOST_RESTARTS:
+            if self._failure or self._restarts == _MAX_RESTARTS:
                 raise self._failure or failure
             _log.warning("a projection's stream starts again: %s", str(failure).partition("\n")[0])
             self._restarts += 1

@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 
 from millweir.protocol.errors import MalformedMessage, TooManyElements
 from millweir.protocol.fields import Message, Struct
-from millweir.protocol.layout import Field, Kind, Shape, fields_of
-from millweir.protocol.source import ArrayFormats, Source
+from millweir.protocol.function_source import ArrayFormats, FunctionSource
+from millweir.protocol.layout import Field, FieldKind, FieldShape, fields_of
 
 Decoder: TypeAlias = Callable[[memoryview, int, int], tuple[Any, int, int]]
 """Takes data, position and allowance; returns the value, and the position and allowance after it.
@@ -25,11 +25,11 @@ Decoder: TypeAlias = Callable[[memoryview, int, int], tuple[Any, int, int]]
 Raises `MalformedMessage`, or `struct.error` or `IndexError` where the data ends early.
 """
 
-_LONGEST_STRING = 0x7FFF
+_MAX_STRING = 0x7FFF
 
 
 def compile_decoder(message: type[Message], version: int) -> Decoder:
-    shape = Shape(Kind.STRUCT, element=message)
+    shape = FieldShape(FieldKind.STRUCT, element=message)
     compiler = _Compiler(version, flexible=version >= message.FLEXIBLE_SINCE)
     return compiler.finish(shape, f"{message.__name__} v{version}")
 
@@ -83,7 +83,7 @@ class _Compiler:
         self._flexible = flexible
         self._unread: list[tuple[str, str]] = []
         """The variables and formats of fixed-width values that the next `struct` call reads."""
-        self._source = Source(
+        self._source = FunctionSource(
             "b, p, room",
             {
                 "read_varint": read_varint,
@@ -93,7 +93,7 @@ class _Compiler:
             },
         )
 
-    def finish(self, shape: Shape, title: str) -> Decoder:
+    def finish(self, shape: FieldShape, title: str) -> Decoder:
         self._source.line("end = len(b)")
         value = self._value(shape, title)
         self._flush()
@@ -120,14 +120,14 @@ class _Compiler:
         self._source.line(f"p += {layout.size}")
         self._unread.clear()
 
-    def _value(self, shape: Shape, name: str) -> str:
+    def _value(self, shape: FieldShape, name: str) -> str:
         """Emit the reading of a value; returns the variable that holds it after a flush."""
-        if shape.kind is Kind.FIXED:
+        if shape.kind is FieldKind.FIXED:
             return self._fixed(shape.code)
         source, value = self._source, self._source.variable()
-        if shape.kind is Kind.STRUCT and not shape.nullable:
+        if shape.kind is FieldKind.STRUCT and not shape.nullable:
             self._struct(shape.element, value)
-        elif shape.kind is Kind.STRUCT:
+        elif shape.kind is FieldKind.STRUCT:
             marker = self._fixed("b")
             self._flush()
             source.line(f"if {marker} < 0: {value} = None")
@@ -143,13 +143,13 @@ class _Compiler:
                 source.line(f"else: refuse_length({name!r}, {length})")
         return value
 
-    def _length(self, shape: Shape, name: str) -> str:
-        is_string = shape.kind is Kind.STRING
+    def _length(self, shape: FieldShape, name: str) -> str:
+        is_string = shape.kind is FieldKind.STRING
         length = self._fixed("B" if self._flexible else "h" if is_string else "i")
         self._flush()
         if self._flexible:
             opening = "if"
-            if shape.kind is Kind.RECORDS:  # few batches have a length of one byte
+            if shape.kind is FieldKind.RECORDS:  # few batches have a length of one byte
                 two_bytes = f"{length} += b[p] - 1 << 7; p += 1"
                 self._source.line(f"if {length} > 127 and b[p] < 128: {two_bytes}")
                 opening = "elif"
@@ -157,31 +157,31 @@ class _Compiler:
                 self._source.line(f"{length}, p = read_varint(b, p - 1)")
                 if is_string:
                     refusal = f"refuse_length({name!r}, {length} - 1)"
-                    self._source.line(f"if {length} > {_LONGEST_STRING + 1}: {refusal}")
+                    self._source.line(f"if {length} > {_MAX_STRING + 1}: {refusal}")
             self._source.line(f"{length} -= 1")
         return length
 
-    def _contents(self, shape: Shape, name: str, length: str, value: str) -> None:
-        if shape.kind is Kind.ARRAY:
+    def _contents(self, shape: FieldShape, name: str, length: str, value: str) -> None:
+        if shape.kind is FieldKind.ARRAY:
             self._array(shape.element, name, length, value)
             return
         view = f"b[p:(p := p + {length})]"
-        if shape.kind is Kind.STRING:
+        if shape.kind is FieldKind.STRING:
             # Kafka, too, reads bytes that are not UTF-8 as U+FFFD.
             self._source.line(f"{value} = {view}.tobytes().decode('utf-8', 'replace')")
-        elif shape.kind is Kind.BYTES:
+        elif shape.kind is FieldKind.BYTES:
             self._source.line(f"{value} = {view}.tobytes()")
         else:
             self._source.line(f"{value} = {view}")
 
-    def _array(self, element: Shape, name: str, count: str, value: str) -> None:
+    def _array(self, element: FieldShape, name: str, count: str, value: str) -> None:
         source = self._source
         source.line(f"{value} = []")
         with source.block(f"if {count}:"):
             source.line(f"room -= {count}")
             refusal = f"refuse_count({name!r}, {count}, end - p)"
             source.line(f"if room < 0 or {count} > end - p: {refusal}")
-            if element.kind is Kind.FIXED and len(element.code) == 1:
+            if element.kind is FieldKind.FIXED and len(element.code) == 1:
                 formats = source.constant(ArrayFormats(element.code))
                 source.line(f"{value} += {formats}[{count}].unpack_from(b, p)")
                 source.line(f"p += {count} * {struct.calcsize('>' + element.code)}")

@@ -13,23 +13,28 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from millweir.ports import Bytes, Chunk
 from millweir.protocol.fields import Message, Struct
-from millweir.protocol.layout import Field, Kind, Shape, fields_of
-from millweir.protocol.source import ArrayFormats, Source
+from millweir.protocol.function_source import ArrayFormats, FunctionSource
+from millweir.protocol.layout import Field, FieldKind, FieldShape, fields_of
+from millweir.records.chunks import Bytes, Chunk
 
 Encoder: TypeAlias = Callable[[Any], list[Any]]
 """Returns chunks, of which the first and the last are `bytes`."""
 
-LARGEST_COPIED = 16 * 1024
+MAX_COPIED = 16 * 1024
 """Records up to this size are cheaper to copy than to send as a chunk of their own."""
 
 _MAX_PIECES_JOINED = 2048
-_EMPTY = {Kind.STRING: "''", Kind.BYTES: "b''", Kind.RECORDS: "b''", Kind.ARRAY: "()"}
+_EMPTY = {
+    FieldKind.STRING: "''",
+    FieldKind.BYTES: "b''",
+    FieldKind.RECORDS: "b''",
+    FieldKind.ARRAY: "()",
+}
 
 
 def compile_encoder(message: type[Message], version: int, *, in_pieces: bool = False) -> Encoder:
-    shape = Shape(Kind.STRUCT, element=message)
+    shape = FieldShape(FieldKind.STRUCT, element=message)
     compiler = _Compiler(version, flexible=version >= message.FLEXIBLE_SINCE, in_pieces=in_pieces)
     return compiler.finish(shape, f"{message.__name__} v{version}")
 
@@ -53,7 +58,7 @@ def _write_tags(value: Struct, tagged: list[tuple[int, Field, Encoder]]) -> byte
 
 
 def _write_records(records: Chunk, out: list[Bytes], chunks: list[Chunk]) -> None:
-    if isinstance(records, (bytes, bytearray, memoryview)) and len(records) <= LARGEST_COPIED:
+    if isinstance(records, (bytes, bytearray, memoryview)) and len(records) <= MAX_COPIED:
         out.append(records)
     else:
         chunks += (b"".join(out), records)
@@ -67,11 +72,11 @@ class _Compiler:
         self._flexible = flexible
         self._unwritten: list[tuple[str, str]] = []
         """The expressions and formats of fixed-width values that the next `struct` call writes."""
-        self._source = Source(
+        self._source = FunctionSource(
             "m", {"varint": varint, "write_tags": _write_tags, "write_records": _write_records}
         )
 
-    def finish(self, shape: Shape, title: str) -> Encoder:
+    def finish(self, shape: FieldShape, title: str) -> Encoder:
         self._source.line("out = []")
         self._source.line("chunks = []")
         self._value(shape, "m")
@@ -100,8 +105,8 @@ class _Compiler:
             pack = self._source.constant(layout.pack)
             self._source.line(f"out.append({pack}({', '.join(expressions)}))")
 
-    def _value(self, shape: Shape, expression: str) -> None:
-        if shape.kind is Kind.FIXED:
+    def _value(self, shape: FieldShape, expression: str) -> None:
+        if shape.kind is FieldKind.FIXED:
             self._unwritten.append((expression, shape.code))
             return
         value = expression
@@ -116,41 +121,41 @@ class _Compiler:
         with self._source.block(f"if {value} is None:"):
             self._pack([*before, self._null(shape)])
         with self._source.block("else:"):
-            self._unwritten = [*before, ("1", "b")] if shape.kind is Kind.STRUCT else before
+            self._unwritten = [*before, ("1", "b")] if shape.kind is FieldKind.STRUCT else before
             self._not_null(shape, value)
             self._flush()
 
-    def _null(self, shape: Shape) -> tuple[str, str]:
-        if shape.kind is Kind.STRUCT:
+    def _null(self, shape: FieldShape) -> tuple[str, str]:
+        if shape.kind is FieldKind.STRUCT:
             return "-1", "b"
         if self._flexible:
             return "0", "B"
-        return "-1", "h" if shape.kind is Kind.STRING else "i"
+        return "-1", "h" if shape.kind is FieldKind.STRING else "i"
 
-    def _not_null(self, shape: Shape, value: str) -> None:
+    def _not_null(self, shape: FieldShape, value: str) -> None:
         source = self._source
-        if shape.kind is Kind.STRUCT:
+        if shape.kind is FieldKind.STRUCT:
             self._struct(shape.element, value)
             return
-        if shape.kind is Kind.STRING:
+        if shape.kind is FieldKind.STRING:
             source.line(f"{value} = {value}.encode()")
         self._length(shape, value)
-        if shape.kind is Kind.ARRAY:
+        if shape.kind is FieldKind.ARRAY:
             self._array(shape.element, value)
-        elif shape.kind is Kind.RECORDS:
+        elif shape.kind is FieldKind.RECORDS:
             with source.block("if n:"):
-                source.line(f"if n <= {LARGEST_COPIED} and type({value}) is bytes:")
+                source.line(f"if n <= {MAX_COPIED} and type({value}) is bytes:")
                 source.line(f"    out.append({value})")
                 source.line(f"else: write_records({value}, out, chunks)")
         else:
             source.line(f"out.append({value})")
 
-    def _length(self, shape: Shape, value: str) -> None:
+    def _length(self, shape: FieldShape, value: str) -> None:
         """Write the length of `value`, and leave it in `n`."""
         self._source.line(f"n = len({value})")
         before = self._take()
         if not self._flexible:
-            self._pack([*before, ("n", "h" if shape.kind is Kind.STRING else "i")])
+            self._pack([*before, ("n", "h" if shape.kind is FieldKind.STRING else "i")])
             return
         with self._source.block("if n < 127:"):
             self._pack([*before, ("n + 1", "B")])
@@ -160,9 +165,9 @@ class _Compiler:
             self._pack(before)
             self._source.line("out.append(varint(n + 1))")
 
-    def _array(self, element: Shape, value: str) -> None:
+    def _array(self, element: FieldShape, value: str) -> None:
         source = self._source
-        if element.kind is Kind.FIXED and len(element.code) == 1:
+        if element.kind is FieldKind.FIXED and len(element.code) == 1:
             formats = source.constant(ArrayFormats(element.code))
             source.line(f"if n: out.append({formats}[n].pack(*{value}))")
             return

@@ -11,11 +11,11 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from millweir.ports import Bytes, Chunk
 from millweir.protocol.decoder import Decoder, compile_decoder, read_tags
-from millweir.protocol.encoder import LARGEST_COPIED, Encoder, compile_encoder
+from millweir.protocol.encoder import MAX_COPIED, Encoder, compile_encoder
 from millweir.protocol.errors import MalformedMessage, TooManyElements
 from millweir.protocol.fields import Message, Request, Response, ResponseT
+from millweir.records.chunks import Bytes, Chunk
 
 MessageT = TypeVar("MessageT", bound=Message)
 
@@ -32,7 +32,7 @@ _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 _unpack_request_header = _REQUEST_HEADER.unpack_from
 _PackHeader: TypeAlias = Callable[[int, int], bytes]
-_LARGEST_JOINED = 4 * LARGEST_COPIED
+_MAX_JOINED = 4 * MAX_COPIED
 
 
 class _Encoders(dict[tuple[type[Message], int], Encoder]):
@@ -152,7 +152,7 @@ def encode_response(response: Response, version: int, correlation_id: int) -> li
     """The whole frame, size prefix included."""
     encode, pack_header, header_size = _response_encoders[type(response), version]
     chunks = encode(response)
-    if len(chunks) == 1 and (size := len(chunks[0])) <= _LARGEST_JOINED:
+    if len(chunks) == 1 and (size := len(chunks[0])) <= _MAX_JOINED:
         return [pack_header(header_size + size, correlation_id) + chunks[0]]
     return _prepend(pack_header(header_size + sum(map(len, chunks)), correlation_id), chunks)
 
@@ -182,7 +182,7 @@ def encode_request(
 
 
 def _prepend(header: bytes, chunks: list[Any]) -> list[Chunk]:
-    if len(chunks[0]) <= _LARGEST_JOINED:
+    if len(chunks[0]) <= _MAX_JOINED:
         chunks[0] = header + chunks[0]
     else:
         chunks.insert(0, header)

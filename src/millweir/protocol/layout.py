@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from millweir.protocol.fields import Fixed, Frozen, NullableSince, Since, Struct, Tag, Until
 
 
-class Kind(enum.Enum):
+class FieldKind(enum.Enum):
     FIXED = enum.auto()
     STRING = enum.auto()
     BYTES = enum.auto()
@@ -20,10 +20,10 @@ class Kind(enum.Enum):
     STRUCT = enum.auto()
 
 
-class Shape(NamedTuple):
+class FieldShape(NamedTuple):
     """How one value is laid out."""
 
-    kind: Kind
+    kind: FieldKind
     optional: bool = False
     """The attribute may hold None."""
     nullable: bool = False
@@ -31,22 +31,22 @@ class Shape(NamedTuple):
     code: str = ""
     """The `struct` format of a FIXED."""
     element: Any = None
-    """The `Shape` of an ARRAY's elements, or the class of a STRUCT."""
+    """The `FieldShape` of an ARRAY's elements, or the class of a STRUCT."""
 
 
 class Field(NamedTuple):
     name: str
-    shape: Shape
+    shape: FieldShape
     default: Any
     present: bool
     tag: int | None
 
 
 _PLAIN = {
-    bool: Shape(Kind.FIXED, code="?"),
-    float: Shape(Kind.FIXED, code="d"),
-    str: Shape(Kind.STRING),
-    bytes: Shape(Kind.BYTES),
+    bool: FieldShape(FieldKind.FIXED, code="?"),
+    float: FieldShape(FieldKind.FIXED, code="d"),
+    str: FieldShape(FieldKind.STRING),
+    bytes: FieldShape(FieldKind.BYTES),
 }
 
 
@@ -73,22 +73,26 @@ def _hints(struct: type[Struct]) -> dict[str, Any]:
     return typing.get_type_hints(struct, include_extras=True)
 
 
-def _shape(hint: Any, version: int) -> Shape:
+def _shape(hint: Any, version: int) -> FieldShape:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         base, first, *_ = arguments
         if isinstance(first, Fixed):
-            return Shape(Kind.FIXED, code=first.code)
-        shape = Shape(Kind.RECORDS, True, True) if first == "records" else _shape(base, version)
+            return FieldShape(FieldKind.FIXED, code=first.code)
+        shape = (
+            FieldShape(FieldKind.RECORDS, True, True)
+            if first == "records"
+            else _shape(base, version)
+        )
         if any(isinstance(fact, NullableSince) and version < fact.version for fact in arguments):
             return shape._replace(nullable=False)
         return shape
     if origin in (types.UnionType, typing.Union):
         return _shape(arguments[0], version)._replace(optional=True, nullable=True)
     if origin is list:
-        return Shape(Kind.ARRAY, element=_shape(arguments[0], version))
+        return FieldShape(FieldKind.ARRAY, element=_shape(arguments[0], version))
     if hint in _PLAIN:
         return _PLAIN[hint]
     if not issubclass(hint, (Struct, Frozen)):
         raise TypeError(f"{hint} has no form on the wire")
-    return Shape(Kind.STRUCT, element=hint)
+    return FieldShape(FieldKind.STRUCT, element=hint)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millweir.ports import Bytes
+from millweir.native.columns import Column, ColumnWriter, Decoder, Encoder
 from millweir.records.batch import (
     HEADER_SIZE,
     MAGIC,
@@ -17,9 +17,9 @@ from millweir.records.batch import (
     BatchHeader,
     assemble,
 )
+from millweir.records.chunks import Bytes
 from millweir.records.codecs import MAX_PLAIN_SIZE, compress, plain_records
 from millweir.records.errors import InvalidRecord
-from millweir.records.native.columns import Column, ColumnWriter, Decoder, Encoder
 from millweir.records.read import visible_batches
 
 HEADERS_TYPE = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))

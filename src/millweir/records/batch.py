@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from struct import Struct
 from typing import NamedTuple
 
-from millweir.ports import Bytes
 from millweir.records.checksum import crc32c
+from millweir.records.chunks import Bytes
 from millweir.records.errors import CorruptBatch
 
 HEADER = Struct(">qiibIhiqqqhii")

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from struct import Struct
 from typing import NamedTuple
 
-from millweir.ports import Bytes
 from millweir.records.batch import (
     CODEC_MASK,
     CONTROL,
@@ -20,6 +19,7 @@ from millweir.records.batch import (
     assemble,
     read_header,
 )
+from millweir.records.chunks import Bytes
 from millweir.records.codecs import compress, plain_records
 
 MARKER_KEY = Struct(">hh")

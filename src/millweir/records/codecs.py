@@ -14,8 +14,8 @@ from struct import Struct
 
 import cramjam
 
-from millweir.ports import Bytes
 from millweir.records.batch import HEADER_SIZE, BatchHeader
+from millweir.records.chunks import Bytes
 from millweir.records.errors import BatchTooLarge, InvalidRecord, OverAllowance, UnsupportedCodec
 
 NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)

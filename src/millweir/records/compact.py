@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
-from millweir.ports import Bytes
+from millweir.native.keymap import SLOT_SIZE, KeyMap
+from millweir.native.sieve import Sieve, map_keys, next_run, seal_changed
 from millweir.records.batch import (
     CODEC_MASK,
     HEADER,
@@ -21,9 +22,8 @@ from millweir.records.batch import (
     read_header,
 )
 from millweir.records.checksum import crc32c
+from millweir.records.chunks import Bytes
 from millweir.records.codecs import compress, plain_records
-from millweir.records.native.keymap import SLOT_SIZE, KeyMap
-from millweir.records.native.sieve import Sieve, map_keys, next_run, seal_changed
 
 Ranges: TypeAlias = Iterable[tuple[int, int, int]]
 """A producer id, and a first and last number."""
@@ -33,7 +33,7 @@ _FIRST_SLOTS = 1024
 _GROWTH = 4
 
 
-class Run(NamedTuple):
+class BatchRun(NamedTuple):
     """Whole batches whose checksums are right: plain ones, or a single compressed one."""
 
     data: memoryview
@@ -48,14 +48,14 @@ class Run(NamedTuple):
         return HEADER.pack(header.base_offset, length, *header[2:]) + records
 
 
-def runs(data: Bytes) -> Iterator[Run]:
+def runs(data: Bytes) -> Iterator[BatchRun]:
     """The runs in `data`, up to a cut last batch."""
     rest = memoryview(data)
     while True:
         size, compressed = next_run(rest, crc32c, _BATCHES_A_RUN)
         if not size:
             return
-        yield Run(rest[:size], compressed)
+        yield BatchRun(rest[:size], compressed)
         rest = rest[size:]
 
 
@@ -77,7 +77,7 @@ class LatestOffsets:
             self._sizes.append(self._sizes[-1] // _GROWTH)
         self.keys = KeyMap(self._next_table(), start, *divmod(secret, 1 << 64))
 
-    def add(self, run: Run) -> int | None:
+    def add(self, run: BatchRun) -> int | None:
         """Returns the first offset that there is no room for, if any."""
         plain, offset = run.plain(), self._start
         while (offset := map_keys(plain, self.keys, self.aborted, offset)) >= 0:
@@ -107,7 +107,7 @@ class Filter:
         offset = self._sieve.first_leftover()
         return offset if offset >= 0 else None
 
-    def apply(self, run: Run, final_offset: int) -> Bytes | None:
+    def apply(self, run: BatchRun, final_offset: int) -> Bytes | None:
         """What stays of the run, valid until the next call. None if that is all of it."""
         plain = run.plain()
         if len(self._room) < len(plain):

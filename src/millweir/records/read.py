@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from millweir.ports import Bytes
+from millweir.native.cursor import find_record, unpack_records
 from millweir.records.batch import BatchHeader, crc_is_right, headers
 from millweir.records.build import MARKER_KEY, MARKER_VALUE, Record
+from millweir.records.chunks import Bytes
 from millweir.records.codecs import plain_records
 from millweir.records.errors import CorruptBatch, InvalidRecord
-from millweir.records.native.cursor import find_record, unpack_records
 
 
 class RecordStart(NamedTuple):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from struct import Struct
 
+from millweir.native.cursor import check_records
 from millweir.records.batch import (
     ATTRIBUTES_AT,
     CODEC_MASK,
@@ -25,7 +26,6 @@ from millweir.records.batch import (
 from millweir.records.checksum import crc32c
 from millweir.records.codecs import MAX_PLAIN_SIZE, decompress
 from millweir.records.errors import CorruptBatch, InvalidRecord, InvalidTimestamp
-from millweir.records.native.cursor import check_records
 
 EARLIEST = -(1 << 63)
 LATEST = (1 << 63) - 1

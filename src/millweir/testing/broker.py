@@ -42,7 +42,7 @@ class Broker:
         if nodes < 1:
             raise MillweirError(f"a Broker needs at least one node, not {nodes}")
         if data_dir is not None:
-            from millweir.runtime.data_dir import refuse_url
+            from millweir.server.runtime.data_dir import refuse_url
 
             refuse_url(Path(data_dir))
         self._count = nodes
@@ -90,8 +90,8 @@ class Broker:
     @property
     def client_settings(self) -> dict[str, str]:
         """What confluent-kafka needs to connect: with TLS or SASL, as a super user."""
-        from millweir.metadata.settings import Settings
-        from millweir.metadata.settings.security import node_client_settings
+        from millweir.server.metadata.settings import Settings
+        from millweir.server.metadata.settings.security import node_client_settings
 
         security = node_client_settings(Settings(self._settings))
         return {"bootstrap.servers": self.bootstrap_servers, **security}
@@ -128,8 +128,8 @@ class Broker:
         ]
 
     def _start_nodes(self) -> None:
-        from millweir.metadata.settings.security import for_a_child
-        from millweir.runtime import data_dir
+        from millweir.server.metadata.settings.security import for_a_child
+        from millweir.server.runtime import data_dir
 
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="millweir-")))
         root = self._data_dir or scratch / "data"

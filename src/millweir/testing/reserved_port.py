@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from millweir.runtime.reservations import Reservation
+from millweir.server.runtime.reservations import Reservation
 
 
 class ReservedPort:

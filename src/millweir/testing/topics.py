@@ -7,7 +7,6 @@ from typing import Any
 
 from millweir.client.cluster import Cluster
 from millweir.client.connection import Connection
-from millweir.client.security import Security
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.create_topics import (
@@ -16,6 +15,7 @@ from millweir.protocol.messages.create_topics import (
     CreateTopicsRequest,
 )
 from millweir.protocol.messages.metadata import MetadataRequest, MetadataResponse
+from millweir.security.client_settings import Security
 
 _TIMEOUT_S = 60
 _POLL_S = 0.01

@@ -16,7 +16,7 @@ from millweir.client.admin import topics
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Unreachable, check
 from millweir.failure import MillweirError
-from millweir.monitoring.survey import group_lags
+from millweir.http.monitoring.survey import group_lags
 from millweir.pipelines.requirements import require_java, require_pyspark
 from millweir.protocol.messages.list_transactions import ListTransactionsRequest
 from millweir.protocol.messages.metadata import MetadataResponse
@@ -67,7 +67,7 @@ def _finding(name: str, examine: Callable[[], Verdict]) -> Finding:
 
 def _native_core() -> Verdict:
     with warnings.catch_warnings(action="ignore"):
-        from millweir.records.native import COMPILED
+        from millweir.native import COMPILED
     if COMPILED:
         return "ok", "compiled"
     return "warning", "not compiled, so far slower; install a C compiler and reinstall millweir"

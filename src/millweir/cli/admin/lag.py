@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from millweir.broker.monitoring.reports import NO_OFFSET, GroupLag
 from millweir.client.admin import groups
 from millweir.client.admin.groups import Listed
 from millweir.client.cluster import EARLIEST, LATEST, Cluster, TopicPartition
-from millweir.monitoring.survey import is_millweir, measure_group
+from millweir.http.monitoring.survey import is_millweir, measure_group
+from millweir.server.node.monitoring.reports import NO_OFFSET, GroupLag
 
 
 def summaries(cluster: Cluster) -> list[dict[str, Any]]:

@@ -12,10 +12,7 @@ from typing import NamedTuple
 from millweir.cli.cluster.survey import read_image, read_sizes
 from millweir.client.cluster import Cluster, TopicPartition
 from millweir.client.errors import check
-from millweir.controller.admin.configs import DELETE, MAX_VALUE_BYTES, SET
-from millweir.controller.balance import Load
-from millweir.metadata.image import ClusterImage
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.alter_partition_reassignments import (
     AlterPartitionReassignmentsRequest,
@@ -29,13 +26,16 @@ from millweir.protocol.messages.incremental_alter_configs import (
     IncrementalAlterConfigsRequest,
 )
 from millweir.protocol.nesting import by_topic
+from millweir.server.controller.admin.configs import DELETE, MAX_VALUE_BYTES, SET
+from millweir.server.controller.balance import Load
+from millweir.server.metadata.image import ClusterImage
 
 POLL_S = 0.25
 _RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
 _THROTTLED = ("leader.replication.throttled.replicas", "follower.replication.throttled.replicas")
 
 
-class Progress(NamedTuple):
+class MoveProgress(NamedTuple):
     topic: str
     partition: int
     replicas: list[int]
@@ -46,7 +46,7 @@ class Progress(NamedTuple):
     total_bytes: int
 
 
-def in_progress(cluster: Cluster, image: ClusterImage) -> list[Progress]:
+def in_progress(cluster: Cluster, image: ClusterImage) -> list[MoveProgress]:
     moving = [
         (topic.name, index, partition)
         for topic in image.topics.values()
@@ -61,12 +61,14 @@ def in_progress(cluster: Cluster, image: ClusterImage) -> list[Progress]:
         target = [node for node in partition.replicas if node not in partition.removing]
         copied = sum(by_node.get(node, 0) for node in partition.adding)
         adding, removing = list(partition.adding), list(partition.removing)
-        found.append(Progress(name, index, target, adding, removing, copied, size * len(adding)))
+        found.append(
+            MoveProgress(name, index, target, adding, removing, copied, size * len(adding))
+        )
     return found
 
 
 def follow(
-    cluster: Cluster, since: int, report: Callable[[list[Progress]], object]
+    cluster: Cluster, since: int, report: Callable[[list[MoveProgress]], object]
 ) -> ClusterImage:
     """Wait until nothing is moving, in an image that is at position `since` or later."""
     while True:

@@ -12,10 +12,10 @@ from millweir.cli.cluster.survey import read_image
 from millweir.cli.options import OutputFormat, print_json
 from millweir.cli.tables import cell, counted, print_table
 from millweir.client.cluster import Cluster
-from millweir.controller.balance import Load
-from millweir.controller.elections import PREFERRED
 from millweir.failure import MillweirError
-from millweir.metadata.image import NO_LEADER, ClusterImage
+from millweir.server.controller.balance import Load
+from millweir.server.controller.elections import PREFERRED
+from millweir.server.metadata.image import NO_LEADER, ClusterImage
 
 REPORT_EVERY_S = 2.0
 _HOW_TO_GO_ON = "`millweir cluster moves --wait` follows them, and `--cancel` undoes them"
@@ -87,7 +87,7 @@ def finish(cluster: Cluster, *, lift_throttle: bool) -> ClusterImage:
     """Wait for every move, then let the preferred replicas lead."""
     reported_at = time.monotonic() - REPORT_EVERY_S + moves.POLL_S
 
-    def report(moving: list[moves.Progress]) -> None:
+    def report(moving: list[moves.MoveProgress]) -> None:
         nonlocal reported_at
         if time.monotonic() - reported_at >= REPORT_EVERY_S:
             reported_at = time.monotonic()

@@ -6,12 +6,12 @@ from collections import Counter
 from typing import Any
 
 from millweir.cli import units
-from millweir.cli.cluster.moves import Progress
+from millweir.cli.cluster.moves import MoveProgress
 from millweir.cli.cluster.survey import Sizes, bytes_by_node
 from millweir.cli.options import OutputFormat, print_json
 from millweir.cli.tables import counted, print_table
-from millweir.metadata.image import NO_LEADER, Broker, ClusterImage, Partition
-from millweir.runtime.process import format_address
+from millweir.server.metadata.image import NO_LEADER, Broker, ClusterImage, Partition
+from millweir.server.runtime.process import format_address
 
 
 def summarize(image: ClusterImage, sizes: Sizes, every_partition: bool) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     )
 
 
-def print_moves(moving: list[Progress], output: OutputFormat) -> None:
+def print_moves(moving: list[MoveProgress], output: OutputFormat) -> None:
     if output is OutputFormat.JSON:
         for each in moving:
             print_json(each._asdict())

@@ -11,13 +11,12 @@ import msgspec
 
 from millweir.client.cluster import EARLIEST, LATEST, Cluster
 from millweir.client.errors import Unreachable
-from millweir.controller.balance import Load
-from millweir.controller.commands import Answer, ReadImage
-from millweir.failure import MillweirError
-from millweir.metadata.image import NO_LEADER, ClusterImage
-from millweir.metadata.settings import suggestion
+from millweir.failure import MillweirError, suggestion
 from millweir.protocol.messages.cluster import ClusterRequest
 from millweir.protocol.messages.describe_log_dirs import DescribeLogDirsRequest
+from millweir.server.controller.balance import Load
+from millweir.server.controller.commands import Answer, ReadImage
+from millweir.server.metadata.image import NO_LEADER, ClusterImage
 
 Sizes: TypeAlias = dict[tuple[str, int], dict[int, int]]
 """The bytes of each partition on each node that is up."""

@@ -21,8 +21,8 @@ from millweir.cli.terminal import complain
 from millweir.client.cluster import Cluster
 from millweir.client.connection import Connection
 from millweir.client.errors import Refused, Unreachable
-from millweir.metadata.image import Topic
 from millweir.protocol.messages.scrub import AWAIT, BEGIN, VerifyRequest
+from millweir.server.metadata.image import Topic
 
 _ADVICE = {
     "lost": "no replica has the lost records; readers go on after them",

@@ -17,7 +17,10 @@ from millweir.cli.tables import counted, print_rows
 from millweir.client.cluster import Cluster
 from millweir.client.errors import check
 from millweir.failure import MillweirError
-from millweir.metadata.acls import (
+from millweir.protocol.messages.create_acls import AclCreation, CreateAclsRequest
+from millweir.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsRequest
+from millweir.protocol.messages.describe_acls import DescribeAclsRequest
+from millweir.security.acls import (
     CLUSTER_NAME,
     USER_PREFIX,
     WILDCARD,
@@ -27,9 +30,6 @@ from millweir.metadata.acls import (
     Permission,
     ResourceType,
 )
-from millweir.protocol.messages.create_acls import AclCreation, CreateAclsRequest
-from millweir.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsRequest
-from millweir.protocol.messages.describe_acls import DescribeAclsRequest
 
 app = typer.Typer(help="List, describe, create and delete ACLs.")
 

@@ -20,11 +20,11 @@ from millweir.cli.tables import cell, counted
 from millweir.cli.units import parse_limit
 from millweir.client.cluster import Cluster
 from millweir.client.errors import check
-from millweir.controller.balance import Planner
-from millweir.controller.elections import PREFERRED, UNCLEAN
 from millweir.failure import MillweirError
-from millweir.metadata.image import ClusterImage
 from millweir.protocol.messages.unregister_broker import UnregisterBrokerRequest
+from millweir.server.controller.balance import BalancePlanner
+from millweir.server.controller.elections import PREFERRED, UNCLEAN
+from millweir.server.metadata.image import ClusterImage
 
 app = typer.Typer(help="Look at a cluster, move its partitions, or move its metadata.")
 app.command()(verify.verify)
@@ -85,7 +85,9 @@ def rebalance(
         names = survey.known_topics(image, topics)
         plans.require_nothing_moving(image)
         loads = survey.measure_loads(cluster, image, sample_seconds)
-        planner = Planner(image.brokers, loads, [load for load in loads if load.topic in names])
+        planner = BalancePlanner(
+            image.brokers, loads, [load for load in loads if load.topic in names]
+        )
         planner.resize(replication_factor)
         planner.even_out_replicas()
         planner.even_out_leaders()
@@ -118,7 +120,7 @@ def drain(
         plans.require_nothing_moving(image)
         loads = survey.measure_loads(cluster, image, sample_seconds)
         held = [load for load in loads if node in load.replicas]
-        planner = Planner(image.brokers, loads, held, draining=[node])
+        planner = BalancePlanner(image.brokers, loads, held, draining=[node])
         planner.resize()
         planner.even_out_leaders()
         changed = plans.show(image, loads, output)
@@ -217,8 +219,8 @@ def migrate(
     output: Output = OutputFormat.TEXT,
 ) -> None:
     """Move a stopped cluster's metadata to another store. Its data and ids stay as they are."""
-    from millweir.runtime import data_dir
-    from millweir.runtime.store_copy import copy_store
+    from millweir.server.runtime import data_dir
+    from millweir.server.runtime.store_copy import copy_store
 
     if directory is not None:
         if not directory.is_dir():

@@ -23,7 +23,7 @@ from millweir.cli.options import (
 from millweir.cli.terminal import complain, escaped, give_up_output
 from millweir.client.points import Point
 from millweir.failure import MillweirError
-from millweir.files.envelope import Envelope, Header, to_content
+from millweir.formats.files.envelope import Envelope, Header, to_content
 
 if TYPE_CHECKING:
     from millweir.records.build import Record

@@ -33,7 +33,7 @@ from millweir.client.admin import configs, groups, seeking, topics
 from millweir.client.cluster import Cluster, TopicPartition
 from millweir.client.points import Point
 from millweir.failure import MillweirError
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 
 app = typer.Typer(help="List, describe, move, alter and delete consumer groups and queues.")
 

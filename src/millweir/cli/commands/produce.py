@@ -22,8 +22,8 @@ from millweir.cli.options import (
 from millweir.cli.tables import counted
 from millweir.cli.terminal import complain
 from millweir.failure import MillweirError
-from millweir.files.paths import local_path
-from millweir.files.reading import DateOrder, DecimalMark, Format, Reading
+from millweir.formats.files.paths import local_path
+from millweir.formats.files.reading import DateOrder, DecimalMark, Format, Reading
 
 app = typer.Typer()
 

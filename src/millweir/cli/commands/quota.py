@@ -5,7 +5,6 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from millweir.access.quotas import FETCH, PRODUCE
 from millweir.cli.confirmation import Yes, confirm
 from millweir.cli.connecting import connect
 from millweir.cli.options import DEFAULT_BOOTSTRAP, Bootstrap, ClientSettings, Output, OutputFormat
@@ -21,6 +20,7 @@ from millweir.protocol.messages.alter_client_quotas import (
     RequestEntryData,
 )
 from millweir.protocol.messages.describe_client_quotas import DescribeClientQuotasRequest
+from millweir.server.access.quotas import FETCH, PRODUCE
 
 app = typer.Typer(help="List, describe, create, alter and delete quotas.")
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from millweir.cli.server_config import read_settings, refuse_exposure
 from millweir.failure import MillweirError
-from millweir.metadata.settings import Settings
-from millweir.metadata.settings.cluster import DEFAULT_REPLICATION_FACTOR
-from millweir.metadata.settings.security import for_a_child
-from millweir.runtime import data_dir
-from millweir.runtime.logs import start_logging
-from millweir.runtime.process import format_address, own_host_id
+from millweir.server.metadata.settings import Settings
+from millweir.server.metadata.settings.cluster import DEFAULT_REPLICATION_FACTOR
+from millweir.server.metadata.settings.security import for_a_child
+from millweir.server.runtime import data_dir
+from millweir.server.runtime.logs import start_logging
+from millweir.server.runtime.process import format_address, own_host_id
 
-_MOST_WORKERS = 64
+_MAX_WORKERS = 64
 _OFF = "off"
 
 
@@ -97,18 +97,18 @@ def _number(text: str, low: int, high: int) -> int:
 
 
 def _node_id(text: str) -> int:
-    return _number(text, 0, 2**31 - 1 - _MOST_WORKERS)
+    return _number(text, 0, 2**31 - 1 - _MAX_WORKERS)
 
 
 def _workers(text: str) -> int:
-    return _number(text, 1, _MOST_WORKERS)
+    return _number(text, 1, _MAX_WORKERS)
 
 
 def _serve_one(flags: argparse.Namespace, settings: Settings) -> None:
     gc.disable()  # until the node has started: that makes many objects, and next to no garbage
-    from millweir.broker.node import EVERYWHERE, NodeOptions
-    from millweir.runtime.companions import HttpPort
-    from millweir.runtime.serve import serve
+    from millweir.server.node.node import EVERYWHERE, NodeOptions
+    from millweir.server.runtime.companions import HttpPort
+    from millweir.server.runtime.serve import serve
 
     if flags.advertise and (flags.advertise[0] in EVERYWHERE or not flags.advertise[1]):
         raise MillweirError(
@@ -130,8 +130,8 @@ def _serve_one(flags: argparse.Namespace, settings: Settings) -> None:
 
 
 def _serve_workers(flags: argparse.Namespace, settings: Settings) -> None:
-    from millweir.runtime.reservations import consecutive_ports
-    from millweir.runtime.workers import supervise
+    from millweir.server.runtime.reservations import consecutive_ports
+    from millweir.server.runtime.workers import supervise
 
     directory, count = flags.data_dir, flags.workers
     if data_dir.holds_a_node(directory):

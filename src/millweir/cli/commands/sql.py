@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from millweir.background import in_background
 from millweir.cli.interrupt import INTERRUPTED, stop_on_signal
 from millweir.cli.options import (
     DEFAULT_BOOTSTRAP,
@@ -26,8 +27,7 @@ from millweir.cli.spark_options import Master, SparkSettings
 from millweir.cli.tables import print_table, printable
 from millweir.cli.terminal import escaped
 from millweir.failure import MillweirError
-from millweir.files.paths import local_path
-from millweir.runtime.background import in_background
+from millweir.formats.files.paths import local_path
 
 if TYPE_CHECKING:
     from millweir.pipelines.sql.output import Result

@@ -34,7 +34,7 @@ from millweir.client.cluster import Cluster
 from millweir.client.errors import check
 from millweir.client.points import Point
 from millweir.failure import MillweirError
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.metadata import MetadataResponseTopic
 

@@ -15,13 +15,6 @@ from millweir.cli.tables import print_outcome, print_rows
 from millweir.client.cluster import Cluster
 from millweir.client.errors import check
 from millweir.failure import MillweirError
-from millweir.metadata.credentials import (
-    FEWEST_ITERATIONS,
-    MECHANISMS,
-    MOST_ITERATIONS,
-    Mechanism,
-    salted,
-)
 from millweir.protocol.messages.alter_user_scram_credentials import (
     AlterUserScramCredentialsRequest,
     ScramCredentialDeletion,
@@ -29,6 +22,13 @@ from millweir.protocol.messages.alter_user_scram_credentials import (
 )
 from millweir.protocol.messages.describe_user_scram_credentials import (
     DescribeUserScramCredentialsRequest,
+)
+from millweir.security.credentials import (
+    FEWEST_ITERATIONS,
+    MAX_ITERATIONS,
+    MECHANISMS,
+    Mechanism,
+    salted,
 )
 
 app = typer.Typer(help="List, describe, create, alter and delete users.")
@@ -43,7 +43,7 @@ Mechanisms = Annotated[
     ),
 ]
 Iterations = Annotated[
-    int, typer.Option(min=FEWEST_ITERATIONS, max=MOST_ITERATIONS, help="How often it is hashed.")
+    int, typer.Option(min=FEWEST_ITERATIONS, max=MAX_ITERATIONS, help="How often it is hashed.")
 ]
 _ITERATIONS = 8192
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from pyspark.sql import DataFrame, SparkSession
 
 import millweir
+from millweir.background import in_background
 from millweir.cli.demo import job
 from millweir.cli.demo.display import Display
 from millweir.cli.demo.orders import send_orders
@@ -22,7 +23,6 @@ from millweir.failure import MillweirError
 from millweir.pipelines import session
 from millweir.pipelines.driver import await_listeners
 from millweir.pipelines.failures import in_one_line
-from millweir.runtime.background import in_background
 
 _TOPIC = "orders"
 _PARTITIONS = 4

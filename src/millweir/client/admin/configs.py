@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from millweir.client.cluster import Cluster
 from millweir.client.errors import check
-from millweir.metadata.described import Source
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import ConfigSource, Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.describe_configs import (
     DescribeConfigsRequest,
@@ -38,7 +37,7 @@ def describe_configs(
 
 def is_own(config: DescribeConfigsResourceResult) -> bool:
     """Whether it was set on the topic, or on the group, itself."""
-    return config.config_source in (Source.TOPIC, Source.GROUP)
+    return config.config_source in (ConfigSource.TOPIC, ConfigSource.GROUP)
 
 
 def read_configs(

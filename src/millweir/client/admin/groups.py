@@ -8,8 +8,7 @@ from typing import NamedTuple
 from millweir.client.admin import rights
 from millweir.client.cluster import GROUP, Cluster, TopicPartition
 from millweir.client.errors import check
-from millweir.failure import MillweirError
-from millweir.metadata.settings import suggestion
+from millweir.failure import MillweirError, suggestion
 from millweir.protocol.errors import ErrorCode, MalformedMessage
 from millweir.protocol.framing import decode_versioned
 from millweir.protocol.messages import consumer_group_describe, share_group_describe

@@ -13,15 +13,14 @@ from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Refused, Unreachable, check
 from millweir.failure import MillweirError
-from millweir.metadata.names import DEAD_LETTER_SOURCES, MAX_LETTER_BYTES
-from millweir.metadata.records import Resource
-from millweir.metadata.settings.kinds import split_list
+from millweir.protocol.configs import Resource, split_list
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages import incremental_alter_configs as alter
 from millweir.protocol.messages.describe_configs import (
     DescribeConfigsRequest,
     DescribeConfigsResource,
 )
+from millweir.protocol.names import DEAD_LETTER_SOURCES, MAX_LETTER_BYTES
 
 _APPEND = 2
 _ROOM = {"max.message.bytes": str(MAX_LETTER_BYTES)}

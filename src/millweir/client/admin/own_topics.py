@@ -16,7 +16,7 @@ from millweir.client.admin.configs import alter_configs, describe_configs, is_ow
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Refused, check
 from millweir.failure import MillweirError
-from millweir.metadata.records import Resource
+from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
 
 _log = logging.getLogger("millweir.client")

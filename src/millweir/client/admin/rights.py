@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from millweir.client.cluster import GROUP, Cluster
-from millweir.metadata.acls import Operation
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.describe_cluster import DescribeClusterRequest
 from millweir.protocol.messages.find_coordinator import FindCoordinatorRequest
+from millweir.security.acls import Operation
 
 MAX_NAMES_PER_REQUEST = 500
 

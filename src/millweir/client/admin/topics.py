@@ -8,9 +8,7 @@ from typing import Any
 
 from millweir.client.cluster import EARLIEST, LATEST, Cluster
 from millweir.client.errors import Unreachable, check
-from millweir.failure import MillweirError
-from millweir.metadata.names import topic_name_problem
-from millweir.metadata.settings import suggestion
+from millweir.failure import MillweirError, suggestion
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.create_partitions import (
     CreatePartitionsRequest,
@@ -29,6 +27,7 @@ from millweir.protocol.messages.describe_log_dirs import (
     DescribeLogDirsResult,
 )
 from millweir.protocol.messages.metadata import MetadataResponseTopic
+from millweir.protocol.names import topic_name_problem
 
 _TIMEOUT_MS = 30_000
 _SHOWING_S = 5

@@ -24,7 +24,6 @@ from millweir.connectors.tables.rows import Layout, rows_of
 from millweir.connectors.tables.sinks import TableSink
 from millweir.connectors.writer import Writer
 from millweir.failure import MillweirError
-from millweir.metadata.records import Resource
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import table_sink
 from millweir.pipelines.sinks.shape import OtherColumns
@@ -36,6 +35,7 @@ from millweir.pipelines.source.group import Group, Publisher
 from millweir.pipelines.source.offsets import Offsets, Partition, Range
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.typed.dead_letters import DeadLetters, set_aside
+from millweir.protocol.configs import Resource
 
 _BYTES_A_BATCH = 64 << 20
 _PART = "table"

@@ -10,9 +10,9 @@ import msgspec
 import pyarrow as pa
 
 from millweir.connectors.connector import Connector, Context
-from millweir.files.paths import local_path
-from millweir.metadata.names import topic_name_problem
+from millweir.formats.files.paths import local_path
 from millweir.pipelines.requirements import require_extra
+from millweir.protocol.names import topic_name_problem
 
 _TYPES = {
     "boolean": pa.bool_(),

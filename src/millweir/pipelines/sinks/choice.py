@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from millweir.failure import MillweirError
-from millweir.files.paths import local_path
+from millweir.formats.files.paths import local_path
 from millweir.pipelines.options import Options
 from millweir.pipelines.requirements import require_extra
 from millweir.pipelines.sinks.shape import Shape

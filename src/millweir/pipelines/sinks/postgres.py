@@ -27,7 +27,7 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 _VERSION = 1
 _COMMITS = "query text, target text, batch bigint, version integer, PRIMARY KEY (query, target)"
 _CONNECT_TIMEOUT_S = 30
-_LONGEST_NAME = 63
+_MAX_NAME = 63
 # A commit that the server has not flushed can be lost, and Spark would not repeat its batch.
 _SESSION = (
     "SET TIME ZONE 'UTC'; SELECT set_config('synchronous_commit', 'local', false)"
@@ -243,9 +243,9 @@ class PostgresSink:
 def _require_short(names: Sequence[str]) -> None:
     """PostgreSQL would cut a longer name short, so that two could be the same."""
     for name in names:
-        if len(name.encode()) > _LONGEST_NAME:
+        if len(name.encode()) > _MAX_NAME:
             raise MillweirError(
-                f"the name {name} is over PostgreSQL's {_LONGEST_NAME} bytes; choose a shorter one"
+                f"the name {name} is over PostgreSQL's {_MAX_NAME} bytes; choose a shorter one"
             )
 
 

@@ -16,7 +16,6 @@ import pyarrow as pa
 from millweir.client.cluster import TRANSACTION, Cluster, TopicPartition
 from millweir.client.connection import Connection
 from millweir.client.errors import PASSING, NoSuchPartition, Refused, Unreachable, check
-from millweir.coordination import SINK_PREFIX
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.protocol.errors import ErrorCode
@@ -29,6 +28,7 @@ from millweir.protocol.messages.produce import (
     ProduceRequest,
     TopicProduceData,
 )
+from millweir.protocol.names import SINK_PREFIX
 from millweir.records.arrow import from_arrow
 from millweir.records.codecs import CODEC_NAMES
 from millweir.records.errors import BadBatch

@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from millweir.client.cluster import TRANSACTION, Cluster
 from millweir.client.errors import check
-from millweir.coordination import SINK_PREFIX
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Brokers, Options
 from millweir.pipelines.sinks.producer import Producer, WriteSettings
@@ -25,6 +24,7 @@ from millweir.pipelines.sinks.topic_rows import TopicRows
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
 from millweir.protocol.messages.commit_sink import SINK_SOFTWARE, CommitSinkRequest, SinkMember
 from millweir.protocol.messages.end_txn import EndTxnRequest
+from millweir.protocol.names import SINK_PREFIX
 
 _BYTES_A_SEND = 3 * 2**20
 _ABORT_TIMEOUT_S = 15

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from millweir.failure import MillweirError
-from millweir.metadata.names import topic_name_problem
 from millweir.pipelines.options import Options
+from millweir.protocol.names import topic_name_problem
 from millweir.records.arrow import HEADERS_TYPE
 
 _BYTES = (pa.string(), pa.binary(), pa.null()), "a string or binary; cast it, or use to_json"

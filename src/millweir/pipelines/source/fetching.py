@@ -19,7 +19,7 @@ from millweir.records.arrow import to_arrow
 from millweir.records.errors import BadBatch
 
 _FIRST_FETCH_BYTES = 256 * 1024
-_LARGEST_FETCH_BYTES = 4 * 1024 * 1024
+_MAX_FETCH_BYTES = 4 * 1024 * 1024
 
 
 class _TopicGone(Exception):
@@ -43,7 +43,7 @@ def fetch(cluster: Cluster, wanted: Range, settings: ReadSettings) -> Iterator[p
         records, after = _decode(data, Range(partition, position, wanted.end), settings)
         # Ask for about what is left: a fetch cannot be told at which offset to stop.
         bytes_left = len(data.records) * (wanted.end - after) // (after - position)
-        max_bytes = min(max(bytes_left * 5 // 4, _FIRST_FETCH_BYTES), _LARGEST_FETCH_BYTES)
+        max_bytes = min(max(bytes_left * 5 // 4, _FIRST_FETCH_BYTES), _MAX_FETCH_BYTES)
         position = after
         if records.num_rows:
             yield records

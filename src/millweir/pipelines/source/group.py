@@ -13,9 +13,7 @@ from dataclasses import dataclass, replace
 
 from millweir.client.cluster import GROUP
 from millweir.client.errors import check, error_codes
-from millweir.client.security import Security, with_configured
 from millweir.failure import MillweirError
-from millweir.metadata.internal_topics import ASSIGNED_ONLY
 from millweir.pipelines.options import Brokers
 from millweir.pipelines.source.offsets import Json, Offsets
 from millweir.protocol.errors import ErrorCode
@@ -24,6 +22,8 @@ from millweir.protocol.messages.offset_commit import (
     OffsetCommitRequestPartition,
     OffsetCommitRequestTopic,
 )
+from millweir.protocol.names import ASSIGNED_ONLY
+from millweir.security.client_settings import Security, with_configured
 
 _log = logging.getLogger("millweir.pipelines")
 _TIMEOUT_S = 15

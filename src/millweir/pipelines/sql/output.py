@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as f
 
 from millweir.failure import MillweirError
-from millweir.files.paths import local_path
+from millweir.formats.files.paths import local_path
 from millweir.pipelines.sql.tables import quoted
 from millweir.pipelines.typed.rows import RECORD_COLUMNS
 

@@ -13,12 +13,12 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
-from millweir.metadata.names import topic_name_problem
 from millweir.pipelines.late import is_late
 from millweir.pipelines.options import Options
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.typed.sample import inferred_fields, with_record_columns
 from millweir.pipelines.typed.settings import SAMPLE_SIZE
+from millweir.protocol.names import topic_name_problem
 
 LATE_ROWS = "late rows of "
 """Before a topic's name, the observed metric that counts them."""

@@ -15,13 +15,13 @@ import pyarrow as pa
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.cluster import EARLIEST, LATEST, Cluster
 from millweir.failure import MillweirError
-from millweir.metadata.names import DEAD_LETTER_HEADER
 from millweir.pipelines.sinks.producer import Producer, WriteSettings
 from millweir.pipelines.source.bounds import list_offsets
 from millweir.pipelines.source.fetching import fetch
 from millweir.pipelines.source.offsets import Partition, Range
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.source.subscription import Subscription
+from millweir.protocol.names import DEAD_LETTER_HEADER
 from millweir.records.arrow import HEADERS_TYPE
 
 _REMEMBERED = 100_000

@@ -26,7 +26,7 @@ _WIDER = {frozenset({"long", "double"}): "double", frozenset({"date", "timestamp
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:?\d\d)?)?")
 _AS_TIME = converter(_TYPES["timestamp"], strict=True)
 _DEEPEST = 16
-_MOST_NESTED_FIELDS = 200
+_MAX_NESTED_FIELDS = 200
 """An object with more is keyed by data, such as ids, and stays JSON text."""
 
 
@@ -61,7 +61,7 @@ def _widened(kind: _Kind, value: Any, depth: int) -> _Kind:
         fields = kind if isinstance(kind, dict) else {}
         for name, each in value.items():
             fields[name] = _widened(fields.get(name, "null"), each, depth - 1)
-        return fields if len(fields) <= _MOST_NESTED_FIELDS else "string"
+        return fields if len(fields) <= _MAX_NESTED_FIELDS else "string"
     if isinstance(value, list) and depth and (kind == "null" or isinstance(kind, list)):
         element = kind[0] if isinstance(kind, list) else "null"
         for each in value:

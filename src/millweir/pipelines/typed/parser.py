@@ -9,7 +9,7 @@ from pyarrow import json as arrow_json
 
 from millweir.pipelines.typed.values import Misfit, converter, decode_object
 
-_LARGEST_BLOCK = 2**31 - 1
+_MAX_BLOCK = 2**31 - 1
 
 
 class Parsed(NamedTuple):
@@ -67,7 +67,7 @@ class Parser:
     def _read(self, lines: pa.Buffer) -> pa.Table:
         return arrow_json.read_json(
             pa.BufferReader(lines),
-            arrow_json.ReadOptions(False, min(lines.size + 1, _LARGEST_BLOCK)),
+            arrow_json.ReadOptions(False, min(lines.size + 1, _MAX_BLOCK)),
             arrow_json.ParseOptions(
                 pa.schema(self._native_type), True, "error" if self._strict else "ignore"
             ),

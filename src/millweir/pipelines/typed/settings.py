@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from millweir.failure import MillweirError
-from millweir.metadata.names import topic_name_problem
 from millweir.pipelines.options import Options
+from millweir.protocol.names import topic_name_problem
 
 SAMPLE_SIZE = 200_000
 

@@ -24,7 +24,7 @@ _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
-_LONGEST_SHOWN = 60
+_MAX_SHOWN = 60
 
 
 class Misfit(Exception):
@@ -160,7 +160,7 @@ _PLAIN: dict[pa.DataType, Convert] = {
 
 def _shown(value: object) -> str:
     text = json.dumps(value) if isinstance(value, str) else _text(value)
-    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
+    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
 
 
 def _name(kind: pa.DataType) -> str:

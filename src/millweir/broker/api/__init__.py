@@ -1,1 +1,0 @@
-"""One file for each Kafka API, found by scanning."""

@@ -1,1 +1,0 @@
-"""What a node measures about itself and its groups. `millweir.monitoring` reads it."""

@@ -1,1 +1,0 @@
-"""The parts that a node runs one of, found by scanning."""

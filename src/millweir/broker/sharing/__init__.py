@@ -1,1 +1,0 @@
-"""Serves queues on the leader of a partition. The decisions are in `millweir.shares`."""

@@ -1,0 +1,1 @@
+"""How values and files are read as columns or objects, and written back."""

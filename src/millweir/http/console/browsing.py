@@ -1,0 +1,245 @@
+"""A page of a topic's committed records: from any place, either way, and with a search.
+
+A request reads for about a second and says where it got to, so a search of any length is a series
+of short ones, which the page shows the progress of and can stop.
+"""
+
+from __future__ import annotations
+
+import base64
+import heapq
+import json
+import time
+from collections import deque
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from millweir.client import records
+from millweir.client.admin import rights
+from millweir.client.cluster import Cluster
+from millweir.client.errors import NoSuchPartition, Refused
+from millweir.http.console import dead_letters
+from millweir.http.console.queries import Index, Name, Number
+from millweir.protocol.errors import ErrorCode
+from millweir.protocol.names import DEAD_LETTER_HEADER, is_internal
+from millweir.records.build import Record
+
+_READ_S = 1.0
+_SHOWN_BYTES = 64 * 1024
+_SHOWN_HEADERS = 100
+_FIRST_FETCH_BYTES = 64 * 1024
+_FETCH_BYTES = 1 << 20
+_WINDOW_BYTES = 8 << 20
+
+
+class Browse(Struct):
+    topic: Name
+    start: Literal["newest", "oldest", "time", "offset"] = "newest"
+    """From the newest it reads backwards, and from any other place forwards."""
+    at: Number = 0
+    partition: Index | None = None
+    search: Annotated[str, Meta(max_length=1000)] = ""
+    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+    ranges: dict[Index, tuple[Number, Number]] | None = None
+    """What the page before left to read, in place of `start` and `at`."""
+    after: dict[Index, Number] | None = None
+    """For a live tail: only what is new since these `ends`."""
+
+
+class _Bytes(Struct, omit_defaults=True):
+    size: int
+    text: str | None = None
+    base64: str | None = None
+    is_cut: bool = False
+
+
+class _Shown(Struct):
+    partition: int
+    offset: int
+    timestamp: int
+    key: _Bytes | None
+    value: _Bytes | None
+    headers: list[tuple[str, _Bytes | None]]
+    letter: dict[str, _Bytes | None]
+    """What its headers say of it as a dead letter."""
+
+
+class _Search:
+    """Finds text in any case, and also as JSON escapes it."""
+
+    def __init__(self, text: str) -> None:
+        self._folded = None if text.isascii() else text.casefold()
+        spellings = (text, text.lower(), text.upper(), text.title())
+        escaped = {json.dumps(each)[1:-1].encode().lower() for each in spellings}
+        self._needles = {text.encode().lower(), *escaped}
+
+    def is_in(self, data: bytes) -> bool:
+        lowered = data.lower()
+        return any(needle in lowered for needle in self._needles) or (
+            self._folded is not None and self._folded in data.decode(errors="replace").casefold()
+        )
+
+    def finds(self, record: Record) -> bool:
+        parts = [record.key, record.value]
+        parts += (part for name, value in record.headers for part in (name.encode(), value))
+        return any(part and self.is_in(part) for part in parts)
+
+
+class _Scan:
+    """Of one partition. `found` is in reading order, and all of `unread` comes after it."""
+
+    def __init__(self, cluster: Cluster, query: Browse, partition: int, offsets: range) -> None:
+        self.partition = partition
+        self.unread = offsets
+        self.found: list[_Shown] = []
+        self._cluster = cluster
+        self._query = query
+        self._search = _Search(query.search) if query.search else None
+        self._span = query.limit
+        self._fetch_bytes = _FIRST_FETCH_BYTES
+
+    @property
+    def is_done(self) -> bool:
+        return not self.unread or len(self.found) >= self._query.limit
+
+    def step_forwards(self) -> None:
+        matches, next_offset, _ = self._read(self.unread)
+        if len(matches) > self._query.limit:
+            next_offset = matches[self._query.limit].offset
+        self.found += (_show(self.partition, each) for each in matches[: self._query.limit])
+        self.unread = range(next_offset, self.unread.stop)
+
+    def step_backwards(self) -> None:
+        """Always gets further, since the next request knows nothing of a window that failed."""
+        while not self._read_window():
+            pass
+
+    def _read_window(self) -> bool:
+        """A log reads only forwards, so this reads a window at its end, of a few megabytes."""
+        limit = self._query.limit
+        window = left = self.unread[-self._span :]
+        latest: deque[_Shown] = deque(maxlen=limit)
+        size = 0
+        while left:
+            if size > 4 * _WINDOW_BYTES:
+                self._span = max(1, (left.start - window.start) // 4)
+                return False
+            matches, next_offset, fetched = self._read(left)
+            latest += (_show(self.partition, each) for each in matches[-limit:])
+            left, size = range(next_offset, left.stop), size + fetched
+        self.found += reversed(latest)
+        self.unread = range(
+            self.unread.start, latest[0].offset if len(latest) == limit else window[0]
+        )
+        self._span *= 4 if size < _WINDOW_BYTES // 2 else 1
+        return True
+
+    def give_back(self, shown: int, *, backwards: bool) -> None:
+        """Only the first `shown` of what it found fitted the page."""
+        if shown < len(self.found):
+            offset = self.found[shown].offset
+            start, stop = self.unread.start, self.unread.stop
+            self.unread = range(start, offset + 1) if backwards else range(offset, stop)
+
+    def _read(self, offsets: range) -> records.Fetched:
+        search = self._search
+        fetched = records.fetch(
+            self._cluster,
+            self._query.topic,
+            self.partition,
+            offsets,
+            max_bytes=self._fetch_bytes,
+            wanted=search.is_in if search else None,
+        )
+        self._fetch_bytes = min(2 * self._fetch_bytes, _FETCH_BYTES)
+        found = list(filter(search.finds, fetched.records)) if search else fetched.records
+        return fetched._replace(records=dead_letters.visible(self._cluster, found))
+
+
+def browse(cluster: Cluster, query: Browse) -> dict[str, object]:
+    held = records.bounds(cluster, query.topic)
+    is_own = is_internal(query.topic) or query.topic.startswith("_millweir_")
+    if is_own and not rights.may_alter_cluster(cluster):
+        cause = "its records name other topics and groups, so this takes Alter on the cluster"
+        raise Refused(ErrorCode.CLUSTER_AUTHORIZATION_FAILED, f"read {query.topic!r}", cause)
+    count = len(cluster.topic(query.topic).partitions)
+    offline = [index for index in range(count) if index not in held]
+    if query.partition is not None:
+        if query.partition >= count:
+            raise NoSuchPartition(f"the topic {query.topic!r} has no partition {query.partition}")
+        held = {index: each for index, each in held.items() if index == query.partition}
+    backwards = query.start == "newest"
+    scans = [_Scan(cluster, query, *each) for each in _ranges(cluster, query, held).items()]
+    total = sum(len(scan.unread) for scan in scans)
+    _read(scans, backwards)
+    ordered = heapq.merge(*(s.found for s in scans), key=lambda r: r.timestamp, reverse=backwards)
+    page = list(ordered)[: query.limit]
+    for scan in scans:
+        scan.give_back(sum(r.partition == scan.partition for r in page), backwards=backwards)
+    left = sum(len(scan.unread) for scan in scans)
+    return {
+        "records": page,
+        "ranges": {s.partition: (s.unread.start, s.unread.stop) for s in scans if s.unread},
+        "ends": (query.after or {}) | {index: offsets.stop for index, offsets in held.items()},
+        "read": total - left,
+        "left": left,
+        "offline": offline,
+    }
+
+
+def _read(scans: list[_Scan], backwards: bool) -> None:
+    """In turns, so that no partition is left out when time is up."""
+    deadline = time.monotonic() + _READ_S
+    turns = deque(scan for scan in scans if not scan.is_done)
+    first_round = len(turns)
+    while turns and (first_round > 0 or time.monotonic() < deadline):
+        scan = turns.popleft()
+        scan.step_backwards() if backwards else scan.step_forwards()
+        first_round -= 1
+        if not scan.is_done:
+            turns.append(scan)
+
+
+def _ranges(cluster: Cluster, query: Browse, held: dict[int, range]) -> dict[int, range]:
+    if query.ranges is not None:
+        wanted = query.ranges
+    elif query.after is not None:
+        wanted = {index: (query.after.get(index, 0), each.stop) for index, each in held.items()}
+    elif query.start == "time":
+        found = cluster.list_offsets({(query.topic, index): query.at for index in held})
+        wanted = {p: (offset, held[p].stop) for (_, p), offset in found.items() if offset >= 0}
+    else:
+        first = query.at if query.start == "offset" else 0
+        wanted = {index: (first, each.stop) for index, each in held.items()}
+    return {
+        index: range(max(start, held[index].start), min(stop, held[index].stop))
+        for index, (start, stop) in wanted.items()
+        if index in held
+    }
+
+
+def _show(partition: int, record: Record) -> _Shown:
+    # The last headers, since those of a dead letter follow the record's own.
+    headers = [(name, _as_text(value)) for name, value in record.headers[-_SHOWN_HEADERS:]]
+    key, value = _as_text(record.key), _as_text(record.value)
+    letter = {
+        name.removeprefix(DEAD_LETTER_HEADER): fact
+        for name, fact in headers
+        if name.startswith(DEAD_LETTER_HEADER)
+    }
+    return _Shown(partition, record.offset, record.timestamp, key, value, headers, letter)
+
+
+def _as_text(data: bytes | None) -> _Bytes | None:
+    if data is None:
+        return None
+    head, is_cut = data[:_SHOWN_BYTES], len(data) > _SHOWN_BYTES
+    try:
+        text = head.decode()
+    except UnicodeDecodeError as error:
+        splits_a_character = is_cut and error.start >= len(head) - 3
+        text = head[: error.start].decode() if splits_a_character else "\0"
+    if "\0" in text:
+        return _Bytes(len(data), base64=base64.b64encode(head).decode(), is_cut=is_cut)
+    return _Bytes(len(data), text=text, is_cut=is_cut)

@@ -1,0 +1,158 @@
+"""Posts each change of a group's status to the webhook. A companion of the controller.
+
+What was last posted is kept in a compacted topic, so the next controller repeats nothing and
+misses nothing. It is written after the post: a crash between the two repeats that one call.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from datetime import UTC, datetime
+
+import httpx
+import msgspec
+
+from millweir.client import records
+from millweir.client.admin import topics
+from millweir.client.admin.own_topics import Keep, ensure_topic
+from millweir.client.cluster import Cluster
+from millweir.failure import MillweirError
+from millweir.http.monitoring.home import Home
+from millweir.http.monitoring.survey import read_lags
+from millweir.protocol.names import ALERTS_TOPIC as TOPIC
+from millweir.records.build import Record
+from millweir.server.metadata.settings.monitoring import LAG_CHECK_INTERVAL_MS, LAG_WEBHOOK_URL
+from millweir.server.node.monitoring.reports import GroupLag, ReadLag
+from millweir.server.runtime.companion import Parent
+from millweir.server.runtime.logs import start_logging
+
+_log = logging.getLogger("millweir.http.monitoring.alerts")
+
+_CONFIG = {"segment.bytes": str(1 << 20)}
+_POST_TIMEOUT_S = 10
+_MAX_PAUSE_S = 60
+_RETENTION_WORDS = {
+    "ok": "",
+    "near": "; retention will soon delete records that it has not read",
+    "lost": "; retention has deleted records that it had not read",
+}
+
+
+class _Versioned(msgspec.Struct):
+    version: int = 1
+
+
+class _Posted(msgspec.Struct, frozen=True):
+    status: str = "ok"
+    retention: str = "ok"
+    version: int = 1
+
+
+class Alerts:
+    def __init__(self, cluster: Cluster, url: str) -> None:
+        self._cluster = cluster
+        self._url = url
+        self._http = httpx.Client(timeout=_POST_TIMEOUT_S)
+        self._posted: dict[str, _Posted] | None = None
+        self._unsaved: dict[str, _Posted] = {}
+
+    def post_changes(self) -> None:
+        """A group whose post fails does not hold up the others, and is tried again next time."""
+        if self._posted is None:
+            self._posted = self._load()
+        self._save()
+        failure = None
+        for name, lag in read_lags(self._cluster, ReadLag()).items():
+            old = self._posted.get(name, _Posted())
+            new = _Posted(lag.status if lag.settled else old.status, lag.retention)
+            if (new.status, new.retention) == (old.status, old.retention):
+                continue
+            response = self._post(self._event(lag, old, new))
+            if response.is_success:
+                self._posted[name] = self._unsaved[name] = new
+                self._save()
+            else:
+                failure = f"the webhook answered {response.status_code} about group {name!r}"
+        if failure:
+            raise MillweirError(failure)
+
+    def _event(self, lag: GroupLag, old: _Posted, new: _Posted) -> dict[str, object]:
+        return {
+            "text": f"Group {_inert(lag.group)} is {new.status}: {lag.records:,} records and "
+            f"{lag.seconds:,.0f} s behind{_RETENTION_WORDS[new.retention]}",
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "cluster": self._cluster.metadata([]).cluster_id,
+            "group": lag.group,
+            "status": new.status,
+            "previous_status": old.status,
+            "retention": new.retention,
+            "previous_retention": old.retention,
+            "lag": lag.records,
+            "lag_seconds": lag.seconds,
+            "clears_in_seconds": lag.clears_in,
+            "topics": sorted({each.topic for each in lag.partitions}),
+        }
+
+    def _post(self, event: dict[str, object]) -> httpx.Response:
+        try:
+            with self._http.stream("POST", self._url, json=event) as response:
+                return response
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            # Its own message may hold the address, which is a secret.
+            raise MillweirError(f"can't reach the webhook ({type(error).__name__})") from None
+
+    def _load(self) -> dict[str, _Posted]:
+        if topics.look_up(self._cluster, TOPIC) is None:
+            return {}
+        self._ensure_topic()
+        stored = records.latest_by_key(self._cluster, TOPIC)
+        if any(each.leader_id < 0 for each in self._cluster.topic(TOPIC).partitions):
+            raise MillweirError(f"{TOPIC} has no leader")
+        posted = {}
+        for group, value in stored.items():
+            try:
+                if msgspec.json.decode(value, type=_Versioned).version > _Posted().version:
+                    raise MillweirError(f"{TOPIC} was written by a newer millweir; upgrade")
+                posted[group] = msgspec.json.decode(value, type=_Posted)
+            except msgspec.DecodeError:
+                _log.warning("passing over the unreadable record of %r in %s", group, TOPIC)
+        return posted
+
+    def _save(self) -> None:
+        if not self._unsaved:
+            return
+        self._ensure_topic()
+        changes = [
+            Record(group.encode(), None if posted == _Posted() else msgspec.json.encode(posted))
+            for group, posted in self._unsaved.items()
+        ]
+        self._cluster.retry(lambda: records.write(self._cluster, TOPIC, 0, changes))
+        self._unsaved.clear()
+
+    def _ensure_topic(self) -> None:
+        ensure_topic(self._cluster, TOPIC, Keep.LATEST, configs=_CONFIG)
+
+
+def _inert(name: str) -> str:
+    """For `text`, which chat services read as markup: a name must not call a whole channel."""
+    return "".join(c if c.isalnum() or c in "._- " else "?" for c in name[:200])
+
+
+def main() -> None:
+    home = Home(Parent().briefing)
+    start_logging(home.settings, home.node_id, "alerts")
+    alerts = Alerts(home.connect(home.security), home.settings[LAG_WEBHOOK_URL])
+    interval_s = pause_s = home.settings[LAG_CHECK_INTERVAL_MS] / 1000
+    while True:
+        try:
+            alerts.post_changes()
+            pause_s = interval_s
+        except MillweirError as error:
+            pause_s = min(2 * pause_s, max(_MAX_PAUSE_S, interval_s))
+            _log.warning("%s; trying again in %.0f s", error, pause_s)
+        time.sleep(pause_s)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Who an HTTP request is from, and connections to the cluster that act as that user.
+
+The broker checks the password each time such a connection opens, and none is kept for long, so a
+changed password or a deleted user ends their visit too. A session is a token that the page sends
+in a header: a browser would send a cookie to every other port of the host as well.
+"""
+
+from __future__ import annotations
+
+import base64
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from starlette.requests import Request
+
+from millweir.client.cluster import Cluster
+from millweir.client.errors import NotSignedIn
+from millweir.http.monitoring.home import Home
+from millweir.security.acls import ANONYMOUS
+from millweir.server.metadata.settings.security import authenticates, authorizes, uses_sasl
+
+CERTIFICATE = "millweir.certificate"
+"""The key, in a request's scope, of the client's certificate."""
+
+_CONNECTION_S = 30
+_MAX_LOGIN = 8192
+_MAX_IDLE = 16
+_SESSION_S = 12 * 3600
+_SESSIONS_PER_USER = 32
+
+
+@dataclass(frozen=True)
+class Visitor:
+    user: str | None = None
+    """None where the cluster applies no ACLs."""
+    host: str = ""
+    password: str | None = field(default=None, repr=False)
+
+
+class Visitors:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._sessions: dict[str, tuple[float, Visitor]] = {}
+        self._idle: list[tuple[float, Visitor, Cluster]] = []
+        self._lock = threading.Lock()
+
+    def identify(self, request: Request) -> Visitor:
+        """Who it claims to be; `connection` finds out."""
+        settings = self._home.settings
+        if not authorizes(settings):
+            return Visitor()
+        host = request.client.host.removeprefix("::ffff:") if request.client else ""
+        if not authenticates(settings):
+            return Visitor(ANONYMOUS, host)
+        if not uses_sasl(settings):
+            return Visitor(self._owner_of(request.scope[CERTIFICATE]), host)
+        scheme, _, proof = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "basic":
+            try:
+                user, _, password = base64.b64decode(proof, validate=True).decode().partition(":")
+            except ValueError:
+                user = password = ""
+            if user and password and len(proof) <= _MAX_LOGIN:
+                return Visitor(user, host, password)
+        elif scheme.lower() == "bearer" and proof in self._sessions:
+            ends, visitor = self._sessions[proof]
+            if time.monotonic() < ends:
+                return Visitor(visitor.user, host, visitor.password)
+        raise NotSignedIn("sign in with the name and password of a user of this cluster")
+
+    def start_session(self, visitor: Visitor) -> str:
+        own = [token for token, (_, each) in self._sessions.items() if each.user == visitor.user]
+        for token in own[:-_SESSIONS_PER_USER]:
+            del self._sessions[token]
+        token = secrets.token_urlsafe(32)
+        self._sessions[token] = time.monotonic() + _SESSION_S, visitor
+        return token
+
+    def end_session(self, request: Request) -> None:
+        self._sessions.pop(request.headers.get("authorization", "").partition(" ")[2], None)
+
+    @contextmanager
+    def connection(self, visitor: Visitor) -> Iterator[Cluster]:
+        """Raises `NotSignedIn` for a wrong password. Blocks, and is safe on any thread."""
+        ends, cluster = self._take(visitor) or (time.monotonic() + _CONNECTION_S, None)
+        try:
+            if cluster is None:
+                security = self._home.security
+                if visitor.user is not None:
+                    security = security.acting_as(visitor.user, visitor.host, visitor.password)
+                cluster = self._home.connect(security)
+                cluster.metadata([])
+            yield cluster
+        except BaseException:
+            if cluster is not None:
+                cluster.close()
+            raise
+        with self._lock:
+            self._idle.append((ends, visitor, cluster))
+            if len(self._idle) > _MAX_IDLE:
+                self._idle.pop(0)[2].close()
+
+    def _take(self, visitor: Visitor) -> tuple[float, Cluster] | None:
+        with self._lock:
+            for entry in list(self._idle):
+                ends, owner, cluster = entry
+                if ends < time.monotonic():
+                    self._idle.remove(entry)
+                    cluster.close()
+                elif owner == visitor:
+                    self._idle.remove(entry)
+                    return ends, cluster
+        return None
+
+    def _owner_of(self, certificate: dict[str, object] | None) -> str:
+        from millweir.server.access.subjects import SubjectRules
+        from millweir.server.runtime.tls import subject_of
+
+        if not certificate:
+            return ANONYMOUS
+        user = SubjectRules(self._home.settings).user_of(subject_of(certificate))
+        if user is None:
+            raise NotSignedIn("no rule of ssl.principal.mapping.rules matches your certificate")
+        return user

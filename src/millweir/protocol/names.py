@@ -1,0 +1,65 @@
+"""Kafka's rules for a topic's name, and the names on which the broker and its clients agree.
+
+The rules also keep a topic's name safe as the name of a directory.
+"""
+
+import hashlib
+import re
+
+MAX_TOPIC_NAME_LENGTH = 249
+
+_LEGAL = re.compile(r"[a-zA-Z0-9._-]+")
+DEAD_LETTERS_ENABLE = "errors.deadletterqueue.group.enable"
+DEAD_LETTER_HEADER = "__dlq.errors."
+"""Begins the headers that say where a dead letter came from, and why."""
+DEAD_LETTER_SOURCES = "errors.deadletterqueue.source.topics"
+"""The topic setting that lists where a topic's letters come from."""
+MAX_LETTER_BYTES = 129 << 20
+"""A dead-letter topic's `max.message.bytes`: the largest record, decompressed, and its headers."""
+KEEP_OFFSET = "millweir.keep"
+"""A committed offset whose metadata starts with this never expires. confluent-kafka adds a NUL."""
+
+
+def topic_name_problem(name: str) -> str | None:
+    if not name:
+        return "Topic name is invalid: the empty string is not allowed"
+    if name in (".", ".."):
+        return f"Topic name is invalid: '{name}' is not allowed"
+    if len(name) > MAX_TOPIC_NAME_LENGTH:
+        return (
+            f"Topic name is invalid: the length of '{name[:300]}' is longer than the max "
+            f"allowed length {MAX_TOPIC_NAME_LENGTH}"
+        )
+    if not _LEGAL.fullmatch(name):
+        return (
+            f"Topic name is invalid: '{name}' contains one or more characters other than "
+            "ASCII alphanumerics, '.', '_' and '-'"
+        )
+    return None
+
+
+def dead_letter_topics(group_id: str, prefix: str = "dlq.") -> list[str]:
+    """The names for a group's dead-letter topic, the better one first.
+
+    The last is legal and this group's alone, whatever its id. It is for an id that makes no topic's
+    name, and for a name that is taken.
+    """
+    digest = hashlib.sha256(group_id.encode(errors="surrogatepass")).hexdigest()[:12]
+    legal = prefix + "-".join(_LEGAL.findall(group_id))
+    unique = f"{legal[: MAX_TOPIC_NAME_LENGTH - len(digest) - 1]}-{digest}"
+    return [unique] if topic_name_problem(prefix + group_id) else [prefix + group_id, unique]
+
+
+SINK_PREFIX = "millweir-sink/"
+"""Keys that start so share a partition with all that agree with them up to their last slash."""
+
+OFFSETS_TOPIC = "__consumer_offsets"
+ASSIGNED_ONLY = "assigned"
+"""As the metadata of a committed offset: the group reads only the partitions where it commits."""
+TRANSACTIONS_TOPIC = "__transaction_state"
+ALERTS_TOPIC = "_millweir_alerts"
+"""What the lag webhook was last told of each group. To the broker it is an ordinary topic."""
+
+
+def is_internal(name: str) -> bool:
+    return name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC)

@@ -1,0 +1,194 @@
+"""AlterConfigs and IncrementalAlterConfigs, for topics, brokers and groups.
+
+A resource's change is checked as a whole, and applies whole or not at all.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from millweir.failure import MillweirError, suggestion
+from millweir.protocol.configs import Resource, split_list
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages import alter_configs as whole
+from millweir.protocol.messages import incremental_alter_configs as incremental
+from millweir.protocol.names import DEAD_LETTER_SOURCES, topic_name_problem
+from millweir.server.controller.decision import DecisionContext
+from millweir.server.metadata.described import broker_id_of, describe
+from millweir.server.metadata.records import ConfigsChanged, Record
+from millweir.server.metadata.settings import Settings, broker_settings, group_settings, parse_value
+from millweir.server.metadata.settings.kinds import WireType
+from millweir.server.metadata.topic_config import check_topic_configs
+
+SET, DELETE, APPEND, SUBTRACT = range(4)
+MAX_VALUE_BYTES = 32_767
+
+
+class _Edit(NamedTuple):
+    name: str
+    operation: int
+    value: str | None
+
+
+def alter_configs(
+    context: DecisionContext, request: whole.AlterConfigsRequest
+) -> tuple[list[Record], whole.AlterConfigsResponse]:
+    records, results = _alter_all(
+        context, request.resources, lambda c: _Edit(c.name, SET, c.value), from_scratch=True
+    )
+    responses = [whole.AlterConfigsResourceResponse(*result) for result in results]
+    return [] if request.validate_only else records, whole.AlterConfigsResponse(0, responses)
+
+
+def incremental_alter_configs(
+    context: DecisionContext, request: incremental.IncrementalAlterConfigsRequest
+) -> tuple[list[Record], incremental.IncrementalAlterConfigsResponse]:
+    records, results = _alter_all(
+        context,
+        request.resources,
+        lambda config: _Edit(config.name, config.config_operation, config.value),
+        from_scratch=False,
+    )
+    responses = [incremental.AlterConfigsResourceResponse(*result) for result in results]
+    response = incremental.IncrementalAlterConfigsResponse(0, responses)
+    return [] if request.validate_only else records, response
+
+
+def _alter_all(
+    context: DecisionContext,
+    resources: Sequence[whole.AlterConfigsResource | incremental.AlterConfigsResource],
+    edit_of: Callable[[Any], _Edit],
+    *,
+    from_scratch: bool,
+) -> tuple[list[Record], list[tuple[int, str | None, int, str]]]:
+    mentions = Counter((asked.resource_type, asked.resource_name) for asked in resources)
+    records: list[Record] = []
+    results: list[tuple[int, str | None, int, str]] = []
+    for asked in resources:
+        key = (asked.resource_type, asked.resource_name)
+        try:
+            if mentions[key] > 1:
+                raise KafkaError(
+                    ErrorCode.INVALID_REQUEST, "Each resource must appear at most once."
+                )
+            edits = [edit_of(config) for config in asked.configs]
+            _check_edits(edits)
+            resource = _resource(context, *key)
+            records.append(_alter(context, resource, asked.resource_name, edits, from_scratch))
+            results.append((ErrorCode.NONE, None, *key))
+        except KafkaError as error:
+            results.append((error.code, error.message, *key))
+    return records, results
+
+
+def _check_edits(edits: list[_Edit]) -> None:
+    if len({edit.name for edit in edits}) < len(edits):
+        raise KafkaError(ErrorCode.INVALID_REQUEST, "Error due to duplicate config keys")
+    for name, operation, value in edits:
+        if not SET <= operation <= SUBTRACT:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, f"Unknown operation type {operation}")
+        if value is None and operation != DELETE:
+            raise KafkaError(
+                ErrorCode.INVALID_REQUEST, f"Null value not supported for : {name[:200]}"
+            )
+
+
+def _resource(context: DecisionContext, resource_type: int, name: str) -> Resource:
+    if resource_type == Resource.TOPIC:
+        if not name:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, "Default topic resources are not allowed.")
+        if name not in context.image.topics:
+            if problem := topic_name_problem(name):
+                raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, problem)
+            raise KafkaError(
+                ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, f"The topic '{name[:300]}' does not exist."
+            )
+    elif resource_type == Resource.BROKER:
+        if name and broker_id_of(name) not in context.image.brokers:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, f"No node with id {name[:300]} found.")
+    elif resource_type == Resource.GROUP:
+        if not name:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, "Default group resources are not allowed.")
+    else:
+        raise KafkaError(ErrorCode.INVALID_REQUEST, f"Unknown resource type {resource_type}")
+    return Resource(resource_type)
+
+
+def _alter(
+    context: DecisionContext, resource: Resource, name: str, edits: list[_Edit], from_scratch: bool
+) -> ConfigsChanged:
+    configs = {} if from_scratch else dict(context.image.configs_of(resource, name))
+    # A tool that replaces all of a topic's settings must not lay its dead letters open.
+    if sources := context.image.configs_of(resource, name).get(DEAD_LETTER_SOURCES):
+        configs[DEAD_LETTER_SOURCES] = sources
+    for edit in edits:
+        if edit.operation == DELETE:
+            configs.pop(edit.name, None)
+        elif edit.operation == SET:
+            configs[edit.name] = edit.value or ""
+        else:
+            configs[edit.name] = _edit_list(context, resource, name, edit)
+    try:
+        for key, value in configs.items():
+            if len(value.encode()) > MAX_VALUE_BYTES:
+                raise MillweirError(f"The value of {key[:200]} is over {MAX_VALUE_BYTES} bytes")
+        _CHECKS[resource](context.settings, configs)
+    except MillweirError as error:
+        raise KafkaError(ErrorCode.INVALID_CONFIG, str(error)) from None
+    return ConfigsChanged(resource, name, configs)
+
+
+def _edit_list(context: DecisionContext, resource: Resource, name: str, edit: _Edit) -> str:
+    node_id = context.image.controller_id
+    described = describe(context.image, context.settings, node_id, resource, name)
+    current = next((config for config in described if config.name == edit.name), None)
+    if current is None or current.wire_type != WireType.LIST:
+        verb = "APPEND" if edit.operation == APPEND else "SUBTRACT"
+        raise KafkaError(
+            ErrorCode.INVALID_CONFIG,
+            f"Can't {verb} to key {edit.name[:200]} because its type is not LIST.",
+        )
+    items, given = split_list(current.value or ""), split_list(edit.value or "")
+    if edit.operation == APPEND:
+        return ",".join(dict.fromkeys(items + given))
+    unwanted = set(given)
+    return ",".join(item for item in items if item not in unwanted)
+
+
+def _check_broker_configs(_: Settings, configs: Mapping[str, str]) -> None:
+    known = broker_settings()
+    for name, text in configs.items():
+        if name not in known:
+            raise MillweirError(
+                f"Unknown broker config name: {name[:200]}{suggestion(name, known)}"
+            )
+        if not known[name].dynamic:
+            raise KafkaError(
+                ErrorCode.INVALID_REQUEST, f"Cannot update these configs dynamically: {name}"
+            )
+        try:
+            parse_value(name, known[name].type, text)
+        except MillweirError as error:
+            raise KafkaError(ErrorCode.INVALID_REQUEST, str(error)) from None
+
+
+def _check_group_configs(settings: Settings, configs: Mapping[str, str]) -> None:
+    known = group_settings()
+    for name, text in configs.items():
+        if name not in known:
+            raise MillweirError(f"Unknown group config name: {name[:200]}{suggestion(name, known)}")
+        value = parse_value(name, known[name].type, text)
+        low, high = known[name].between or (None, None)
+        if low is not None and value < settings[low]:
+            raise MillweirError(f"{name} must be at least {low.name} ({settings[low]})")
+        if high is not None and value > settings[high]:
+            raise MillweirError(f"{name} must be no more than {high.name} ({settings[high]})")
+
+
+_CHECKS: dict[Resource, Callable[[Settings, Mapping[str, str]], None]] = {
+    Resource.TOPIC: check_topic_configs,
+    Resource.BROKER: _check_broker_configs,
+    Resource.GROUP: _check_group_configs,
+}

@@ -1,0 +1,48 @@
+"""Reassignments that the controller starts itself, for topics made while a cluster had few nodes.
+
+A partition whose number of replicas nobody chose gains one on each node that joins, up to three.
+"""
+
+from __future__ import annotations
+
+from millweir.protocol.names import is_internal
+from millweir.server.controller.decision import Decision, DecisionContext
+from millweir.server.controller.partitions import TopicRules
+from millweir.server.controller.placement import Placement
+from millweir.server.controller.topics import (
+    USUAL_REPLICATION_FACTOR,
+    configured_replication_factor,
+)
+from millweir.server.metadata.image import NO_LEADER, Partition
+from millweir.server.metadata.records import Record
+
+_OWN_PREFIX = "_millweir_"
+
+
+def add_missing_replicas(context: DecisionContext) -> Decision:
+    """Safe to run at any time."""
+    image = context.image
+    live = sum(not broker.fenced for broker in image.brokers.values())
+    if live < 2:
+        return Decision()
+    placement: Placement | None = None
+    records: list[Record] = []
+    for topic in image.topics.values():
+        factor = configured_replication_factor(context, topic.name) or USUAL_REPLICATION_FACTOR
+        for index, old in enumerate(topic.partitions):
+            if len(old.replicas) >= factor or not _may_grow(topic.name, old):
+                continue
+            placement = placement or Placement(context)
+            if added := placement.extend(old.replicas, factor):
+                rules = TopicRules(context, topic)
+                new = rules.with_replicas(old, old.replicas + added, old.adding + added)
+                records.append(rules.record(index, new))
+    return Decision(records)
+
+
+def _may_grow(topic: str, partition: Partition) -> bool:
+    if partition.leader == NO_LEADER or partition.removing:
+        return False
+    if partition.grows is None:  # Only of our own topics is it known that they took the default.
+        return is_internal(topic) or topic.startswith(_OWN_PREFIX)
+    return partition.grows

@@ -1,0 +1,205 @@
+"""Keeps a consumer group's target assignment up to date with its members and the topics.
+
+Whatever could change the assignment raises the group's epoch. The assignor then runs within a
+heartbeat, and no more often than the group's assignment interval. For a large group it runs on a
+thread, and its result is stored in steps. Until the last of them the members' targets may overlap,
+which is safe: a partition is given out only when nobody holds it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from millweir.server.coordination import work_in_steps
+from millweir.server.groups.consumer.assignors import ASSIGNORS, Subscriber
+from millweir.server.groups.consumer.member_assignment import Slot
+from millweir.server.groups.consumer.regex import Scan
+from millweir.server.groups.consumer.state import ConsumerGroupState
+from millweir.server.groups.context import GroupContext
+from millweir.server.groups.stored import (
+    MemberValue,
+    RegexKey,
+    RegexValue,
+    Stored,
+    TargetEpochKey,
+    TargetEpochValue,
+)
+from millweir.server.metadata.settings.groups import (
+    CONSUMER_ASSIGNORS,
+    GROUP_ASSIGNMENT_INTERVAL_MS,
+)
+
+UNCHECKED = -1
+MAX_INLINE_WORK = 2000
+"""Partitions, members and the topics of each, for an assignor on the serving thread."""
+
+
+class TargetAssigner:
+    def __init__(
+        self,
+        context: GroupContext,
+        roster: ConsumerGroupState,
+        store: Callable[[Sequence[Stored]], None],
+    ) -> None:
+        self._context = context
+        self._roster = roster
+        self._store = store
+        self._checked = (UNCHECKED, UNCHECKED)
+        """The topics' version and the group's epoch when the topics were last compared."""
+        self._scanned: dict[str, int] = {}
+        self._scans: dict[str, Scan] = {}
+        self._is_assigning = False
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._context.journal.cancel(self)
+        self._context.journal.cancel((self, "targets"))
+
+    def assignor(self) -> str:
+        """The one that most members ask for."""
+        return self._winner(self._votes())
+
+    def is_swayed(self, old: MemberValue, new: MemberValue) -> bool:
+        """Whether this change of a member, which is not stored yet, changes the assignor."""
+        if old.assignor == new.assignor:
+            return False
+        votes = self._votes() - Counter([old.assignor]) + Counter([new.assignor])
+        return self._winner(votes) != self.assignor()
+
+    def _votes(self) -> Counter[str | None]:
+        return Counter(member.assignor for member in self._roster.members.values())
+
+    def _winner(self, votes: Counter[str | None]) -> str:
+        offered = self._context.host.settings[CONSUMER_ASSIGNORS] or ("uniform",)
+        return max(offered, key=votes.__getitem__)
+
+    def topic_ids(self, member: MemberValue) -> frozenset[bytes]:
+        topics = self._context.host.image.topics
+        names = self._roster.topics_of(member)
+        return frozenset(topics[name].id for name in names if name in topics)
+
+    def refresh(self, *, at_once: bool = False) -> None:
+        roster = self._roster
+        if self._checked != (self._context.topics_version, roster.epoch):
+            self._resolve_regexes()
+            self._notice_topics()
+            version = self._context.topics_version
+            # A scan that began before the topics last changed must be followed by another.
+            if all(scanned == version for scanned in self._scanned.values()):
+                self._checked = (version, roster.epoch)
+        if roster.epoch > roster.target_epoch and not self._is_assigning:
+            since_ms = self._context.journal.wall_ms() - roster.target_timestamp
+            interval_ms = self._context.setting(roster.id, GROUP_ASSIGNMENT_INTERVAL_MS)
+            if at_once or not roster.targets or not 0 <= since_ms < interval_ms:
+                self._assign()
+
+    def empty_target(self, epoch: int) -> Stored:
+        """The record that says when the last member left, which starts the offsets' retention."""
+        return self._target_epoch(epoch)
+
+    def _notice_topics(self) -> None:
+        roster, topics = self._roster, self._context.host.image.topics
+        digest = hashlib.blake2b(digest_size=8)
+        for name in roster.topics():
+            if name in topics:
+                digest.update(topics[name].id + len(topics[name].partitions).to_bytes(4))
+        topics_hash = int.from_bytes(digest.digest(), signed=True)
+        if topics_hash != roster.topics_hash:
+            self._store([roster.next_epoch(topics_hash, if_assigned=True)])
+
+    def _assign(self) -> None:
+        roster, topics = self._roster, self._context.host.image.topics
+        ids = {name: topics[name].id for name in roster.topics() if name in topics}
+        sizes = {topic_id: len(topics[name].partitions) for name, topic_id in ids.items()}
+        # The roster replaces its values and never changes one, so shallow copies stay as they are.
+        members, targets = roster.members.copy(), roster.targets.copy()
+        matches, assignor = roster.regex_topics.copy(), ASSIGNORS[self.assignor()]
+
+        def assign() -> dict[str, list[Slot]]:
+            subscribers = []
+            for member_id, member in members.items():
+                names = member.topics + matches.get(member.regex or "", [])
+                read = frozenset(ids[name] for name in names if name in ids)
+                previous = targets.get(member_id, ())
+                subscribers.append(Subscriber(member_id, member.instance_id, read, previous))
+            return {key: sorted(share) for key, share in assignor(subscribers, sizes).items()}
+
+        if sum(sizes.values()) + len(members) * (1 + len(ids) // 4) <= MAX_INLINE_WORK:
+            records = [
+                roster.target_record(member_id, share)
+                for member_id, share in assign().items()
+                if share != targets.get(member_id)
+            ]
+            self._store([*records, self._target_epoch(roster.epoch)])
+        else:
+            self._is_assigning = True
+            self._context.journal.compute(assign, partial(self._on_assigned, roster.epoch))
+
+    def _on_assigned(self, epoch: int, shares: Mapping[str, list[Slot]]) -> None:
+        if not self._is_stopped:
+            store = partial(self._store_targets, epoch, shares)
+            work_in_steps(self._context.journal, (self, "targets"), store)
+
+    def _store_targets(self, epoch: int, shares: Mapping[str, list[Slot]]) -> Iterator[int]:
+        roster = self._roster
+        for member_id, share in shares.items():
+            if member_id in roster.members and share != roster.targets.get(member_id):
+                self._store([roster.target_record(member_id, share)])
+                yield 10
+            yield 1 + len(share) // 4
+        # A static member that came back under a new id has a stale target, in the same epoch.
+        is_whole = roster.epoch > epoch or roster.members.keys() <= shares.keys()
+        if is_whole and epoch > roster.target_epoch:
+            self._store([self._target_epoch(epoch)])
+        self._is_assigning = False
+
+    def _target_epoch(self, epoch: int) -> Stored:
+        done = TargetEpochValue(epoch, self._context.journal.wall_ms())
+        return Stored(TargetEpochKey(self._roster.id), done)
+
+    def drop_unused_regexes(self) -> None:
+        roster = self._roster
+        unused = [regex for regex in roster.regex_topics if regex not in roster.regex_readers]
+        self._store([Stored(RegexKey(roster.id, regex)) for regex in unused])
+        self._scanned = {
+            regex: self._scanned.get(regex, UNCHECKED) for regex in roster.regex_readers
+        }
+
+    def _resolve_regexes(self) -> None:
+        roster, version = self._roster, self._context.topics_version
+        self.drop_unused_regexes()
+        for regex, scanned in self._scanned.items():
+            if scanned != version and regex not in self._scans:
+                self._scans[regex] = Scan(regex, self._context.host.image.topics)
+                self._scanned[regex] = version
+        if roster.topic_readers and self._scans.keys() - roster.regex_topics.keys():
+            # As in Kafka, named topics are handed out before a new expression's matches.
+            self._context.journal.schedule(self, 0, self._scan)
+        else:
+            self._scan()
+
+    def _scan(self) -> None:
+        """Go on with the oldest scan, and leave the rest for later turns."""
+        if not self._scans:
+            return
+        roster, journal = self._roster, self._context.journal
+        regex, scan = next(iter(self._scans.items()))
+        if regex in roster.regex_readers and scan.advance():
+            matches = sorted(scan.matches)
+            if matches != roster.regex_topics.get(regex):
+                value = RegexValue(matches, self._context.host.image.position, journal.wall_ms())
+                self._store(
+                    [
+                        Stored(RegexKey(roster.id, regex), value),
+                        roster.next_epoch(if_assigned=True),
+                    ]
+                )
+            del self._scans[regex]
+        elif regex not in roster.regex_readers:
+            del self._scans[regex]
+        if self._scans:
+            journal.schedule(self, 0, self._scan)

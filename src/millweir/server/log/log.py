@@ -1,0 +1,438 @@
+"""One partition's log: what a replica appends to, reads and cuts.
+
+Appending a batch is one write, and reading the tail one read; neither touches an index. Nothing
+syncs on the loop but opening, closing and cutting. A write that fails changes nothing, so a full
+disk refuses new records and keeps the old. A log that never held a record has no directory.
+"""
+
+from __future__ import annotations
+
+import errno
+from array import array
+from struct import Struct
+from typing import NamedTuple
+
+from millweir.protocol.fields import NO_UUID
+from millweir.records.batch import LOG_APPEND_TIME, PREFIX_SIZE, BatchHeader, read_header
+from millweir.records.chunks import Bytes
+from millweir.server.log import admission, files, holes, queries
+from millweir.server.log.config import NEVER, LogConfig
+from millweir.server.log.contents import Contents
+from millweir.server.log.epochs import Epochs
+from millweir.server.log.flusher import CHEAP_TO_SCAN, Flusher
+from millweir.server.log.holes import Hole
+from millweir.server.log.producers import Producers
+from millweir.server.log.reader import LOADED_SEGMENTS, LogReader
+from millweir.server.log.recovery import recover
+from millweir.server.log.rewrite import Rewrite
+from millweir.server.log.segment import MAX_RELATIVE_OFFSET, Segment
+from millweir.server.pending import Pending
+from millweir.server.ports import Clock, Disk
+
+PRODUCER_EXPIRATION_MS = 24 * 60 * 60 * 1000
+BATCHES_PER_CHECKPOINT = 200_000
+"""Bounds the batches that a recovery or a truncation walks, at some microseconds each."""
+TAIL_BATCHES = 128
+_STRIDE = 4 * 1024 * 1024
+"""Bytes appended between two looks at the limits that are seldom reached."""
+
+_STAMP = Struct(">qii")
+
+
+class Appended(NamedTuple):
+    base_offset: int
+    last_offset: int
+    append_time: int
+    """-1 unless the topic stamps records with the broker's time."""
+    duplicate: bool
+
+
+class Log(LogReader):
+    _durability: Flusher
+    _room: int
+
+    def __init__(self, clock: Clock, config: LogConfig, topic_id: bytes) -> None:
+        super().__init__()
+        self._clock = clock
+        self.config = config
+        """Changed only by `configure`."""
+        self._topic_id = topic_id
+        self._unchecked_batches = 0
+        self._roll_after = NEVER
+        self._by_arrival = config.by_arrival
+        self._mends = 0
+
+    @classmethod
+    def open(
+        cls,
+        disk: Disk,
+        clock: Clock,
+        directory: str,
+        config: LogConfig,
+        *,
+        clean: bool,
+        topic_id: bytes = NO_UUID,
+        committed: int = 0,
+    ) -> Log:
+        """Recover the log in `directory`, or start one. `clean` says that it was closed."""
+        log = cls(clock, config, topic_id)
+        contents = Contents(disk, clock, directory)
+        if disk.exists(directory) and not files.is_foreign(disk, directory):
+            owner = files.stored_topic_id(disk, directory)
+            if topic_id == NO_UUID or owner in (None, NO_UUID, topic_id):
+                interval = config.index_interval_bytes
+                log._adopt(contents, recover(contents, interval, clean=clean, committed=committed))
+                if owner is None:
+                    files.restore_topic_id(disk, directory, topic_id)
+                return log
+            files.discard(disk, directory)
+        log._begin(contents, 0)
+        return log
+
+    # What it holds
+
+    def configure(self, config: LogConfig) -> None:
+        self.config, self._by_arrival = config, config.by_arrival
+        self._room = 0
+
+    @property
+    def directory(self) -> str:
+        return self._contents.directory
+
+    @property
+    def start_offset(self) -> int:
+        return self._contents.start
+
+    @property
+    def flushed_offset(self) -> int:
+        return self._durability.flushed
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self._contents.segments)
+
+    @property
+    def producers(self) -> Producers:
+        return self._contents.producers
+
+    @property
+    def latest_epoch(self) -> int:
+        return self._contents.epochs.latest
+
+    def start_epoch(self, leader_epoch: int) -> None:
+        self._contents.epochs.assign(leader_epoch, self.end_offset)
+
+    def epoch_at(self, offset: int) -> int:
+        """The leader epoch of the record at `offset`, or -1."""
+        return self._contents.epochs.at(offset)
+
+    def end_of_epoch(self, epoch: int) -> tuple[int, int]:
+        return self._contents.epochs.end_of(epoch, self._contents.start, self.end_offset)
+
+    def first_unstable_offset(self, high_watermark: int) -> int:
+        """The last stable offset: no transaction below it is undecided or decided uncommitted."""
+        producers = self._contents.producers
+        if not producers.open and not producers.ended:
+            return high_watermark
+        unstable = max(producers.first_unstable_offset(high_watermark), self._contents.start)
+        return min(unstable, high_watermark)
+
+    # Appending
+
+    def append_as_leader(
+        self,
+        batch: bytearray | memoryview,
+        leader_epoch: int,
+        *,
+        from_client: bool,
+        header: BatchHeader | None = None,
+    ) -> Appended:
+        """Give one batch its offsets and write it. Raises `KafkaError`, or the disk's `OSError`.
+
+        A `header` says that `admission.admit` has passed the batch already.
+        """
+        contents, now_ms, base = self._contents, self._clock.wall_ms(), self.end_offset
+        if header is None and from_client:
+            batch, header = admission.admit(batch, self.config, now_ms)
+        elif header is None:
+            header = admission.admit_own(batch, contents.producers)
+        _, length, _, _, _, attributes, delta, _, timestamp, producer_id, _, _, _ = header
+        if (
+            producer_id >= 0
+            and from_client
+            and (sent := contents.producers.check_batch(header, base))
+        ):
+            _, delta, last, time = sent
+            return Appended(last - delta, last, time if header.has_append_time else -1, True)
+        size, last = len(batch), base + delta
+        time_ms = now_ms if self._by_arrival else timestamp
+        if size > self._room or time_ms > self._roll_after:
+            admission.check_fits_segment(size, self.config)
+            self._make_room(size, time_ms, last)
+        _STAMP.pack_into(batch, 0, base, length, leader_epoch)
+        self._active.file.append(batch)
+        self._note(base, last, size, timestamp, leader_epoch)
+        if now_ms > self._active.appended_ms:
+            self._active.appended_ms = now_ms
+        if producer_id >= 0:
+            if from_client:
+                contents.producers.apply_batch(header, base, now_ms)
+            else:
+                contents.apply(self._active, batch, 0, read_header(batch, 0))
+        append_time = timestamp if attributes & LOG_APPEND_TIME else -1
+        return tuple.__new__(Appended, (base, last, append_time, False))
+
+    def append_as_follower(self, data: Bytes) -> None:
+        """Write the leader's batches as they are. A cut last batch is left out."""
+        start = self._contents.start
+        batches = admission.admit_replicated(data, start, self.end_offset)
+        if not batches:
+            return
+        if batches[0][1].base_offset < self.end_offset:
+            # The leader's log starts inside this batch.
+            self.restart_at(batches[0][1].base_offset)
+        size = batches[-1][0] + batches[-1][1].size
+        now_ms = self._clock.wall_ms()
+        times = [now_ms if self._by_arrival else header.max_timestamp for _, header in batches]
+        near = batches[-1][1].last_offset - self._active.base <= MAX_RELATIVE_OFFSET
+        view = memoryview(data)
+        if size <= self._room and max(times) <= self._roll_after and near:
+            self._write_replicated(view, batches, view[:size])
+        else:
+            for (position, header), time_ms in zip(batches, times, strict=True):
+                if header.size > self._room or time_ms > self._roll_after or not near:
+                    self._make_room(header.size, time_ms, header.last_offset)
+                batch = view[position : position + header.size]
+                self._write_replicated(view, [(position, header)], batch)
+        self.advance_start(start)
+
+    def skip_to(self, offset: int) -> None:
+        """Give up the offsets from the log's end to this one, whose records it has lost."""
+        # In the last epoch, so that a reader who had got further is not told to go back.
+        first, time_ms = self.end_offset, self._active.max_timestamp
+        epochs = Epochs([(max(self.latest_epoch, 0), first)])
+        self.append_as_follower(holes.stand_ins(first, offset, epochs, time_ms))
+        self._contents.note_lost_end(first)
+        self._checkpoint()
+
+    def _write_replicated(
+        self, data: memoryview, batches: list[tuple[int, BatchHeader]], run: memoryview
+    ) -> None:
+        self._active.file.append(run)
+        self._active.appended_ms = max(self._active.appended_ms, self._clock.wall_ms())
+        for position, header in batches:
+            base = header.base_offset
+            last, size = base + header.last_offset_delta, header.length + PREFIX_SIZE
+            if base > self.end_offset:
+                self._contents.producers.note_gap(base)
+            self._note(base, last, size, header.max_timestamp, header.leader_epoch)
+            if header.producer_id >= 0:
+                self._contents.apply(self._active, data, position, header)
+
+    def _note(self, base: int, last: int, size: int, timestamp: int, leader_epoch: int) -> None:
+        segment, offsets = self._active, self._tail_offsets
+        if len(offsets) >= TAIL_BATCHES:
+            self._trim_tail()
+        offsets.append(segment.end)
+        self._tail_positions.append(segment.size)
+        segment.note(last, size, timestamp)
+        self.end_offset = last + 1
+        self._room -= size
+        if leader_epoch != self._contents.epochs.latest:
+            self._contents.epochs.assign(leader_epoch, base)
+
+    def _trim_tail(self) -> None:
+        gone = TAIL_BATCHES // 2
+        self._unchecked_batches += gone
+        del self._tail_offsets[:gone], self._tail_positions[:gone]
+
+    def _make_room(self, size: int, time_ms: int, last_offset: int) -> None:
+        """Roll if this batch calls for it, and work out how far the next ones may go unasked."""
+        config, segment = self.config, self._active
+        if self._durability.closed:
+            raise OSError(errno.EBADF, "the log was closed", self.directory)
+        self._durability.raise_if_failed()
+        if not segment.has_file:
+            self._create_directory()
+        segment.load()
+        if segment.size and not segment.takes(config, size, time_ms, last_offset):
+            self.roll()
+            segment = self._active
+        elif self._unchecked_batches >= BATCHES_PER_CHECKPOINT:
+            self._checkpoint()
+        if not segment.size:
+            segment.opened_ms = self._clock.wall_ms()
+        segment.interval = config.index_interval_bytes
+        self._room = min(segment.room(config), _STRIDE)
+        since_ms = segment.first_ms(config) if segment.size else time_ms
+        self._roll_after = segment.roll_time(config, since_ms)
+
+    def roll(self) -> None:
+        """Seal the active segment, if it holds anything, and start the next."""
+        contents, durability, old = self._contents, self._durability, self._active
+        if not old.size:
+            return
+        if durability.directory_is_new:
+            # Or a power loss could keep only the second segment, which looks like retention.
+            with durability.or_stop():
+                contents.disk.sync_dir(contents.directory)
+        old.load()
+        new = contents.new_segment(old.end, self.config.index_interval_bytes)
+        new.reset_index_files()
+        new.open()
+        old.index_max_timestamp()
+        durability.snapshot(old.end)
+        contents.segments.append(new)
+        durability.names_changed = True
+        self._adopt(contents, durability)
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        self._unchecked_batches = 0
+        self._durability.checkpoint().then(lambda _: self._contents.unload_indexes(LOADED_SEGMENTS))
+
+    def _create_directory(self) -> None:
+        self._contents.create_directory(self._topic_id)
+        self._durability.directory_is_new = self._durability.names_changed = True
+        self._durability.flush_unwatched()
+
+    def _begin(self, contents: Contents, offset: int) -> None:
+        contents.start = offset
+        contents.segments.append(contents.new_segment(offset, self.config.index_interval_bytes))
+        self._adopt(contents, Flusher(contents, offset))
+
+    def _adopt(self, contents: Contents, durability: Flusher) -> None:
+        """Start afresh all that is derived from the active segment."""
+        self._contents, self._durability = contents, durability
+        self._active = contents.segments[-1]
+        self.end_offset = self._active.end
+        self._room = 0
+        # For each of the last few batches, the log's end before it and its position.
+        self._tail_offsets = array("q")
+        self._tail_positions = array("q")
+
+    # Cutting
+
+    def truncate_to(self, offset: int) -> None:
+        """Durably drop the batch that holds `offset` and all after it."""
+        contents, durability = self._contents, self._durability
+        if offset >= self.end_offset:
+            return contents.epochs.drop_from(self.end_offset)
+        if offset < contents.start:
+            return self.restart_at(offset)
+        with durability.or_stop():
+            # What stays must be whole, and retired segments gone, before the files get shorter.
+            durability.settle()
+            self._room = 0
+            contents.cut_files(offset)
+            self._adopt(contents, durability)
+            if self.end_offset >= contents.start:
+                contents.forget_after_end()
+                durability.flushed = self.end_offset
+                return durability.checkpoint_now(durably=True)
+        self.restart_at(contents.start)
+
+    def restart_at(self, offset: int) -> None:
+        """Durably drop everything, and go on from `offset`; or from 0, if the disk is full."""
+        disk, directory = self._contents.disk, self.directory
+        self._durability.raise_if_failed()
+        self.delete()
+        self._begin(Contents(disk, self._clock, directory), offset)
+        with self._durability.or_stop():
+            disk.sync_dir("")
+        if offset:
+            try:
+                self._create_directory()
+            except OSError:
+                self.restart_at(0)  # which is where a restart would find it
+                raise
+            self._durability.flush_now()
+
+    def advance_start(self, offset: int) -> None:
+        """Drop the records before `offset`, at most all. The next flush makes that durable."""
+        contents, offset = self._contents, min(offset, self.end_offset)
+        if offset <= contents.start:
+            return
+        if offset == self.end_offset:
+            self.roll()
+        if (gone := contents.number_of(offset)) and not self.config.compacts:
+            self._durability.snapshot(contents.segments[gone].base)  # A crash may have torn it.
+        contents.mark_start(offset)
+        self._durability.names_changed = True
+        if gone:
+            self._durability.retire(contents.segments[:gone])
+            del contents.segments[:gone]
+
+    def maintain(
+        self, high_watermark: int, producer_expiration_ms: int = PRODUCER_EXPIRATION_MS
+    ) -> bool:
+        """Roll by age, apply retention and give back memory. Returns whether files change."""
+        contents, active, now_ms = self._contents, self._active, self._clock.wall_ms()
+        if not active.has_file or self._durability.closed:
+            return False
+        start = contents.start
+        if now_ms > active.roll_time(self.config, active.opened_ms):
+            self.roll()
+        if self.config.deletes:
+            self.advance_start(queries.retained_from(contents, self.config, high_watermark))
+        contents.producers.first_unstable_offset(high_watermark)
+        contents.producers.expire(now_ms - producer_expiration_ms)
+        self._contents.unload_indexes(0)
+        if self._durability.unchecked_bytes > CHEAP_TO_SCAN or self._durability.stale:
+            self._checkpoint()
+        return self._durability.stale or contents.start != start
+
+    # Compaction and repair
+
+    @property
+    def contents(self) -> Contents:
+        return self._contents
+
+    @property
+    def is_closed(self) -> bool:
+        return self._durability.closed
+
+    @property
+    def active_segment(self) -> Segment:
+        return self._active
+
+    @property
+    def history(self) -> object:
+        """Stays equal for as long as offsets keep their meaning, and no record comes back."""
+        return self._durability, self._durability.generation, self._mends
+
+    def sealed_segments(self) -> list[Segment]:
+        """The segments that no append will change and that are flushed, oldest first."""
+        return [each for each in self._contents.segments[:-1] if each.end <= self.flushed_offset]
+
+    def rewrite(self, segments: list[Segment], suffix: str = files.CLEANED) -> Rewrite:
+        return Rewrite(self._contents, self._durability, list(segments), suffix)
+
+    def forget_compaction(self) -> None:
+        """Records that were compacted away here may be about to return from another replica."""
+        self._mends += 1
+        with self._durability.or_stop():
+            self._contents.forget_compaction()
+
+    def give_up(self, hole: Hole) -> None:
+        self._contents.give_up(hole)
+        self._durability.checkpoint()
+
+    def swap(self, rewrite: Rewrite) -> Pending[bool]:
+        return rewrite.swap()
+
+    # The end
+
+    def flush(self) -> Pending[None]:
+        """Resolves once all that was appended before the call survives a power loss."""
+        return self._durability.flush()
+
+    def close(self) -> None:
+        """Flush, so that the next `open` may be `clean`."""
+        self._room = 0
+        self._durability.close()
+
+    def delete(self) -> None:
+        self._room = 0
+        self._durability.abandon()
+        files.discard(self._contents.disk, self.directory)

@@ -1,0 +1,206 @@
+"""A topic's settings: its own configs over the broker's defaults."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from millweir.failure import MillweirError, suggestion
+from millweir.protocol.configs import split_list
+from millweir.protocol.names import (
+    DEAD_LETTER_SOURCES,
+    DEAD_LETTERS_ENABLE,
+    OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
+    topic_name_problem,
+)
+from millweir.server.log.config import LogConfig
+from millweir.server.metadata.image import Topic
+from millweir.server.metadata.records import Partition
+from millweir.server.metadata.settings import Setting, Settings, parse_value, readable
+from millweir.server.metadata.settings import topics as defaults
+from millweir.server.metadata.settings.kinds import SettingType, WireType, boolean
+
+_BUILT_IN = LogConfig()
+_MS_PER_UNIT = {"minutes": 60_000, "hours": 3_600_000}
+_THROTTLED_REPLICA = re.compile(r"([0-9]+:[0-9]+)?")
+
+
+class TopicSetting(msgspec.Struct, frozen=True):
+    name: str
+    type: SettingType[Any]
+    doc: str
+    synonyms: tuple[Setting[Any], ...] = ()
+    """The broker's settings that give its default: the first that has a value."""
+    default: Any = None
+    """For one that is no field of `LogConfig`."""
+
+    @property
+    def field(self) -> str:
+        return self.name.replace(".", "_")
+
+    def value(self, settings: Settings, configs: Mapping[str, str]) -> Any:
+        """The configured value. None only for a `min.insync.replicas` that nobody set."""
+        text = configs.get(self.name)
+        if text is not None and readable(self.name, self.type, text):
+            return parse_value(self.name, self.type, text)
+        for synonym in self.synonyms:
+            value = settings[synonym]
+            if value is not None:
+                unit = _MS_PER_UNIT.get(synonym.name.rpartition(".")[2])
+                return max(value * unit, -1) if unit else value
+        return None if self is MIN_INSYNC_REPLICAS else getattr(_BUILT_IN, self.field, self.default)
+
+
+def _from(name: str, *synonyms: Setting[Any]) -> TopicSetting:
+    return TopicSetting(name, synonyms[0].type, synonyms[0].doc, synonyms)
+
+
+def _parse_throttled_replicas(text: str) -> tuple[str, ...]:
+    items = split_list(text)
+    if items != ("*",) and not all(_THROTTLED_REPLICA.fullmatch(item) for item in items):
+        raise ValueError("must be * or a list of PARTITION:BROKER")
+    return tuple(item for item in items if item)
+
+
+def _throttled_replicas(side: str) -> TopicSetting:
+    return TopicSetting(
+        f"{side}.replication.throttled.replicas",
+        SettingType(WireType.LIST, _parse_throttled_replicas),
+        f"The replicas, as `PARTITION:BROKER` or `*`, under `{side}.replication.throttled.rate`.",
+    )
+
+
+def _parse_topic_names(text: str) -> tuple[str, ...]:
+    names = tuple(name for name in split_list(text) if name)
+    if any(map(topic_name_problem, names)):
+        raise ValueError("must be a list of topics' names")
+    return names
+
+
+def _parse_tiering(text: str) -> bool:
+    if boolean().parse(text):
+        raise ValueError("must be false, since there is no tiered storage")
+    return False
+
+
+MIN_INSYNC_REPLICAS = _from("min.insync.replicas", defaults.MIN_INSYNC_REPLICAS)
+UNCLEAN_ELECTION = _from("unclean.leader.election.enable", defaults.UNCLEAN_LEADER_ELECTION_ENABLE)
+DEAD_LETTERS_ALLOWED = TopicSetting(
+    DEAD_LETTERS_ENABLE,
+    boolean(),
+    "Whether share groups may write their dead letters to this topic.",
+    default=False,
+)
+LETTER_SOURCES = TopicSetting(
+    DEAD_LETTER_SOURCES,
+    SettingType(WireType.LIST, _parse_topic_names),
+    "The topics whose dead letters this one holds. To read it or change its settings, a user must "
+    "be allowed to read them all.",
+    default=(),
+)
+_FOR_KAFKAS_SAKE = (
+    _from("compression.gzip.level", defaults.COMPRESSION_GZIP_LEVEL),
+    _from("compression.lz4.level", defaults.COMPRESSION_LZ4_LEVEL),
+    _from("compression.zstd.level", defaults.COMPRESSION_ZSTD_LEVEL),
+    _from("local.retention.bytes", defaults.LOG_LOCAL_RETENTION_BYTES),
+    _from("local.retention.ms", defaults.LOG_LOCAL_RETENTION_MS),
+    _from("max.decompressed.message.bytes", defaults.MAX_DECOMPRESSED_MESSAGE_BYTES),
+    _from("preallocate", defaults.LOG_PREALLOCATE),
+    _from("remote.copy.lag.bytes", defaults.LOG_REMOTE_COPY_LAG_BYTES),
+    _from("remote.copy.lag.ms", defaults.LOG_REMOTE_COPY_LAG_MS),
+    TopicSetting("remote.log.copy.disable", boolean(), defaults.NO_EFFECT, default=False),
+    TopicSetting("remote.log.delete.on.disable", boolean(), defaults.NO_EFFECT, default=False),
+    TopicSetting(
+        "remote.storage.enable",
+        SettingType(WireType.BOOLEAN, _parse_tiering),
+        "Only `false` is accepted: there is no tiered storage.",
+        default=False,
+    ),
+)
+
+TOPIC_SETTINGS = {
+    setting.name: setting
+    for setting in (
+        _from("cleanup.policy", defaults.LOG_CLEANUP_POLICY),
+        _from("compression.type", defaults.COMPRESSION_TYPE),
+        _from("delete.retention.ms", defaults.LOG_CLEANER_DELETE_RETENTION_MS),
+        DEAD_LETTERS_ALLOWED,
+        LETTER_SOURCES,
+        _from("file.delete.delay.ms", defaults.LOG_SEGMENT_DELETE_DELAY_MS),
+        _from("flush.messages", defaults.LOG_FLUSH_INTERVAL_MESSAGES),
+        _from("flush.ms", defaults.LOG_FLUSH_INTERVAL_MS),
+        _from("flush.on.ack", defaults.FLUSH_ON_ACK),
+        _throttled_replicas("follower"),
+        _from("index.interval.bytes", defaults.LOG_INDEX_INTERVAL_BYTES),
+        _throttled_replicas("leader"),
+        _from("max.compaction.lag.ms", defaults.LOG_CLEANER_MAX_COMPACTION_LAG_MS),
+        _from("max.message.bytes", defaults.MESSAGE_MAX_BYTES),
+        _from("message.timestamp.after.max.ms", defaults.LOG_MESSAGE_TIMESTAMP_AFTER_MAX_MS),
+        _from("message.timestamp.before.max.ms", defaults.LOG_MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
+        _from("message.timestamp.type", defaults.LOG_MESSAGE_TIMESTAMP_TYPE),
+        _from("min.cleanable.dirty.ratio", defaults.LOG_CLEANER_MIN_CLEANABLE_RATIO),
+        _from("min.compaction.lag.ms", defaults.LOG_CLEANER_MIN_COMPACTION_LAG_MS),
+        MIN_INSYNC_REPLICAS,
+        _from("retention.basis", defaults.LOG_RETENTION_BASIS),
+        _from("retention.bytes", defaults.LOG_RETENTION_BYTES),
+        _from(
+            "retention.ms",
+            defaults.LOG_RETENTION_MS,
+            defaults.LOG_RETENTION_MINUTES,
+            defaults.LOG_RETENTION_HOURS,
+        ),
+        _from("segment.bytes", defaults.LOG_SEGMENT_BYTES),
+        _from("segment.index.bytes", defaults.LOG_INDEX_SIZE_MAX_BYTES),
+        _from("segment.jitter.ms", defaults.LOG_ROLL_JITTER_MS, defaults.LOG_ROLL_JITTER_HOURS),
+        _from("segment.ms", defaults.LOG_ROLL_MS, defaults.LOG_ROLL_HOURS),
+        UNCLEAN_ELECTION,
+        *_FOR_KAFKAS_SAKE,
+    )
+}
+
+
+def replication_factor(partition: Partition) -> int:
+    """The replicas that count: those a reassignment is still filling do not."""
+    return len(partition.replicas) - len(partition.adding)
+
+
+def default_min_isr(replicas: int) -> int:
+    return 2 if replicas >= 3 else 1
+
+
+def topic_values(settings: Settings, topic: Topic) -> dict[str, Any]:
+    """Every setting's value for this topic, by `TopicSetting.field`."""
+    values = {each.field: each.value(settings, topic.configs) for each in TOPIC_SETTINGS.values()}
+    if values[MIN_INSYNC_REPLICAS.field] is None:
+        values[MIN_INSYNC_REPLICAS.field] = default_min_isr(replication_factor(topic.partitions[0]))
+    if topic.name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
+        # Whatever is set: retention would take live groups' offsets and open transactions.
+        values["cleanup_policy"] = ("compact",)
+    return values
+
+
+def log_config(settings: Settings, topic: Topic) -> LogConfig:
+    values = topic_values(settings, topic)
+    return LogConfig(**{name: value for name, value in values.items() if hasattr(_BUILT_IN, name)})
+
+
+def check_topic_configs(settings: Settings, configs: Mapping[str, str]) -> None:
+    """Raise a `MillweirError` that names the first unknown or bad config."""
+    for name, text in configs.items():
+        setting = TOPIC_SETTINGS.get(name)
+        if setting is None:
+            raise MillweirError(
+                f"Unknown topic config name: {name[:200]}{suggestion(name, TOPIC_SETTINGS)}"
+            )
+        parse_value(name, setting.type, text)
+    shortest = TOPIC_SETTINGS["min.compaction.lag.ms"].value(settings, configs)
+    longest = TOPIC_SETTINGS["max.compaction.lag.ms"].value(settings, configs)
+    if shortest > longest:
+        raise MillweirError(
+            f"conflict topic config setting min.compaction.lag.ms ({shortest}) > "
+            f"max.compaction.lag.ms ({longest})"
+        )

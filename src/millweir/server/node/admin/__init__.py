@@ -1,0 +1,1 @@
+"""The APIs that describe and change topics, settings, quotas, users and ACLs."""

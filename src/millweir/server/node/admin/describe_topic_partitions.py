@@ -1,0 +1,76 @@
+"""DescribeTopicPartitions: Metadata in pages, with the eligible leader replicas (KIP-966)."""
+
+from __future__ import annotations
+
+from millweir.protocol.errors import ErrorCode
+from millweir.protocol.messages.describe_topic_partitions import (
+    DescribeTopicPartitionsRequest,
+    DescribeTopicPartitionsResponse,
+    DescribeTopicPartitionsResponsePartition,
+    DescribeTopicPartitionsResponseTopic,
+    ResponseCursor,
+)
+from millweir.protocol.names import is_internal
+from millweir.server.access.operations import TOPIC_OPERATIONS
+from millweir.server.metadata.image import ClusterImage, Topic
+from millweir.server.node.call import Call, serves
+from millweir.server.node.cluster_view import in_order, missing_topic_error, offline_replicas
+
+_MAX_PAGE = 2000
+_MAX_NAMED = 250_000
+
+
+@serves(DescribeTopicPartitionsRequest, 0, 0, max_elements=_MAX_NAMED)
+async def handle(
+    call: Call, request: DescribeTopicPartitionsRequest
+) -> DescribeTopicPartitionsResponse:
+    image, cursor = call.node.image, request.cursor
+    asked = [topic.name for topic in request.topics]
+    response = DescribeTopicPartitionsResponse()
+    if cursor and (cursor.partition_index < 0 or (asked and cursor.topic_name not in asked)):
+        invalid = ErrorCode.INVALID_REQUEST
+        for name in asked:
+            await call.step()
+            response.topics.append(DescribeTopicPartitionsResponseTopic(invalid, name))
+        return response
+    room = max(1, min(request.response_partition_limit, _MAX_PAGE))
+    for name in await in_order(call, asked or list(image.topics)):
+        await call.step()
+        if cursor and name < cursor.topic_name:
+            continue
+        if not room:
+            response.next_cursor = ResponseCursor(name, 0)
+            break
+        topic = image.topics.get(name)
+        described = DescribeTopicPartitionsResponseTopic(
+            name=name, is_internal=is_internal(name), topic_authorized_operations=TOPIC_OPERATIONS
+        )
+        response.topics.append(described)
+        if topic is None:
+            described.error_code = missing_topic_error(name)
+            continue
+        first = cursor.partition_index if cursor and name == cursor.topic_name else 0
+        page = range(first, min(first + room, len(topic.partitions)))
+        described.topic_id = topic.id
+        described.partitions = [_describe(image, topic, index) for index in page]
+        room -= len(page)
+        if page.stop < len(topic.partitions):
+            response.next_cursor = ResponseCursor(name, page.stop)
+            break
+    return response
+
+
+def _describe(
+    image: ClusterImage, topic: Topic, index: int
+) -> DescribeTopicPartitionsResponsePartition:
+    partition = topic.partitions[index]
+    return DescribeTopicPartitionsResponsePartition(
+        partition_index=index,
+        leader_id=partition.leader,
+        leader_epoch=partition.leader_epoch,
+        replica_nodes=list(partition.replicas),
+        isr_nodes=list(partition.isr),
+        eligible_leader_replicas=list(partition.elr),
+        last_known_elr=list(partition.last_known),
+        offline_replicas=offline_replicas(image, partition),
+    )

@@ -1,0 +1,52 @@
+"""Passing a client's request on to the controller. Any node accepts one."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import cast
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.fields import Request, ResponseT
+from millweir.protocol.framing import decode_body, encode_body
+from millweir.server.controller.commands import Admin
+from millweir.server.node.call import Call
+
+DEFAULT_TIMEOUT_MS = 30_000
+MIN_TIMEOUT_MS = 5_000
+MAX_TIMEOUT_MS = 300_000
+MAX_PART_ELEMENTS = 1000
+"""A request with more goes to the controller in parts, where its elements stand alone."""
+MAX_FORWARDED_BYTES = 16 << 20
+MAX_INLINE_REPLY_BYTES = 8192
+
+
+async def forward(call: Call, request: Request[ResponseT], timeout_ms: int = 0) -> ResponseT:
+    """The controller's response, once this node has acted on the result.
+
+    Raises `KafkaError` if the request failed as a whole. After a timeout it may yet take effect.
+    """
+    # Clients send 0 or less for "do not wait for the replicas", which is no reason to fail.
+    timeout_ms = timeout_ms if timeout_ms > 0 else DEFAULT_TIMEOUT_MS
+    timeout_ms = min(max(timeout_ms, MIN_TIMEOUT_MS), MAX_TIMEOUT_MS)
+    body = await call.node.disk.run(partial(encode_body, request, call.version))
+    if len(body) > MAX_FORWARDED_BYTES:
+        raise KafkaError(
+            ErrorCode.POLICY_VIOLATION,
+            f"The change is over {MAX_FORWARDED_BYTES >> 20} MiB; split it.",
+        )
+    command = Admin(request.API_KEY, call.version, body)
+    try:
+        reply = await call.node.membership.ask(command, timeout_ms)
+    except TimeoutError:
+        raise KafkaError(
+            ErrorCode.REQUEST_TIMED_OUT,
+            f"The controller or its metadata store did not answer within {timeout_ms} ms.",
+        ) from None
+    if reply.error:
+        raise KafkaError(ErrorCode(reply.error), reply.message)
+    await call.node.backlog.drained
+    decode = partial(decode_body, request.RESPONSE, call.version, reply.body)
+    if len(reply.body) <= MAX_INLINE_REPLY_BYTES:
+        return cast("ResponseT", decode())
+    call.is_large = True
+    return cast("ResponseT", await call.node.disk.run(decode))

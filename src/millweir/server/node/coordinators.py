@@ -1,0 +1,123 @@
+"""The coordinators of one internal topic on this node: a shard for each partition that it leads.
+
+A shard lives for one leader epoch. Every result here may fail with a `KafkaError` that is fit for
+the client: NOT_COORDINATOR, COORDINATOR_LOAD_IN_PROGRESS, COORDINATOR_NOT_AVAILABLE, or whatever
+the operation raised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.server.coordination import (
+    RETRY_MS,
+    CoordinatorState,
+    Journal,
+    ProducerIdAndEpoch,
+    partition_for,
+)
+from millweir.server.node.coordinator_runtime import CoordinatorRuntime
+from millweir.server.pending import Pending
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+    from millweir.server.replica.replica import Replica
+
+M = TypeVar("M", bound=CoordinatorState)
+T = TypeVar("T")
+
+
+class Coordinators(Generic[M]):
+    def __init__(self, node: Node, topic: str, build: Callable[[Journal], M]) -> None:
+        self._node = node
+        self._topic = topic
+        self._build = build
+        self._shards: dict[int, CoordinatorRuntime[M]] = {}
+        self._stopped = False
+
+    def start(self) -> None:
+        self._node.replicas.on_role(self._topic, self._follow_role)
+        for replica in list(self._node.replicas):
+            if replica.topic == self._topic:
+                self._follow_role(replica)
+
+    def stop(self) -> None:
+        self._stopped = True
+        while self._shards:
+            self._shards.popitem()[1].close()
+
+    @property
+    def partitions(self) -> list[int]:
+        """Those that this node leads, loaded or not."""
+        return sorted(self._shards)
+
+    def is_loading(self, partition: int) -> bool:
+        shard = self._shards.get(partition)
+        return shard is not None and not shard.loaded
+
+    def partition_for(self, key: str) -> int:
+        """The key's partition, or -1 while the topic does not exist."""
+        topic = self._node.image.topics.get(self._topic)
+        return -1 if topic is None else partition_for(key, len(topic.partitions))
+
+    def at_rest(self, key: str) -> M | None:
+        """The key's machine, for reading only, if it is here and holds nothing uncommitted."""
+        shard = self._shards.get(self.partition_for(key))
+        return shard.machine if shard is not None and shard.is_at_rest else None
+
+    def run(self, key: str, operation: Callable[[M], T | Pending[T]]) -> Pending[T]:
+        """Run an operation on the key's machine. It may answer later, by returning a `Pending`."""
+        return self.run_on(self.partition_for(key), operation)
+
+    def run_on(self, partition: int, operation: Callable[[M], T | Pending[T]]) -> Pending[T]:
+        shard = self._shards.get(partition)
+        return _not_coordinator() if shard is None else shard.run(operation)
+
+    def run_all(self, operation: Callable[[M], T | Pending[T]]) -> list[Pending[T]]:
+        return [self.run_on(partition, operation) for partition in self.partitions]
+
+    def notify(self, operation: Callable[[M], None]) -> None:
+        """Tell the loaded machines of an event. The others must catch up in `on_loaded`."""
+        for shard in list(self._shards.values()):
+            if shard.loaded:
+                shard.run(operation)
+
+    def write_marker(
+        self, partition: int, producer: ProducerIdAndEpoch, coordinator_epoch: int, commit: bool
+    ) -> Pending[None]:
+        shard = self._shards.get(partition)
+        if shard is None:
+            return _not_coordinator()
+        return shard.run(lambda _: shard.write_marker(producer, coordinator_epoch, commit))
+
+    def _follow_role(self, replica: Replica) -> None:
+        old = self._shards.get(replica.index)
+        if old is not None:
+            if old.replica is replica and replica.is_leader and old.epoch == replica.leader_epoch:
+                return
+            del self._shards[replica.index]
+        if replica.is_leader and not self._stopped:
+            node = self._node
+            shard = CoordinatorRuntime(node.clock, node.disk, replica, self._build, self._on_broken)
+            self._shards[replica.index] = shard
+            shard.load()
+        if old is not None:
+            old.close()
+
+    def _on_broken(self, shard: CoordinatorRuntime[M]) -> None:
+        self._node.clock.call_later(RETRY_MS, partial(self._reload, shard))
+
+    def _reload(self, shard: CoordinatorRuntime[M]) -> None:
+        if self._shards.get(shard.partition) is shard:
+            del self._shards[shard.partition]
+            if self._node.replicas.get(self._topic, shard.partition) is shard.replica:
+                self._follow_role(shard.replica)
+
+
+def _not_coordinator() -> Pending[T]:
+    refused: Pending[T] = Pending()
+    refused.fail(KafkaError(ErrorCode.NOT_COORDINATOR))
+    return refused

@@ -1,0 +1,216 @@
+"""Copies, from one leader, every partition that this node follows there.
+
+One fetch is out at a time. Its offsets are this node's word that it holds all below them, so the
+next waits for any flush that is owed. A partition in error rests, and the others go on.
+"""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from typing import TYPE_CHECKING
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.fetch import (
+    FetchPartition,
+    FetchRequest,
+    FetchResponse,
+    FetchTopic,
+    ForgottenTopic,
+    PartitionData,
+    ReplicaState,
+)
+from millweir.records.errors import BadBatch
+from millweir.server.metadata.image import PartitionKey
+from millweir.server.metadata.settings.node import (
+    REPLICA_FETCH_MAX_BYTES,
+    REPLICA_FETCH_RESPONSE_MAX_BYTES,
+    REPLICA_FETCH_WAIT_MAX_MS,
+)
+from millweir.server.node.fetch.sessions import OPENING_EPOCH, next_epoch
+from millweir.server.node.fetch.throttle import ReplicationThrottle
+from millweir.server.node.peer import Peer
+from millweir.server.pending import Pending
+from millweir.server.ports import Timer
+from millweir.server.replica.replica import Replica
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+_log = logging.getLogger(__name__)
+
+_VERSION = 15
+_SILENCE_MS = 10_000
+_FIRST_RETRY_MS = 5
+_LAST_RETRY_MS = 1000
+
+
+class Fetcher:
+    def __init__(self, node: Node, leader_id: int, throttle: ReplicationThrottle) -> None:
+        self.replicas: dict[PartitionKey, Replica] = {}
+        self._node = node
+        self._leader_id = leader_id
+        self._throttle = throttle
+        self._peer: Peer | None = None
+        self._timer: Timer | None = None
+        self._session_id = 0
+        self._session_epoch = OPENING_EPOCH
+        self._moved: dict[PartitionKey, None] = {}  # the session has yet to hear of these
+        self._resting: dict[PartitionKey, float] = {}  # until when
+        self._retry_ms: dict[PartitionKey, int] = {}
+        self._reconnect_ms = _FIRST_RETRY_MS
+
+    def restart(self) -> None:
+        """Start over with `replicas` as they are now.
+
+        The fetch that is out would wait on the old ones, and its reply be from an older epoch.
+        """
+        self.stop()
+        self._resting.clear()
+        self._retry_ms.clear()
+        self._reconnect_ms = _FIRST_RETRY_MS
+        self._fetch_in(0)
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        peer, self._peer = self._peer, None
+        self._session_id, self._session_epoch = 0, OPENING_EPOCH
+        if peer is not None:
+            peer.close()
+
+    def _fetch_in(self, delay_ms: float) -> None:
+        self._timer = self._node.clock.call_later(delay_ms, self._fetch)
+
+    def _fetch(self) -> None:
+        node = self._node
+        leader = node.image.brokers.get(self._leader_id)
+        wait_ms = self._wake_rested(node.settings[REPLICA_FETCH_WAIT_MAX_MS])
+        if leader is None or len(self._resting) == len(self.replicas):
+            self._fetch_in(wait_ms)
+            return
+        if self._peer is None:
+            self._peer = Peer(node.clock, node.network, leader.host, leader.port)
+        if not self._session_id:
+            self._moved = {key: None for key in self.replicas if key not in self._resting}
+        for key in self._moved:
+            replica = self.replicas[key]
+            if replica.held_offset < replica.log.end_offset:
+                replica.log.flush().then(partial(self._on_flushed, self._peer))
+                return
+        reply = self._peer.call(self._request(wait_ms), _VERSION, wait_ms + _SILENCE_MS)
+        reply.then(partial(self._on_reply, self._peer))
+
+    def _on_flushed(self, peer: Peer, flush: Pending[None]) -> None:
+        if flush.error is not None:
+            self._node.fail(flush.error)
+        elif peer is self._peer:
+            self._fetch()
+
+    def _wake_rested(self, longest_wait_ms: int) -> int:
+        """Returns how long the next fetch may wait before another partition is due."""
+        if not self._resting:
+            return longest_wait_ms
+        now_ms = self._node.clock.monotonic_ms()
+        for key, until_ms in list(self._resting.items()):
+            if until_ms <= now_ms:
+                del self._resting[key]
+                self._moved[key] = None
+        waits = (int(until_ms - now_ms) + 1 for until_ms in self._resting.values())
+        return min([longest_wait_ms, *waits])
+
+    def _request(self, wait_ms: int) -> FetchRequest:
+        node = self._node
+        request = FetchRequest(
+            replica_state=ReplicaState(node.id, node.membership.broker_epoch),
+            max_wait_ms=wait_ms,
+            min_bytes=1,
+            max_bytes=node.settings[REPLICA_FETCH_RESPONSE_MAX_BYTES],
+            session_id=self._session_id,
+            session_epoch=self._session_epoch,
+        )
+        topics = request.topics
+        for key in self._moved:
+            topic_id, index = key
+            if key in self._resting:
+                request.forgotten_topics_data.append(ForgottenTopic("", topic_id, [index]))
+                continue
+            if not topics or topics[-1].topic_id != topic_id:
+                topics.append(FetchTopic("", topic_id, []))
+            topics[-1].partitions.append(self._position(self.replicas[key]))
+        self._moved = {}
+        return request
+
+    def _position(self, replica: Replica) -> FetchPartition:
+        log = replica.log
+        max_bytes = self._node.settings[REPLICA_FETCH_MAX_BYTES]
+        return FetchPartition(
+            partition=replica.index,
+            current_leader_epoch=replica.leader_epoch,
+            fetch_offset=log.end_offset,
+            last_fetched_epoch=log.latest_epoch,
+            log_start_offset=log.start_offset,
+            partition_max_bytes=(
+                min(max_bytes, self._throttle.rate) if self._is_throttled(replica) else max_bytes
+            ),
+        )
+
+    def _is_throttled(self, replica: Replica) -> bool:
+        listed = replica.log.config.follower_replication_throttled_replicas
+        return bool(listed) and self._throttle.covers(replica, listed, self._node.id)
+
+    def _on_reply(self, peer: Peer, reply: Pending[FetchResponse]) -> None:
+        if peer is not self._peer:
+            return
+        if isinstance(reply.error, ConnectionError) and self._reconnect_ms == _FIRST_RETRY_MS:
+            self._node.membership.doubts.note_hang_up(self._leader_id)
+        if reply.error is not None or reply.result().error_code:
+            self.stop()
+            self._fetch_in(self._reconnect_ms)
+            self._reconnect_ms = min(2 * self._reconnect_ms, _LAST_RETRY_MS)
+            return
+        response = reply.result()
+        self._reconnect_ms = _FIRST_RETRY_MS
+        self._session_id = response.session_id
+        self._session_epoch = next_epoch(self._session_epoch) if self._session_id else OPENING_EPOCH
+        for topic in response.responses:
+            for data in topic.partitions:
+                key = (topic.topic_id, data.partition_index)
+                if key in self.replicas:
+                    self._take(key, self.replicas[key], data)
+        self._fetch()
+
+    def _take(self, key: PartitionKey, replica: Replica, data: PartitionData) -> None:
+        start_offset = replica.log.start_offset
+        try:
+            if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE and data.log_start_offset >= 0:
+                replica.restart_at(data.log_start_offset)
+            elif data.error_code:  # one of us has yet to hear of the latest election
+                self._rest_after_error(key)
+            elif data.diverging_epoch.end_offset >= 0:
+                replica.truncate_to_epoch(
+                    data.diverging_epoch.epoch, data.diverging_epoch.end_offset
+                )
+            else:
+                if data.records:
+                    replica.append_fetched(data.records)
+                    if self._is_throttled(replica):
+                        self._throttle.spend(len(data.records))
+                        self._rest(key, self._throttle.wait_ms())
+                replica.follow_offsets(data.log_start_offset, data.high_watermark)
+                self._retry_ms.pop(key, None)
+                if not data.records and replica.log.start_offset == start_offset:
+                    return
+        except (OSError, KafkaError, BadBatch) as error:
+            _log.error("can't copy %s from node %d: %s", replica, self._leader_id, error)
+            self._rest_after_error(key)
+        self._moved[key] = None
+
+    def _rest_after_error(self, key: PartitionKey) -> None:
+        delay_ms = self._retry_ms.get(key, _FIRST_RETRY_MS)
+        self._retry_ms[key] = min(2 * delay_ms, _LAST_RETRY_MS)
+        self._rest(key, delay_ms)
+
+    def _rest(self, key: PartitionKey, delay_ms: float) -> None:
+        if delay_ms:
+            self._resting[key] = self._node.clock.monotonic_ms() + delay_ms

@@ -1,0 +1,76 @@
+"""Keeps the node's fetch sessions, and a fetcher for each leader that it follows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from millweir.server.metadata.image import NO_LEADER, Changes, PartitionKey
+from millweir.server.metadata.settings.node import (
+    FOLLOWER_REPLICATION_THROTTLED_RATE,
+    LEADER_REPLICATION_THROTTLED_RATE,
+    MAX_FETCH_SESSIONS,
+)
+from millweir.server.node.fetch.checks import Checks
+from millweir.server.node.fetch.following import Fetcher
+from millweir.server.node.fetch.sessions import FetchSessions
+from millweir.server.node.fetch.throttle import ReplicationThrottle
+from millweir.server.node.service import Service
+from millweir.server.replica.replica import Replica
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+
+class FetchService(Service):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        clock, settings = node.clock, node.settings
+        self.sessions = FetchSessions(node.random, settings[MAX_FETCH_SESSIONS])
+        self.checks = Checks(clock, node.disk)
+        self.leader_throttle = ReplicationThrottle(
+            clock, settings, LEADER_REPLICATION_THROTTLED_RATE, node.id
+        )
+        self._follower_throttle = ReplicationThrottle(
+            clock, settings, FOLLOWER_REPLICATION_THROTTLED_RATE, node.id
+        )
+        self._fetchers: dict[int, Fetcher] = {}
+        self._followed: dict[PartitionKey, tuple[int, int, Replica]] = {}  # leader and its epoch
+
+    def on_image(self, changes: Changes) -> None:
+        deleted = [
+            (topic.id, index)
+            for topic in changes.deleted_topics
+            for index in range(len(topic.partitions))
+        ]
+        changed_leaders: dict[int, None] = {}
+        for key in (*deleted, *changes.partitions):
+            old, new = self._followed.get(key), self._to_follow(key)
+            if old == new:
+                continue
+            if old is not None:
+                del self._followed[key], self._fetchers[old[0]].replicas[key]
+                changed_leaders[old[0]] = None
+            if new is not None:
+                self._followed[key] = new
+                self._fetcher(new[0]).replicas[key] = new[2]
+                changed_leaders[new[0]] = None
+        for leader_id in changed_leaders:
+            if self._fetchers[leader_id].replicas:
+                self._fetchers[leader_id].restart()
+            else:
+                self._fetchers.pop(leader_id).stop()
+
+    def stop(self) -> None:
+        for fetcher in self._fetchers.values():
+            fetcher.stop()
+
+    def _to_follow(self, key: PartitionKey) -> tuple[int, int, Replica] | None:
+        replica = self.node.replicas.by_id(*key)
+        if replica is None or replica.state.leader in (NO_LEADER, self.node.id):
+            return None
+        return replica.state.leader, replica.leader_epoch, replica
+
+    def _fetcher(self, leader_id: int) -> Fetcher:
+        if leader_id not in self._fetchers:
+            self._fetchers[leader_id] = Fetcher(self.node, leader_id, self._follower_throttle)
+        return self._fetchers[leader_id]

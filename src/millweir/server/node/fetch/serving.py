@@ -1,0 +1,418 @@
+"""Serves one Fetch: at once if there is enough to say, else when there is or its time is up.
+
+Consumers read below the high watermark, or the last stable offset; followers read to the end.
+One that needs the disk waits for it off the loop, even past its time. One of many partitions is
+served in steps. Only the reply that goes out has its batches checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.fetch import (
+    AbortedTransaction,
+    EpochEndOffset,
+    FetchableTopicResponse,
+    FetchPartition,
+    FetchRequest,
+    FetchResponse,
+    LeaderIdAndEpoch,
+    NodeEndpoint,
+    PartitionData,
+)
+from millweir.server.access.quotas import FETCH
+from millweir.server.log.segment import NotCached
+from millweir.server.metadata.settings.node import FETCH_MAX_BYTES
+from millweir.server.node.call import Call
+from millweir.server.node.fetch.checks import Checks, Read
+from millweir.server.node.fetch.sessions import FetchSession, SessionPartition
+from millweir.server.node.leader_hints import LeaderHints
+from millweir.server.node.storage.cold_reads import MAX_WARMINGS
+from millweir.server.pending import Pending
+from millweir.server.ports import Timer
+from millweir.server.replica.replica import Replica
+from millweir.server.tasks import spawn
+
+if TYPE_CHECKING:
+    from millweir.server.node.fetch.throttle import ReplicationThrottle
+
+READ_COMMITTED = 1
+
+_MAX_COPIED = 4 << 20  # small reads sit in memory until sent; large ones stay in their files
+_RECHECK_MS = 5  # how often a fetch that has some bytes, but too few, counts them again
+_THROTTLED_RECHECK_MS = 50
+_FREED_AT_ONCE = 1000
+_READ_WORK = 4  # of one partition, as `Call.step` counts
+
+
+def follower_of(request: FetchRequest) -> int:
+    """The fetching replica's id, or a negative number for a consumer."""
+    return max(request.replica_id, request.replica_state.replica_id)
+
+
+class Fetch:
+    __slots__ = (
+        "_call",
+        "_checks",
+        "_cold",
+        "_committed_only",
+        "_deadline",
+        "_delay_ms",
+        "_follower",
+        "_is_busy",
+        "_is_due",
+        "_is_late",
+        "_max_bytes",
+        "_missed",
+        "_reads",
+        "_reply",
+        "_request",
+        "_session",
+        "_throttle",
+        "_throttled_bytes",
+        "_warmings",
+    )
+
+    def __init__(
+        self,
+        call: Call,
+        request: FetchRequest,
+        session: FetchSession,
+        throttle: ReplicationThrottle,
+        checks: Checks,
+    ) -> None:
+        self._call = call
+        self._request = request
+        self._session = session
+        self._throttle = throttle
+        self._checks = checks
+        self._reads: list[Read] = []
+        self._is_busy = False
+        self._missed = False  # a reason to look came while it was looking
+        self._follower = follower_of(request)
+        self._committed_only = request.isolation_level == READ_COMMITTED and self._follower < 0
+        self._max_bytes = min(request.max_bytes, call.node.settings[FETCH_MAX_BYTES])
+        if call.node.quotas.limits and self._follower < 0:
+            rate = call.node.quotas.rate(FETCH, call.user, call.client_id)
+            self._max_bytes = int(min(self._max_bytes, rate or self._max_bytes))
+        self._reply: Pending[FetchResponse] = Pending()
+        self._deadline: Timer | None = None
+        self._is_due = False
+        self._is_late = False
+        self._cold: list[Callable[[], object]] = []  # reads that a thread is making for it
+        self._warmings = 0
+        self._delay_ms = 0
+        self._throttled_bytes = 0
+
+    @property
+    def _may_wait(self) -> bool:
+        return self._warmings >= MAX_WARMINGS
+
+    def serve(self) -> Pending[FetchResponse]:
+        # Before the first look: noting a follower's progress can itself stir other partitions.
+        self._session.on_stir = self._on_stir
+        self._attempt(last=self._request.max_wait_ms <= 0 or not self._session.slots)
+        if not self._reply.done:
+            clock = self._call.node.clock
+            self._deadline = clock.call_later(max(self._request.max_wait_ms, 0), self._expire)
+            self._call.on_abandon(self._abandon)
+        return self._reply
+
+    def _on_stir(self, slot: SessionPartition, replica: Replica) -> None:
+        wanted = slot.wanted
+        if not self._is_due and (
+            wanted.fetch_offset < self._limit(replica)
+            or not replica.is_leader
+            or wanted.current_leader_epoch not in (-1, replica.leader_epoch)
+            or self._must_tell_start(slot, replica.log.start_offset)
+        ):
+            self._look_again(self._delay_ms)
+
+    def _look_again(self, delay_ms: int) -> None:
+        self._is_due = True
+        if delay_ms:
+            self._call.node.clock.call_later(delay_ms, self._wake)
+        else:
+            self._call.node.clock.call_soon(self._wake)
+
+    def _wake(self) -> None:
+        self._is_due = False
+        self._attempt(last=False)
+
+    def _expire(self) -> None:
+        self._attempt(last=True)
+
+    def _abandon(self) -> None:
+        if not self._reply.done:
+            self._finish()
+            self._reply.resolve(FetchResponse())
+
+    def _finish(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+        # Or each fetch would be a cycle, and the garbage collector's pauses would show in the p99.
+        self._deadline = None
+        self._call.clear_abandon()
+        self._session.on_stir = None
+        if not self._session.id:
+            self._session.close()
+
+    def _attempt(self, *, last: bool) -> None:
+        self._is_late |= last
+        if self._is_busy:
+            self._missed = True
+        elif not self._reply.done and not self._cold:
+            self._is_busy, self._missed = True, False
+            spawn(self._call.node.clock, self._look())
+
+    async def _look(self) -> None:
+        session = self._session
+        slots, session.stirred = session.stirred, {}
+        response = None
+        try:
+            found, size, urgent = await self._read_all(slots)
+            enough = size >= min(self._request.min_bytes, max(self._max_bytes, 1))
+            if not self._cold and not self._reply.done and (self._is_late or urgent or enough):
+                response = await self._respond(found, size)
+                if self._reads:
+                    await self._checks.apply(self._reads)
+                if self._call.is_large:
+                    await self._let_go(found, slots)
+        except Exception as error:
+            self._finish()
+            self._reply.fail(error)
+        self._is_busy, self._reads = False, []
+        if self._reply.done:
+            return
+        if response is not None:
+            self._finish()
+            return self._reply.resolve(response)
+        session.stirred = slots | session.stirred
+        if self._cold:
+            self._warmings += 1
+            self._call.node.disk.run(self._warm).then(self._on_warm)
+        else:
+            self._delay_ms = _RECHECK_MS if size else 0
+            if self._missed and not self._is_due:
+                self._look_again(self._delay_ms)
+
+    async def _let_go(
+        self,
+        found: list[tuple[SessionPartition, PartitionData]],
+        slots: dict[SessionPartition, None],
+    ) -> None:
+        """To free so many objects at once would take a long turn."""
+        while found:
+            del found[-_FREED_AT_ONCE:]
+            await self._call.step(_FREED_AT_ONCE // 10)
+        for table in slots, {} if self._session.id else self._session.slots:
+            while table:
+                table.popitem()
+                await self._call.step()
+
+    def _warm(self) -> None:
+        for read in self._cold:
+            read()
+
+    def _on_warm(self, job: Pending[None]) -> None:
+        if job.error is not None:
+            self._warmings = MAX_WARMINGS  # so that the partition meets the error itself
+        self._cold = []
+        self._attempt(last=False)
+
+    async def _read_all(
+        self, slots: dict[SessionPartition, None]
+    ) -> tuple[list[tuple[SessionPartition, PartitionData]], int, bool]:
+        """Each slot's news, the bytes in it, and whether it must go out whatever its size."""
+        found = []
+        size = copied = self._throttled_bytes = 0
+        urgent = False
+        for slot in slots:
+            await self._call.step(_READ_WORK)
+            if self._reply.done:
+                break
+            room = self._max_bytes - size if copied < _MAX_COPIED else 0
+            try:
+                data = self._read(slot, room, is_first=not size)
+            except NotCached as cold:
+                self._cold.append(cold.warm)
+                size += min(room, max(slot.wanted.partition_max_bytes, 1))  # it may take that much
+                continue
+            except KafkaError as error:
+                data = self._refusal(slot, error.code)
+            except OSError:
+                data = self._refusal(slot, ErrorCode.KAFKA_STORAGE_ERROR)
+            found.append((slot, data))
+            size += len(data.records)
+            if type(data.records) is bytes:
+                copied += len(data.records)
+            urgent = (
+                urgent
+                or data.error_code != 0
+                or data.diverging_epoch.end_offset >= 0
+                or self._must_tell_start(slot, data.log_start_offset)
+            )
+        return found, size, urgent or copied >= _MAX_COPIED
+
+    def _must_tell_start(self, slot: SessionPartition, start_offset: int) -> bool:
+        # DeleteRecords waits until the followers have heard.
+        if self._follower < 0 or slot.wanted.log_start_offset >= start_offset:
+            return False
+        return slot.told is None or slot.told[2] != start_offset
+
+    def _limit(self, replica: Replica) -> int:
+        if self._follower >= 0:
+            return replica.log.end_offset
+        return replica.last_stable_offset if self._committed_only else replica.high_watermark
+
+    def _leader(self, slot: SessionPartition) -> Replica:
+        wanted, replica = slot.wanted, slot.replica
+        if replica is not None and replica.is_leader:
+            replica.check_leader(wanted.current_leader_epoch)
+            return replica
+        node = self._call.node
+        if self._session.uses_ids:
+            topic = node.image.topics_by_id.get(slot.topic_id)
+            if topic is None:
+                raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
+            slot.topic = topic.name
+        replica = node.replicas.leader(slot.topic, wanted.partition, wanted.current_leader_epoch)
+        self._session.bind(slot, replica)
+        return replica
+
+    def _read(self, slot: SessionPartition, room: int, *, is_first: bool) -> PartitionData:
+        replica = self._leader(slot)
+        wanted, log = slot.wanted, replica.log
+        offset = wanted.fetch_offset
+        if self._follower >= 0:
+            self._check_follower(replica, wanted)
+        divergence = _divergence(replica, wanted) if wanted.last_fetched_epoch >= 0 else None
+        if divergence is None:
+            if not log.start_offset <= offset <= log.end_offset:
+                raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
+            if self._follower >= 0:
+                broker_epoch = self._request.replica_state.replica_epoch
+                replica.note_fetch(self._follower, broker_epoch, wanted.log_start_offset, offset)
+        data = PartitionData(
+            wanted.partition,
+            0,
+            replica.high_watermark,
+            replica.last_stable_offset,
+            log.start_offset,
+            aborted_transactions=[] if self._committed_only else None,
+        )
+        limit = self._limit(replica)
+        if divergence is not None:
+            data.diverging_epoch = divergence
+        elif offset < limit and (room > 0 or is_first):
+            max_bytes = max(0, min(room, wanted.partition_max_bytes))
+            listed = log.config.leader_replication_throttled_replicas
+            if (
+                listed
+                and self._follower >= 0
+                and self._throttle.covers(replica, listed, self._follower)
+            ):
+                self._read_throttled(replica, data, offset, max_bytes, is_first)
+            else:
+                self._fill(data, replica, offset, max_bytes, is_first)
+            if self._committed_only and data.records:
+                aborted = log.aborted(offset, limit, len(data.records), self._may_wait)
+                data.aborted_transactions = [AbortedTransaction(*each) for each in aborted]
+        return data
+
+    def _fill(
+        self, data: PartitionData, replica: Replica, offset: int, max_bytes: int, is_first: bool
+    ) -> None:
+        log, limit = replica.log, self._limit(replica)
+        if span := log.locate(offset, max_bytes, limit, min_one=is_first, wait=self._may_wait):
+            data.records = log.chunk(span)
+            self._reads.append(Read(data, log, span, max_bytes, limit))
+
+    def _read_throttled(
+        self, replica: Replica, data: PartitionData, offset: int, max_bytes: int, is_first: bool
+    ) -> None:
+        room = self._throttle.rate - self._throttled_bytes
+        if room > 0 and not self._throttle.wait_ms():
+            self._fill(data, replica, offset, min(max_bytes, room), is_first)
+            self._throttled_bytes += len(data.records)
+        else:
+            self._call.node.clock.call_later(_THROTTLED_RECHECK_MS, self._wake_if_idle)
+
+    def _wake_if_idle(self) -> None:
+        if not self._is_due and not self._reply.done:
+            self._look_again(_THROTTLED_RECHECK_MS)
+
+    def _check_follower(self, replica: Replica, wanted: FetchPartition) -> None:
+        if self._follower not in replica.state.replicas or self._follower == self._call.node.id:
+            if wanted.current_leader_epoch >= 0:
+                raise KafkaError(ErrorCode.UNKNOWN_LEADER_EPOCH)
+            raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+
+    def _refusal(self, slot: SessionPartition, code: ErrorCode) -> PartitionData:
+        data = PartitionData(slot.wanted.partition, code, -1, aborted_transactions=None)
+        if code == ErrorCode.OFFSET_OUT_OF_RANGE and self._follower >= 0 and slot.replica:
+            data.log_start_offset = slot.replica.log.start_offset  # where to start over
+        return data
+
+    async def _respond(
+        self, found: list[tuple[SessionPartition, PartitionData]], size: int
+    ) -> FetchResponse:
+        session = self._session
+        response = FetchResponse(session_id=session.id)
+        topics = response.responses
+        served = []
+        for slot, data in found:
+            await self._call.step()
+            offsets = (data.high_watermark, data.last_stable_offset, data.log_start_offset)
+            has_news = data.records or data.error_code or data.diverging_epoch.end_offset >= 0
+            if has_news or offsets != slot.told:
+                slot.told = offsets
+                if not topics or (topics[-1].topic, topics[-1].topic_id) != (
+                    slot.topic,
+                    slot.topic_id,
+                ):
+                    topics.append(FetchableTopicResponse(slot.topic, slot.topic_id, []))
+                topics[-1].partitions.append(data)
+                if data.error_code:
+                    self._add_hint(response, slot, data)
+            if has_news:
+                served.append(slot)
+                if self._follower < 0 and slot.replica:
+                    slot.replica.traffic.bytes_out += len(data.records)
+            elif slot.replica and slot.wanted.fetch_offset < self._limit(slot.replica):
+                session.stirred[slot] = None  # there was no room for it: it goes first next time
+        for slot in served if session.id else ():
+            await self._call.step()
+            session.stirred.pop(slot, None)
+            session.stirred[slot] = None
+        if self._follower < 0:
+            response.throttle_time_ms = self._call.charge(FETCH, size)
+        elif self._throttled_bytes:
+            self._throttle.spend(self._throttled_bytes)
+        return response
+
+    def _add_hint(
+        self, response: FetchResponse, slot: SessionPartition, data: PartitionData
+    ) -> None:
+        if self._call.version >= 16:
+            hints = LeaderHints(self._call)
+            leader = hints.leader_of(slot.topic, data.partition_index, data.error_code)
+            data.current_leader = LeaderIdAndEpoch(*leader)
+            for found in hints.endpoints.values():
+                if NodeEndpoint(*found) not in response.node_endpoints:
+                    response.node_endpoints.append(NodeEndpoint(*found))
+
+
+def _divergence(replica: Replica, wanted: FetchPartition) -> EpochEndOffset | None:
+    """Where the reader's log and ours last agree, if it has gone another way since."""
+    log = replica.log
+    if wanted.last_fetched_epoch == replica.leader_epoch and wanted.fetch_offset <= log.end_offset:
+        return None
+    epoch, end_offset = log.end_of_epoch(wanted.last_fetched_epoch)
+    if end_offset < 0 or wanted.fetch_offset < log.start_offset:
+        raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
+    if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:
+        return EpochEndOffset(epoch, end_offset)
+    return None

@@ -1,0 +1,43 @@
+"""LeaveGroup: a member leaves, or an admin tool removes members.
+
+v3 takes many members, by member or instance id, each with a result of its own.
+"""
+
+from __future__ import annotations
+
+from millweir.protocol.errors import ErrorCode
+from millweir.protocol.messages.leave_group import (
+    LeaveGroupRequest,
+    LeaveGroupResponse,
+    MemberIdentity,
+    MemberResponse,
+)
+from millweir.server.groups.coordinator import GroupCoordinator
+from millweir.server.node.call import Call, serves
+from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.parts import Parts
+from millweir.server.pending import Pending
+
+
+@serves(LeaveGroupRequest, 0, 5, Parts("members"))
+def handle(
+    call: Call, request: LeaveGroupRequest
+) -> LeaveGroupResponse | Pending[LeaveGroupResponse]:
+    if not request.group_id:
+        return LeaveGroupResponse(error_code=ErrorCode.INVALID_GROUP_ID)
+
+    def leave(coordinator: GroupCoordinator) -> LeaveGroupResponse:
+        if call.version < 3:
+            [code] = coordinator.leave(request.group_id, [MemberIdentity(request.member_id)])
+            return LeaveGroupResponse(error_code=code)
+        codes = coordinator.leave(request.group_id, request.members)
+        return LeaveGroupResponse(
+            members=[
+                MemberResponse(member.member_id, member.group_instance_id, code)
+                for member, code in zip(request.members, codes, strict=True)
+            ]
+        )
+
+    return ask_coordinator(
+        call, request.group_id, leave, lambda error: LeaveGroupResponse(error_code=error.code)
+    )

@@ -1,0 +1,36 @@
+"""ListGroups: the groups that this node coordinates.
+
+v4 can filter by state, and v5 by type.
+"""
+
+from __future__ import annotations
+
+from itertools import chain
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.list_groups import ListGroupsRequest, ListGroupsResponse
+from millweir.server.groups.coordinator import GroupCoordinator
+from millweir.server.node.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
+from millweir.server.node.groups.service import GroupService
+
+
+@serves(ListGroupsRequest, 0, 5, max_elements=MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
+async def handle(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
+    states = {state.strip().lower() for state in request.states_filter}
+    types = {kind.lower() for kind in request.types_filter}
+    listings = []
+    for answer in call.node.service(GroupService).shards.run_all(GroupCoordinator.list_groups):
+        try:
+            listings.append(await answer)
+        except KafkaError as error:
+            # A partition that has just moved is listed by its new leader.
+            if error.code != ErrorCode.NOT_COORDINATOR:
+                return ListGroupsResponse(error_code=error.code)
+    response = ListGroupsResponse()
+    for group in chain.from_iterable(listings):
+        await call.step(2)
+        if (not states or group.group_state.lower() in states) and (
+            not types or group.group_type in types
+        ):
+            response.groups.append(group)
+    return response

@@ -1,0 +1,102 @@
+"""The node's port and the connections to it: how many there may be, and for how long.
+
+They never outnumber the descriptors that are set aside for them. Clients get most of those. The
+rest are for other nodes and for newcomers, of which the one that has waited longest makes way.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from millweir.server.metadata.settings.node import CONNECTIONS_MAX_IDLE_MS, MAX_CONNECTIONS
+from millweir.server.node.call import Hangup
+from millweir.server.node.connection import Connection
+from millweir.server.ports import Link
+from millweir.server.tasks import Every
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+_log = logging.getLogger(__name__)
+
+_IDLE_CHECKS = 4
+_CLIENTS_SHARE = 7 / 8
+
+
+class Listener:
+    def __init__(self, node: Node, host: str, port: int) -> None:
+        self.serving = False
+        self._node = node
+        self._connections: dict[Connection, None] = {}
+        self._newcomers: OrderedDict[Connection, None] = OrderedDict()
+        """Oldest first. It may still hold some that have been let in since."""
+        self._has_warned = False
+        self._server = node.network.listen(host, port, self._accept)
+        self.port = self._server.port
+        interval_ms = node.settings[CONNECTIONS_MAX_IDLE_MS] / _IDLE_CHECKS
+        self._sweeper = Every(node.clock, interval_ms, self._close_idle)
+
+    @property
+    def connection_count(self) -> int:
+        return len(self._connections)
+
+    def serve(self) -> None:
+        """Start on clients' requests, which have waited until now."""
+        self.serving = True
+        for connection in list(self._connections):
+            connection.serve_early_request()
+
+    def check_room(self) -> None:
+        """Connections that have not signed in have a limit of their own, and crowd nobody out."""
+        limit, realm = self._node.settings[MAX_CONNECTIONS], self._node.realm
+        if len(self._connections if realm is None else realm.members) > limit:
+            raise Hangup(f"max.connections is {limit}")
+        limit = int(self._node.options.max_sockets * _CLIENTS_SHARE)
+        if len(self._connections) > limit and self._count_let_in() >= limit:
+            raise Hangup(f"there are file descriptors for {limit} clients; raise `ulimit -Hn`")
+
+    def close(self) -> None:
+        self._server.close()
+        self._sweeper.cancel()
+        for connection in list(self._connections):
+            connection.close()
+
+    def _accept(self, link: Link) -> Connection:
+        node, on_end = self._node, self._forget
+        connection = (
+            node.realm.accept(link, on_end) if node.realm else Connection(node, link, on_end)
+        )
+        self._connections[connection] = self._newcomers[connection] = None
+        while len(self._connections) > node.options.max_sockets:
+            oldest, _ = self._newcomers.popitem(last=False)
+            if not _is_let_in(oldest):
+                self._turn_away(oldest)
+        return connection
+
+    def _turn_away(self, connection: Connection) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning("short of file descriptors: closing the connections that waited longest")
+        connection.close()
+
+    def _forget(self, connection: Connection) -> None:
+        del self._connections[connection]
+        self._newcomers.pop(connection, None)
+
+    def _count_let_in(self) -> int:
+        for connection in list(filter(_is_let_in, self._newcomers)):
+            del self._newcomers[connection]
+        return len(self._connections) - len(self._newcomers)
+
+    def _close_idle(self) -> None:
+        self._has_warned = False
+        for connection in list(self._connections):
+            connection.idle_checks = 0 if connection.is_busy else connection.idle_checks + 1
+            if connection.idle_checks > _IDLE_CHECKS:
+                connection.close()
+
+
+def _is_let_in(connection: Connection) -> bool:
+    return connection.admitted or connection.is_from_a_node

@@ -1,0 +1,220 @@
+"""Measures the lag of the groups that this node coordinates, so each group has one judge.
+
+It asks the leaders a few partitions at a time, and does all else in steps.
+"""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.list_groups import ListedGroup, ListGroupsRequest
+from millweir.protocol.messages.vitals import VitalsRequest
+from millweir.protocol.names import OFFSETS_TOPIC
+from millweir.server.metadata.settings import monitoring as settings
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.monitoring.offsets import GroupOffset, offsets_of, state_of
+from millweir.server.node.monitoring.reports import (
+    NO_OFFSET,
+    GroupLag,
+    Locate,
+    PartitionLag,
+    Position,
+    Retention,
+)
+from millweir.server.node.monitoring.trend import Trend
+from millweir.server.node.monitoring.viewer import Viewer
+from millweir.server.tasks import Steps, next_turn, sleep, within
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+_log = logging.getLogger(__name__)
+
+_TIMEOUT_MS = 10_000
+_GROUP_WORK = 10
+_OFFSETS_PER_TURN = 64
+_OFFSETS_PER_INTERVAL = 2000
+"""With more than these, rounds are further apart, so that they take a fixed share of the CPU."""
+_decode_positions = msgspec.msgpack.Decoder(list[Position | None]).decode
+
+
+class LagWatch:
+    def __init__(self, node: Node) -> None:
+        self.groups: dict[str, GroupLag] = {}
+        self._node = node
+        self._trends: dict[str, Trend] = {}
+        self._judging: set[str] = set()
+
+    def pause_ms(self) -> float:
+        offsets = sum(len(lag.partitions) for lag in self.groups.values())
+        interval_ms = self._node.settings[settings.LAG_CHECK_INTERVAL_MS]
+        return interval_ms * max(1, offsets / _OFFSETS_PER_INTERVAL)
+
+    async def report(
+        self, name: str, with_history: bool, viewer: Viewer, steps: Steps
+    ) -> GroupLag | None:
+        """None unless the viewer sees all of its topics too, since every figure sums them up."""
+        await steps.take()
+        lag = self.groups.get(name)
+        if lag is None or not viewer.sees_group(name):
+            return None
+        trend = self._trends[name]
+        history, topics = list(trend.history) if with_history else [], list(trend.topics)
+        checked = None
+        for partition in lag.partitions:
+            await steps.take()
+            if partition.topic != checked and not viewer.sees_topic(checked := partition.topic):
+                return None
+        for topic in topics if history else ():
+            await steps.take()
+            if not viewer.sees_topic(topic):  # one that it read until lately
+                return lag
+        return msgspec.structs.replace(lag, history=history)
+
+    async def measure(self, only: str | None = None) -> None:
+        if OFFSETS_TOPIC not in self._node.image.topics:
+            return
+        steps = Steps(self._node.clock)
+        silent: set[int] = set()
+        for name in await self._names(steps) if only is None else [only]:
+            await steps.take(_GROUP_WORK)
+            try:
+                await self._measure(name, silent, steps)
+            except (OSError, KafkaError) as error:  # its coordinator is loading, or has moved
+                if isinstance(error, KafkaError) and error.code == ErrorCode.NOT_COORDINATOR:
+                    self._forget(name)
+
+    async def _names(self, steps: Steps) -> dict[str, None]:
+        """Of the groups that are here, and of those that were."""
+        names = dict.fromkeys(self._trends)
+        try:
+            listed = await self._node.call(self._node.id, ListGroupsRequest(), 5, _TIMEOUT_MS)
+        except OSError:
+            return names
+        for group in listed.groups:
+            await steps.take()
+            names[group.group_id] = None
+        return names
+
+    async def _measure(self, name: str, silent: set[int], steps: Steps) -> None:
+        clock, shards = self._node.clock, self._node.service(GroupService).shards
+        asked = shards.run(name, lambda coordinator: state_of(coordinator, name))
+        state = await within(clock, _TIMEOUT_MS, asked)
+        offsets = await offsets_of(self._node, state, steps) if state else []
+        if state is None or not offsets:
+            return self._forget(name)
+        positions = await self._locate(offsets, silent, steps)
+        while name in self._judging:  # a round, and a request for this group
+            await next_turn(clock)
+        self._judging.add(name)
+        try:
+            await self._judge(state.listed, offsets, positions, steps)
+        finally:
+            self._judging.remove(name)
+
+    async def _judge(
+        self,
+        group: ListedGroup,
+        offsets: list[GroupOffset],
+        positions: dict[int, Position],
+        steps: Steps,
+    ) -> None:
+        name, now_ms = group.group_id, self._node.clock.wall_ms()
+        trend = self._trends.get(name) or Trend(now_ms)
+        partitions = []
+        for number, offset in enumerate(offsets):
+            await steps.take()
+            last = trend.last_known(offset.topic, offset.partition)
+            if number in positions:
+                partitions.append(self._lag_of(offset, positions[number], last))
+            elif last is not None:
+                partitions.append(last)
+        if partitions:
+            window_ms = self._node.settings[settings.LAG_WINDOW_MS]
+            lag = await trend.observe(group, partitions, now_ms, window_ms, steps.take)
+            _log_change(self.groups.get(name), lag)
+            self.groups[name], self._trends[name] = lag, trend
+
+    async def _locate(
+        self, offsets: list[GroupOffset], silent: set[int], steps: Steps
+    ) -> dict[int, Position]:
+        """By place in `offsets`. A leader that does not answer joins `silent` for this round."""
+        positions = {}
+        for leader, led in (await self._by_leader(offsets, steps)).items():
+            for first in range(0, len(led), _OFFSETS_PER_TURN):
+                await sleep(self._node.clock, 1)  # clients first
+                if leader in silent:
+                    break
+                numbers = led[first : first + _OFFSETS_PER_TURN]
+                asked = (offsets[number] for number in numbers)
+                question = Locate([(at.topic, at.partition, at.reads_from) for at in asked])
+                request = VitalsRequest(msgspec.msgpack.encode(question))
+                try:
+                    response = await self._node.call(leader, request, 0, _TIMEOUT_MS)
+                except OSError:
+                    silent.add(leader)
+                    break
+                if not response.error_code:
+                    answers = zip(numbers, _decode_positions(response.report), strict=True)
+                    positions.update({number: found for number, found in answers if found})
+        return positions
+
+    async def _by_leader(self, offsets: list[GroupOffset], steps: Steps) -> dict[int, list[int]]:
+        by_leader: dict[int, list[int]] = {}
+        for number, each in enumerate(offsets):
+            await steps.take()
+            topic = self._node.image.topics.get(each.topic)
+            if topic and each.partition < len(topic.partitions):
+                by_leader.setdefault(topic.partitions[each.partition].leader, []).append(number)
+        return by_leader
+
+    def _lag_of(
+        self, at: GroupOffset, position: Position, last: PartitionLag | None
+    ) -> PartitionLag:
+        records = position.end - position.unread
+        if at.progress is not None:
+            records = min(records, at.progress.lag(position.end))
+        warn_at = self._node.settings[settings.LAG_RETENTION_WARNING_RATIO]
+        retention: Retention = "near" if records and position.retention_used >= warn_at else "ok"
+        if _has_lost_records(at, position, last):
+            retention = "lost"
+        seconds = round(position.waited_ms / 1000, 1) if records else 0.0
+        return PartitionLag(
+            at.topic, at.partition, at.committed, position.end, records, seconds, retention
+        )
+
+    def _forget(self, group: str) -> None:
+        self.groups.pop(group, None)
+        self._trends.pop(group, None)
+
+
+def _has_lost_records(at: GroupOffset, position: Position, last: PartitionLag | None) -> bool:
+    """Not if all that was deleted past the offset had been seen to be markers or aborted."""
+    if last is None or last.offset != at.committed:
+        return NO_OFFSET < at.committed < position.start
+    unread = last.end - last.records
+    if at.committed == NO_OFFSET:  # what went before the group came was never its to read
+        return last.retention == "lost" or max(unread, at.reads_from) < position.start
+    if last.retention == "lost" or at.progress is not None:
+        unread = at.committed
+    return max(unread, at.committed) < position.start
+
+
+def _log_change(old: GroupLag | None, new: GroupLag) -> None:
+    facts = {"group": new.group, "lag": new.records, "lag_seconds": new.seconds}
+    if new.status != (old.status if old else "ok"):
+        _log.info(
+            "group %r is %s: %d records behind",
+            *(new.group, new.status, new.records),
+            extra=facts | {"status": new.status},
+        )
+    if new.retention not in ("ok", old.retention if old else "ok"):
+        _log.warning(
+            "retention %s records that group %r has not read",
+            *("will soon delete" if new.retention == "near" else "has deleted", new.group),
+            extra=facts | {"retention": new.retention},
+        )

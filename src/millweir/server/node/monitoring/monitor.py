@@ -1,0 +1,128 @@
+"""The part of a node that watches it. `runtime.serve` adds it; a simulated node has none."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import millweir
+from millweir.server.metadata.image import Changes
+from millweir.server.node.call import endpoints
+from millweir.server.node.monitoring.flow import Flow
+from millweir.server.node.monitoring.lag import LagWatch
+from millweir.server.node.monitoring.positions import Positions
+from millweir.server.node.monitoring.reports import (
+    ApiReport,
+    NodeReport,
+    ReadNode,
+    ReplicaReport,
+    TopicReport,
+)
+from millweir.server.node.monitoring.viewer import Viewer
+from millweir.server.node.service import Service
+from millweir.server.tasks import Steps, Task, sleep, spawn
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+_log = logging.getLogger(__name__)
+
+
+class Monitor(Service):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.console: str | None = None
+        """The address of the node's HTTP port."""
+        self.flow = Flow(node)
+        self.positions = Positions(node, self.flow)
+        self.lag = LagWatch(node)
+        self._tasks: list[Task[None]] = []
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the node serves, and the cluster sends it clients."""
+        me = self.node.image.brokers.get(self.node.id) if self._tasks else None
+        return me is not None and self.node.listener.serving and not (me.fenced or me.shutting_down)
+
+    def start(self) -> None:
+        self._tasks = [
+            spawn(self.node.clock, self._repeat(self.flow.pause_ms, self.flow.sample)),
+            spawn(self.node.clock, self._repeat(self.lag.pause_ms, self.lag.measure)),
+        ]
+
+    def on_image(self, changes: Changes) -> None:
+        self.flow.on_image(changes)
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _repeat(
+        self, pause_ms: Callable[[], float], work: Callable[[], Awaitable[None]]
+    ) -> None:
+        while True:
+            await sleep(self.node.clock, pause_ms())
+            try:
+                await work()
+            except Exception:  # No record depends on this, so it must not stop the node.
+                _log.exception("a measurement failed")
+
+    async def report(self, question: ReadNode, viewer: Viewer, steps: Steps) -> NodeReport:
+        node, meters = self.node, self.node.meters
+        disk_bytes, disk_free_bytes = node.disk.space()
+        report = NodeReport(
+            id=node.id,
+            version=millweir.__version__,
+            host_id=node.options.host_id,
+            started_ms=self.flow.started_ms,
+            is_controller=node.membership.is_controller,
+            is_ready=self.is_ready,
+            nodes={id: not broker.fenced for id, broker in node.image.brokers.items()},
+            offline_partitions=len(node.image.leaderless),
+            connections=node.listener.connection_count,
+            disk_bytes=disk_bytes,
+            disk_free_bytes=disk_free_bytes,
+            topics={},
+            apis={
+                _name_of(key): ApiReport(meter.requests, meter.buckets, meter.total_ms)
+                for key, meter in meters.items()
+            },
+            throttled={
+                quota: (count, meters.throttled_ms[quota])
+                for quota, count in meters.throttled.items()
+            },
+        )
+        for name in list(node.replicas.traffic):
+            await steps.take()
+            if viewer.sees_topic(name) and (traffic := node.replicas.traffic.get(name)):
+                report.topics[name] = TopicReport(traffic, self.flow.rates.get(name))
+        await self._count_replicas(report, question.sizes_of, steps)
+        if question.history:
+            report.history = await self.flow.history(viewer.sees_topic, steps)
+        return report
+
+    async def _count_replicas(self, report: NodeReport, sizes_of: str | None, steps: Steps) -> None:
+        """The node's own counts cover hidden topics too, or a sick node could look healthy."""
+        for replica in self.node.replicas:
+            await steps.take()
+            if self.node.replicas.get(replica.topic, replica.index) is not replica:
+                continue
+            log, state = replica.log, replica.state
+            if (topic := report.topics.get(replica.topic)) is not None:
+                size = log.size
+                topic.size += size
+                if replica.is_leader:
+                    topic.records += replica.high_watermark - log.start_offset
+                if replica.topic == sizes_of:
+                    report.sizes.append(ReplicaReport(replica.index, size, log.end_offset))
+            report.replicas += 1
+            if replica.is_leader:
+                report.leaders += 1
+                # A replica that is being added has yet to catch up, and is no fault.
+                report.under_replicated += len(state.isr) < len(state.replicas) - len(state.adding)
+                report.under_min_isr += len(state.isr) < state.min_isr
+
+
+def _name_of(api_key: int) -> str:
+    return endpoints()[api_key].request.__name__.removesuffix("Request")

@@ -1,0 +1,97 @@
+"""What a leader knows of a committed offset: what waits there, since when, and for how long yet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from millweir.failure import MillweirError
+from millweir.protocol.errors import KafkaError
+from millweir.records.batch import NO_TIMESTAMP, headers
+from millweir.records.errors import BadBatch
+from millweir.server.node.monitoring.flow import Flow
+from millweir.server.node.monitoring.reports import Position
+from millweir.server.node.storage.cold_reads import read_bytes
+from millweir.server.replica.replica import Replica
+from millweir.server.tasks import Steps
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+_READ_BYTES = 2048
+_MAX_READS = 16
+_READ_WORK = 20
+_MAX_REMEMBERED = 50_000
+
+
+class _Unread(NamedTuple):
+    offset: int
+    is_record: bool
+    """False if the search stopped here, at the log's end or for want of time."""
+    timestamp: int = NO_TIMESTAMP
+
+
+class Positions:
+    def __init__(self, node: Node, flow: Flow) -> None:
+        self._node = node
+        self._flow = flow
+        # A group that stands still would otherwise keep a cold part of its log in use.
+        self._known: dict[tuple[bytes, int, int], _Unread] = {}
+
+    async def locate(self, topic: str, index: int, offset: int, steps: Steps) -> Position | None:
+        await steps.take()
+        replica = self._node.replicas.get(topic, index)
+        if replica is None or not replica.knows_its_end:
+            return None
+        log = replica.log
+        start, end = log.start_offset, replica.high_watermark
+        if max(offset, start) >= end:
+            return Position(start, end, end, 0, 0.0)
+        try:
+            unread = await self._first_unread(replica, max(offset, start), end, steps)
+        except (OSError, KafkaError, BadBatch, MillweirError):
+            unread = _Unread(max(offset, start), is_record=False)
+        if self._node.replicas.get(topic, index) is not replica:
+            return None
+        if unread.offset >= end:
+            return Position(start, end, end, 0, 0.0)
+        arrived_ms = self._flow.arrival_of(replica, unread.offset)
+        if arrived_ms is None:
+            started_ms = self._flow.started_ms
+            arrived_ms = unread.timestamp if 0 <= unread.timestamp < started_ms else started_ms
+        waited_ms = max(0, self._node.clock.wall_ms() - arrived_ms)
+        return Position(start, end, unread.offset, waited_ms, log.retention_used(unread.offset))
+
+    async def _first_unread(self, replica: Replica, offset: int, end: int, steps: Steps) -> _Unread:
+        key = replica.topic_id, replica.index, offset
+        unread = self._known.get(key) or _Unread(offset, is_record=False)
+        for _ in range(_MAX_READS):
+            if unread.is_record or unread.offset >= end:
+                break
+            unread = await self._look(replica, unread.offset, end)
+            await steps.take(_READ_WORK)
+        if len(self._known) >= _MAX_REMEMBERED:
+            self._known.clear()
+        # A record of an open transaction may yet be aborted.
+        if unread.offset < replica.last_stable_offset or not unread.is_record:
+            self._known[key] = unread
+        return unread
+
+    async def _look(self, replica: Replica, offset: int, end: int) -> _Unread:
+        """Passes over markers and aborted records, which no group has to commit."""
+        disk, log = self._node.disk, replica.log
+        batches = await read_bytes(disk, log, offset, _READ_BYTES, end, min_one=False)
+        if not batches:
+            is_dated = self._flow.arrival_of(replica, offset) is not None
+            if is_dated and not log.aborted_ranges(offset, offset + 1):
+                return _Unread(offset, is_record=True)
+            batches = await read_bytes(disk, log, offset, 0, end, min_one=True)
+        for _, header in headers(batches):
+            first, after = header.base_offset, header.last_offset + 1
+            is_aborted = header.is_transactional and any(
+                producer_id == header.producer_id and began <= first < marker
+                for producer_id, began, marker in log.aborted_ranges(first, after)
+            )
+            if header.count and not header.is_control and not is_aborted:
+                return _Unread(max(offset, first), True, header.max_timestamp)
+            offset = after
+        return _Unread(offset, is_record=False)

@@ -1,0 +1,148 @@
+"""The questions of the Vitals API, and their answers, in MessagePack.
+
+Fields go by name, so a release may add one, with a default, and still talk to the one before.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from millweir.server.replica.traffic import Traffic
+
+Status: TypeAlias = Literal["ok", "growing", "stalled", "stopped"]
+Retention: TypeAlias = Literal["ok", "near", "lost"]
+STATUSES: tuple[Status, ...] = ("ok", "growing", "stalled", "stopped")
+RETENTIONS: tuple[Retention, ...] = ("ok", "near", "lost")
+"""Both from best to worst."""
+NO_OFFSET = -1
+
+
+class ReadNode(Struct, tag=True):
+    """For a `NodeReport`."""
+
+    history: bool = False
+    sizes_of: str | None = None
+    """A topic whose replicas to list."""
+
+
+class ReadLag(Struct, tag=True):
+    """For the `GroupLag` of every group that the node coordinates, or afresh for one."""
+
+    group: str | None = None
+    history: bool = False
+
+
+class Locate(Struct, tag=True):
+    """For a leader's `Position`, or None, of each topic, partition and offset."""
+
+    offsets: list[tuple[str, int, int]]
+
+
+Question: TypeAlias = ReadNode | ReadLag | Locate
+
+
+class Position(NamedTuple):
+    start: int
+    end: int
+    unread: int
+    """The first offset, from the one asked for, that a consumer would be given."""
+    waited_ms: int
+    """Since that record arrived."""
+    retention_used: float
+
+
+class PartitionLag(Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    """`NO_OFFSET` until the group commits here."""
+    end: int
+    records: int
+    seconds: float
+    retention: Retention = "ok"
+    status: Status = "ok"
+
+
+class LagSample(NamedTuple):
+    time_ms: int
+    records: int
+    seconds: float
+    done: int
+    """Records got through since the first sample."""
+
+
+class GroupLag(Struct):
+    group: str
+    kind: str
+    """One of classic, consumer and share."""
+    state: str
+    status: Status
+    settled: bool
+    """False while the group has not been watched for long enough to alert on its status."""
+    retention: Retention
+    records: int
+    seconds: float
+    clears_in: float | None
+    """In seconds, at the present pace. None if it is not clearing."""
+    partitions: list[PartitionLag]
+    history: list[LagSample] = []
+
+
+class Rates(NamedTuple):
+    """A second, over the interval that ends at `time_ms`."""
+
+    time_ms: int
+    records_in: float
+    bytes_in: float
+    bytes_out: float
+
+
+class TopicReport(Struct, gc=False):
+    traffic: Traffic
+    rates: Rates | None = None
+    size: int = 0
+    """Of all its replicas here."""
+    records: int = 0
+    """Offsets in the partitions that are led here."""
+
+
+class ReplicaReport(NamedTuple):
+    partition: int
+    size: int
+    end: int
+
+
+class ApiReport(Struct):
+    requests: int
+    buckets: list[int]
+    total_ms: float
+
+
+class NodeReport(Struct, kw_only=True):
+    id: int
+    version: str
+    host_id: str
+    started_ms: int
+    is_controller: bool
+    is_ready: bool
+    """Whether the cluster counts it as live, and sends it clients."""
+    nodes: dict[int, bool]
+    """Whether each of the cluster's registered nodes is live."""
+    offline_partitions: int
+    """In the whole cluster. The next three count what this node leads."""
+    leaders: int = 0
+    under_replicated: int = 0
+    under_min_isr: int = 0
+    replicas: int = 0
+    connections: int
+    disk_bytes: int
+    disk_free_bytes: int
+    topics: dict[str, TopicReport]
+    """Those that the viewer may describe, as with `history` and `sizes`."""
+    apis: dict[str, ApiReport]
+    throttled: dict[str, tuple[int, int]]
+    """By quota, how many requests, and for how many milliseconds."""
+    history: list[Rates] = []
+    sizes: list[ReplicaReport] = []

@@ -1,0 +1,1 @@
+"""The Produce API: checking batches, appending them, and waiting for their commit."""

@@ -1,0 +1,199 @@
+"""Produce: append one batch to each of some partitions.
+
+v0 to v2 are advertised, because old librdkafka compresses only if they are, and refused.
+v7 allows zstd, v8 explains errors, v10 names the new leader, v11 knows TRANSACTION_ABORTABLE,
+v12 adds a partition to its transaction unasked, and v13 names topics by id.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine
+from struct import Struct
+from typing import Any, NamedTuple
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.produce import (
+    PartitionProduceResponse,
+    ProduceRequest,
+    ProduceResponse,
+    TopicProduceResponse,
+)
+from millweir.protocol.names import is_internal
+from millweir.records.batch import (
+    ATTRIBUTES_AT,
+    HEADER_SIZE,
+    TRANSACTIONAL,
+    read_header,
+)
+from millweir.records.codecs import ZSTD
+from millweir.records.errors import OverAllowance
+from millweir.server.access.quotas import PRODUCE
+from millweir.server.coordination import ProducerIdAndEpoch
+from millweir.server.node.call import MAX_INLINE_FRAME, Call, Hangup, Reply, serves
+from millweir.server.node.parts import Parts
+from millweir.server.node.produce import appends
+from millweir.server.node.transactions.service import TransactionService
+from millweir.server.node.transactions.verifier import Verdicts
+from millweir.server.node.transactions.wire import fence_code
+from millweir.server.pending import Pending
+from millweir.server.replica.replica import Replica
+
+_FLAGS_AT = ATTRIBUTES_AT + 1
+_PRODUCER = Struct(">43xqh")
+_ANSWERS = ("responses", "partition_responses")
+_SENT_AGAIN = (ErrorCode.NOT_ENOUGH_REPLICAS, ErrorCode.KAFKA_STORAGE_ERROR)
+
+
+class _Held(NamedTuple):
+    replica: Replica
+    batch: appends.Batch
+    result: PartitionProduceResponse
+
+
+@serves(
+    ProduceRequest,
+    0,
+    13,
+    Parts("topic_data", "partition_data", *_ANSWERS, size=200, has_records=True),
+)
+def handle(call: Call, request: ProduceRequest) -> Reply | Coroutine[Any, Any, Any]:
+    version, acks, node = call.version, request.acks, call.node
+    if version < 3:
+        raise Hangup(f"Produce v{version} carries a message format that Kafka 4 dropped")
+    topics = []
+    waits: appends.Waits = []
+    held: list[_Held] = []
+    failed = False
+    for data in request.topic_data:
+        if version >= 13:
+            topic = node.image.topics_by_id.get(data.topic_id)
+            data.name = topic.name if topic else ""
+        results = []
+        for partition in data.partition_data:
+            result = PartitionProduceResponse(partition.index, 0, -1)
+            results.append(result)
+            try:
+                batch = partition.records
+                replica = _target(call, data.name, partition.index, acks, batch)
+                must_ask = batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(
+                    call, request, replica, batch
+                )
+                if must_ask or held:  # No batch overtakes one that is held.
+                    held.append(_Held(replica, _keep(batch), result))
+                elif (wait := appends.append(call, replica, batch, acks, result)) is not None:
+                    waits.append((result, wait))
+            except OverAllowance:
+                held.append(_Held(replica, _keep(batch), result))
+            except KafkaError as error:
+                appends.refuse(result, error)
+                failed = True
+        topics.append(TopicProduceResponse(data.name, data.topic_id, results))
+    response = ProduceResponse(topics, call.charge(PRODUCE, call.size))
+    if held:
+        return _append_held(call, request, response, held, waits)
+    if acks and not waits and not failed:
+        return response
+    return appends.reply(call, request, response, waits, failed)
+
+
+def _keep(batch: memoryview) -> appends.Batch:
+    """A frame's memory is reused once the handler returns, unless it is large."""
+    return batch if len(batch) > MAX_INLINE_FRAME else bytearray(batch)
+
+
+def _must_ask(call: Call, request: ProduceRequest, replica: Replica, batch: appends.Batch) -> bool:
+    """Whether a transactional batch must wait for its coordinator's word."""
+    if request.transactional_id is None:
+        raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+    gate = call.node.service(TransactionService).gate
+    return not gate.is_open(replica, _producer(batch), add=call.version >= 12)
+
+
+async def _append_held(
+    call: Call,
+    request: ProduceRequest,
+    response: ProduceResponse,
+    held: list[_Held],
+    waits: appends.Waits,
+) -> ProduceResponse | None:
+    """The call stays exclusive until they are in the log, so that no later batch overtakes them."""
+    unconfirmed = []
+    for each in held:
+        replica, batch, result = each
+        admitted = await appends.admit(call, replica, batch, result)
+        try:
+            # Asked only now: a marker may have ended the transaction during the check.
+            if batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(call, request, replica, batch):
+                unconfirmed.append((each, admitted))
+            elif wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
+                waits.append((result, wait))
+        except KafkaError as error:
+            appends.refuse(result, error)
+    if unconfirmed:
+        await _append_when_confirmed(call, request, unconfirmed, waits)
+    answer = appends.reply(call, request, response, waits, failed=True)
+    call.connection.reconsider()
+    return await answer if isinstance(answer, Pending) else answer
+
+
+def _append_when_confirmed(
+    call: Call,
+    request: ProduceRequest,
+    held: list[tuple[_Held, appends.Admitted | KafkaError]],
+    waits: appends.Waits,
+) -> Pending[None]:
+    gate, add = call.node.service(TransactionService).gate, call.version >= 12
+    producer = _producer(held[0][0].batch)
+    done: Pending[None] = Pending()
+
+    def append(verdicts: Pending[Verdicts]) -> None:
+        for (replica, batch, result), admitted in held:
+            header = read_header(batch, 0)
+            try:
+                if (header.producer_id, header.producer_epoch) != producer:
+                    raise KafkaError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
+                _check_verdict(verdicts.result()[replica.topic, replica.index], call.version)
+                gate.check_turn(replica, header, add=add)
+                if wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
+                    waits.append((result, wait))
+            except KafkaError as error:
+                if error.code in _SENT_AGAIN:
+                    gate.note_turned_away(replica, header)
+                elif error.code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
+                    result.log_start_offset = replica.log.start_offset
+                appends.refuse(result, error)
+        done.resolve(None)
+
+    replicas = [each.replica for each, _ in held]
+    gate.admit(request.transactional_id or "", producer, replicas, add=add).then(append)
+    return done
+
+
+def _producer(batch: bytearray | memoryview) -> ProducerIdAndEpoch:
+    return ProducerIdAndEpoch._make(_PRODUCER.unpack_from(batch))
+
+
+def _check_verdict(code: ErrorCode, version: int) -> None:
+    """Raise the coordinator's refusal, as a code that a producer of this version understands."""
+    if code == ErrorCode.COORDINATOR_NOT_AVAILABLE:
+        raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS, "the transaction's coordinator is away")
+    if code == ErrorCode.TRANSACTION_ABORTABLE:
+        known = code if version >= 11 else ErrorCode.INVALID_TXN_STATE
+        raise KafkaError(known, "the partition was not added to the transaction")
+    if code:
+        raise KafkaError(fence_code(code, knows_fenced=False))
+
+
+def _target(call: Call, topic: str, index: int, acks: int, batch: memoryview | None) -> Replica:
+    if not topic and call.version >= 13:
+        raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
+    replica = call.node.replicas.leader(topic, index)
+    if batch is None or len(batch) < HEADER_SIZE:
+        raise KafkaError(ErrorCode.INVALID_RECORD, "a partition's records must be one whole batch")
+    if call.version < 7 and read_header(batch, 0).codec == ZSTD:
+        raise KafkaError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce v7")
+    if not -1 <= acks <= 1:
+        raise KafkaError(ErrorCode.INVALID_REQUIRED_ACKS)
+    if is_internal(topic):
+        raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"{topic} is an internal topic")
+    return replica

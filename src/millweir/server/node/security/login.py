@@ -1,0 +1,266 @@
+"""A client's connection on a node where ACLs apply.
+
+stranger --certificate, or SaslHandshake and SaslAuthenticate--> a user --ActAs--> another user
+
+Without authentication there are no strangers: everyone is ANONYMOUS from the start.
+A stranger can send only small frames, only for a while, and only those that signing in takes. One
+wrong password ends the connection. A session that expires (KIP-368) can be renewed at any time, by
+the same user with the same mechanism; once it has expired, any other request ends the connection.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from millweir.protocol.errors import ErrorCode
+from millweir.protocol.fields import Response
+from millweir.protocol.messages.api_versions import ApiVersionsRequest
+from millweir.protocol.messages.sasl_authenticate import (
+    SaslAuthenticateRequest,
+    SaslAuthenticateResponse,
+)
+from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest, SaslHandshakeResponse
+from millweir.security.credentials import MECHANISMS
+from millweir.security.scram import NotAuthentic, ScramServer, read_plain
+from millweir.server.metadata.settings import security
+from millweir.server.metadata.settings.node import MAX_CONNECTIONS
+from millweir.server.node.call import Call, Endpoint, Handler, Hangup, endpoints
+from millweir.server.node.connection import Connection
+from millweir.server.node.security.guard import endpoints_for
+from millweir.server.pending import Pending
+from millweir.server.ports import Link
+from millweir.server.tasks import sleep, spawn
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+    from millweir.server.node.security.realm import Realm
+
+_MAX_FIRST_FRAME = 16 << 10
+_WRONG = "the user name or the password is wrong"
+_SASL_APIS = (SaslHandshakeRequest.API_KEY, SaslAuthenticateRequest.API_KEY)
+
+
+class GuardedConnection(Connection):
+    __slots__ = (
+        "_bare_tokens",
+        "_claimed",
+        "_deadline",
+        "_expires_at_ms",
+        "_is_super",
+        "_mechanism",
+        "_realm",
+        "_scram",
+        "refused_topics",
+    )
+
+    def __init__(
+        self, node: Node, realm: Realm, link: Link, on_end: Callable[[Connection], object]
+    ) -> None:
+        super().__init__(node, link, on_end)
+        self.refused_topics: set[bytes] = set()
+        """The topics that were kept out of its share sessions."""
+        self._realm = realm
+        self._is_super = False
+        self._mechanism = self._claimed = ""
+        self._scram: ScramServer | None = None
+        self._bare_tokens = False
+        self._expires_at_ms: float | None = None
+        self._endpoints = _only(SaslHandshakeRequest.API_KEY, self._shake_hands)
+        self._endpoints[ApiVersionsRequest.API_KEY] = endpoints()[ApiVersionsRequest.API_KEY]
+        timeout_ms = node.settings[security.AUTHENTICATION_TIMEOUT_MS]
+        self._deadline = node.clock.call_later(timeout_ms, self._on_deadline)
+        link.limit_frames(_MAX_FIRST_FRAME)
+        realm.strangers[self] = None
+        if not realm.authenticates:
+            self._become(self.user)
+        elif len(realm.strangers) > max(node.settings[MAX_CONNECTIONS], 64):
+            next(iter(realm.strangers)).close()
+
+    def on_frame(self, frame: memoryview) -> None:
+        if self._bare_tokens:
+            self._link.pause()
+            spawn(self._node.clock, self._exchange(bytes(frame))).then(self._send_bare)
+            return
+        if self._expires_at_ms is not None:
+            api_key = int.from_bytes(frame[:2])
+            if api_key not in _SASL_APIS and self._node.clock.monotonic_ms() >= self._expires_at_ms:
+                self._close_for(Hangup(f"the session of {self.user!r} has expired"))
+                return
+            is_signed_in = self._endpoints is endpoints_for(is_super=self._is_super)
+            if api_key == SaslHandshakeRequest.API_KEY and is_signed_in:
+                self._endpoints = _only(api_key, self._shake_hands_again)
+        super().on_frame(frame)
+
+    def close(self) -> None:
+        self._deadline.cancel()
+        self._realm.strangers.pop(self, None)
+        self._realm.members.pop(self, None)
+        super().close()
+        self._endpoints = {}  # a stranger's refer back to this connection
+
+    async def act_as(self, user: str, host: str, password: str | None) -> bool:
+        realm = self._realm
+        if not (
+            realm.is_user(user) if password is None else await realm.check_password(user, password)
+        ):
+            await self._hold_back(user, host, _WRONG)
+            return False
+        self.peer_host = host
+        self._become(user)
+        return True
+
+    def _become(self, user: str, *, is_node: bool = False) -> None:
+        if self._closed:
+            return
+        self.user = user
+        self._is_super = is_node or user in self._realm.super_users
+        self._endpoints = endpoints_for(is_super=self._is_super)
+        self._deadline.cancel()
+        self._link.limit_frames(None)
+        self._realm.strangers.pop(self, None)
+        self._realm.members[self] = None
+
+    def _may_be_a_node(self) -> bool:
+        return self._is_super or not self._realm.authenticates
+
+    def _admit(self, api_key: int, client_id: str, frame: memoryview) -> bool:
+        if self in self._realm.strangers:
+            if self._realm.uses_sasl:
+                # Nodes sign in to each other on their way to being ready.
+                is_due = api_key in _SASL_APIS or self._node.listener.serving
+                return is_due or self._hold_early(frame)
+            self._read_certificate()
+        elif not self._realm.authenticates and self._is_early_controller():
+            self._realm.read_acls()
+        return super()._admit(api_key, client_id, frame)
+
+    def _is_early_controller(self) -> bool:
+        """Others ask it before it has joined, and so before its realm has heard of the ACLs."""
+        node = self._node
+        return not node.listener.serving and node.image.controller_id == node.id
+
+    def _refuse_version(self, call: Call, api_key: int) -> Response:
+        if self in self._realm.strangers and api_key not in self._endpoints:
+            self._realm.note("a client at %s sent a request without signing in", self.peer_host)
+            self.close()
+            raise Hangup
+        return super()._refuse_version(call, api_key)
+
+    def _on_deadline(self) -> None:
+        if self._early is None:
+            self.close()
+        else:  # The wait is the node's doing.
+            timeout_ms = self._node.settings[security.AUTHENTICATION_TIMEOUT_MS]
+            self._deadline = self._node.clock.call_later(timeout_ms, self._on_deadline)
+
+    def _read_certificate(self) -> None:
+        certificate = self._link.peer_certificate
+        if certificate is None:
+            self._become(self.user)
+            return
+        user = self._realm.subjects.user_of(certificate.subject)
+        if user is None and not certificate.is_own:
+            raise Hangup(f"no rule of ssl.principal.mapping.rules fits {certificate.subject!r}")
+        self._become(user or certificate.subject, is_node=certificate.is_own)
+
+    def _shake_hands(self, call: Call, request: SaslHandshakeRequest) -> SaslHandshakeResponse:
+        offered = list(self._node.settings[security.SASL_ENABLED_MECHANISMS])
+        if request.mechanism not in (*offered, security.NODE_MECHANISM):
+            self._end_soon()
+            return SaslHandshakeResponse(ErrorCode.UNSUPPORTED_SASL_MECHANISM, offered)
+        self._mechanism = request.mechanism
+        self._bare_tokens = call.version == 0
+        self._endpoints = _only(SaslAuthenticateRequest.API_KEY, self._authenticate)
+        return SaslHandshakeResponse(ErrorCode.NONE, offered)
+
+    def _shake_hands_again(
+        self, call: Call, request: SaslHandshakeRequest
+    ) -> SaslHandshakeResponse:
+        if call.version == 0 or request.mechanism != self._mechanism:
+            self._end_soon()
+            return SaslHandshakeResponse(ErrorCode.ILLEGAL_SASL_STATE, [self._mechanism])
+        self._scram = None
+        return self._shake_hands(call, request)
+
+    def _authenticate(self, _: Call, request: SaslAuthenticateRequest) -> Pending[Response]:
+        return spawn(self._node.clock, self._exchange(request.auth_bytes))
+
+    def _send_bare(self, reply: Pending[SaslAuthenticateResponse]) -> None:
+        """After SaslHandshake v0, a frame is a token and nothing else."""
+        if reply.error is not None or reply.result().error_code:
+            self.close()
+            return
+        token = reply.result().auth_bytes
+        self._bare_tokens = self in self._realm.strangers
+        self._link.send([len(token).to_bytes(4), token])
+        self._link.resume()
+
+    async def _exchange(self, token: bytes) -> SaslAuthenticateResponse:
+        try:
+            if self._mechanism == "PLAIN":
+                return await self._plain(token)
+            return self._scram_step(token)
+        except NotAuthentic as error:
+            if self._node.listener.serving:
+                await self._hold_back(self._claimed, self.peer_host, str(error))
+            elif self._claimed != self._realm.own_user:
+                self.close()  # The users may not be known yet, and a refusal makes clients give up.
+            self._end_soon()
+            message = f"Authentication failed: {error}"
+            return SaslAuthenticateResponse(ErrorCode.SASL_AUTHENTICATION_FAILED, message)
+
+    async def _plain(self, token: bytes) -> SaslAuthenticateResponse:
+        self._claimed, password = read_plain(token)
+        self._check_claim()
+        if not await self._realm.check_password(self._claimed, password):
+            raise NotAuthentic(_WRONG)
+        return self._open_session(b"")
+
+    def _scram_step(self, token: bytes) -> SaslAuthenticateResponse:
+        if self._scram is None:
+            self._scram = scram = ScramServer(MECHANISMS[self._mechanism], token)
+            self._claimed = scram.user
+            self._check_claim()
+            credential = self._realm.credentials(scram.user, scram.mechanism)[0]
+            return SaslAuthenticateResponse(0, None, scram.challenge(credential))
+        scram = self._scram
+        last = scram.verify(token, self._realm.credentials(scram.user, scram.mechanism))
+        if last is None:
+            raise NotAuthentic(_WRONG)
+        return self._open_session(last)
+
+    def _open_session(self, last_token: bytes) -> SaslAuthenticateResponse:
+        self._become(self._claimed)
+        # The cluster's own password changes only with a restart, which ends every session.
+        is_own = self._claimed == self._realm.own_user
+        lifetime_ms = 0 if is_own else self._node.settings[security.MAX_REAUTH_MS]
+        if lifetime_ms:
+            self._expires_at_ms = self._node.clock.monotonic_ms() + lifetime_ms
+        return SaslAuthenticateResponse(0, None, last_token, lifetime_ms)
+
+    def _check_claim(self) -> None:
+        if self._expires_at_ms is not None and self._claimed != self.user:
+            raise NotAuthentic("a session can be renewed only by its own user")
+        if self._claimed != self._realm.own_user:
+            if self._mechanism not in self._node.settings[security.SASL_ENABLED_MECHANISMS]:
+                raise NotAuthentic(f"{self._mechanism} is not in sasl.enabled.mechanisms")
+            if not self._node.listener.serving:
+                raise NotAuthentic("the node is still starting")
+
+    async def _hold_back(self, user: str, host: str, cause: str) -> None:
+        # A name that is nobody's may be a password in the wrong field.
+        who = repr(user) if self._realm.is_user(user) else "an unknown user"
+        self._realm.note("%s at %s could not sign in: %s", who, ascii(host)[1:-1], cause)
+        await sleep(self._node.clock, self._node.settings[security.FAILED_AUTHENTICATION_DELAY_MS])
+
+    def _end_soon(self) -> None:
+        """Close once the reply that is being made has left."""
+        self._endpoints = {}
+        self._node.clock.call_soon(self.close)
+
+
+def _only(api_key: int, handler: Handler[Any]) -> dict[int, Endpoint]:
+    return {api_key: replace(endpoints()[api_key], handler=handler)}

@@ -1,0 +1,150 @@
+"""What one node knows of users and their rights."""
+
+from __future__ import annotations
+
+import hmac
+import logging
+import secrets
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from millweir.security.credentials import (
+    FEWEST_ITERATIONS,
+    Credential,
+    Mechanism,
+    credential_of,
+    salted,
+)
+from millweir.server.access.authorizer import Authorizer
+from millweir.server.access.log_throttle import LogThrottle
+from millweir.server.access.subjects import SubjectRules
+from millweir.server.metadata.image import Changes
+from millweir.server.metadata.settings import security
+from millweir.server.node.security.login import GuardedConnection
+from millweir.server.node.security.signing_in import SigningInNetwork
+from millweir.server.pending import Pending
+from millweir.server.ports import Link, Network
+
+if TYPE_CHECKING:
+    from millweir.server.node.connection import Connection
+    from millweir.server.node.node import Node
+
+_log = logging.getLogger(__name__)
+
+_MAX_REMEMBERED = 4096
+_MAX_WAITING = 4096
+
+
+class Realm:
+    def __init__(self, node: Node) -> None:
+        settings = node.settings
+        self.authenticates = security.authenticates(settings)
+        self.uses_sasl = security.uses_sasl(settings)
+        self.own_user = settings[security.SASL_USERNAME]
+        self.super_users = security.super_users(settings)
+        self.subjects = SubjectRules(settings)
+        self.authorizer = Authorizer(())
+        self.strangers: dict[GuardedConnection, None] = {}
+        """The connections that have not yet said who they are, the oldest first."""
+        self.members: dict[GuardedConnection, None] = {}
+        self._node = node
+        self._hush = LogThrottle()
+        self._secret = secrets.token_bytes(32)
+        self._own: dict[Mechanism, list[Credential]] = {}
+        self._proven: set[bytes] = set()
+        self._checks: deque[tuple[str, str, Pending[bool]]] = deque()
+
+    def accept(self, link: Link, on_end: Callable[[Connection], object]) -> Connection:
+        return GuardedConnection(self._node, self, link, on_end)
+
+    def signing_in(self, network: Network) -> Network:
+        """The network as this node must use it to reach the others."""
+        return (
+            SigningInNetwork(network, self._node.settings, self.note) if self.uses_sasl else network
+        )
+
+    def on_image(self, changes: Changes) -> None:
+        if changes.acls:
+            self.read_acls()
+        for record in changes.acl_records:
+            (self.authorizer.add if record.exists else self.authorizer.remove)(record.acl)
+        if changes.users:
+            self._proven.clear()
+            self._node.clock.call_soon(self._drop_deleted_users)
+
+    def read_acls(self) -> None:
+        lenient = self._node.settings[security.ALLOW_EVERYONE_IF_NO_ACL_FOUND]
+        self.authorizer = Authorizer(self._node.image.acls, lenient)
+
+    def is_user(self, user: str) -> bool:
+        """Without SASL, the users are whoever the authority signs for."""
+        return not self.uses_sasl or user == self.own_user or user in self._node.image.users
+
+    def credentials(self, user: str, mechanism: Mechanism) -> list[Credential]:
+        """Never none: a decoy stands in, so that a stranger can't tell which users exist."""
+        if self.uses_sasl and user == self.own_user:
+            return self._own_credentials(mechanism)
+        if stored := self._node.image.users.get(user, {}).get(mechanism):
+            return [stored]
+        return [Credential(self._digest(user), FEWEST_ITERATIONS, secrets.token_bytes(32), b"")]
+
+    def check_password(self, user: str, password: str) -> Pending[bool]:
+        """Hashes off the loop, one at a time, so that wrong guesses leave the disk its threads."""
+        if self._digest(user, password) in self._proven:
+            return Pending.of(True)
+        if len(self._checks) >= _MAX_WAITING:
+            return Pending.of(False)
+        verdict: Pending[bool] = Pending()
+        self._checks.append((user, password, verdict))
+        if len(self._checks) == 1:
+            self._check_next()
+        return verdict
+
+    def note(self, message: str, *arguments: object) -> None:
+        """Log a refusal, but not each time that it is repeated."""
+        if self._hush.is_news((message, arguments), self._node.clock.monotonic_ms()):
+            _log.warning(message, *arguments)
+
+    def _check_next(self) -> None:
+        user, password, _ = self._checks[0]
+        mechanism = Mechanism(min(self._node.image.users.get(user) or [Mechanism.SCRAM_SHA_256]))
+        first = self.credentials(user, mechanism)[0]
+        job = partial(_credential, mechanism, password, first.salt, first.iterations)
+        self._node.disk.run(job).then(partial(self._finish_check, mechanism))
+
+    def _finish_check(self, mechanism: Mechanism, hashed: Pending[Credential]) -> None:
+        user, password, verdict = self._checks.popleft()
+        if self._checks:
+            self._check_next()
+        # Against the credentials of now: they may have changed while the password was hashed.
+        is_right = hashed.error is None and any(
+            hmac.compare_digest(hashed.result().stored_key, known.stored_key)
+            for known in self.credentials(user, mechanism)
+        )
+        if is_right:
+            if len(self._proven) >= _MAX_REMEMBERED:
+                self._proven.clear()
+            self._proven.add(self._digest(user, password))
+        verdict.resolve(is_right)
+
+    def _own_credentials(self, mechanism: Mechanism) -> list[Credential]:
+        if mechanism not in self._own:
+            settings, salt = self._node.settings, self._digest(self.own_user)
+            passwords = settings[security.SASL_PASSWORD], settings[security.SASL_ALTERNATE_PASSWORD]
+            self._own[mechanism] = [
+                _credential(mechanism, each, salt, FEWEST_ITERATIONS) for each in passwords if each
+            ]
+        return self._own[mechanism]
+
+    def _digest(self, *texts: str) -> bytes:
+        return hmac.digest(self._secret, ascii(texts).encode(), "sha256")
+
+    def _drop_deleted_users(self) -> None:
+        for connection in [each for each in self.members if not self.is_user(each.user)]:
+            connection.close()
+
+
+def _credential(mechanism: Mechanism, password: str, salt: bytes, iterations: int) -> Credential:
+    return credential_of(mechanism, salted(mechanism, password, salt, iterations), salt, iterations)

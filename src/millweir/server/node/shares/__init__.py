@@ -1,0 +1,1 @@
+"""Serves queues on the leader of a partition. The decisions are in `millweir.server.shares`."""

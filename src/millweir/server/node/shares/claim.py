@@ -1,0 +1,72 @@
+"""A leader's hold on a group's stored progress in one partition.
+
+Both calls keep trying while the coordinator is away or moving, and raise `KafkaError` only when it
+says no.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.names import OFFSETS_TOPIC
+from millweir.server.coordination import partition_for
+from millweir.server.shares.messages import ShareProgressRequest, ShareProgressResponse
+from millweir.server.shares.stored import ProgressValue, StoredRun
+from millweir.server.tasks import sleep
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+    from millweir.server.replica.replica import Replica
+
+_CALL_TIMEOUT_MS = 10_000
+_FIRST_RETRY_MS = 20
+_MAX_RETRY_MS = 1000
+_REFUSALS = {
+    ErrorCode.GROUP_ID_NOT_FOUND: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode.FENCED_LEADER_EPOCH: ErrorCode.NOT_LEADER_OR_FOLLOWER,
+    ErrorCode.FENCED_STATE_EPOCH: ErrorCode.FENCED_STATE_EPOCH,
+}
+
+
+class Claim:
+    def __init__(self, node: Node, replica: Replica, group_id: str) -> None:
+        self.leader_epoch = replica.leader_epoch
+        self._node = node
+        self._group_id = group_id
+        self._partition = replica.topic_id, replica.index
+        self._token = 0
+        self._sequence = 0
+
+    async def take(self) -> ProgressValue:
+        progress = (await self._ask(ProgressValue(leader_epoch=self.leader_epoch))).progress
+        assert progress is not None
+        self._token = progress.claim
+        return progress
+
+    async def save(self, end: int, runs: list[StoredRun]) -> None:
+        self._sequence += 1
+        await self._ask(ProgressValue(self._token, self.leader_epoch, self._sequence, end, runs))
+
+    async def _ask(self, progress: ProgressValue) -> ShareProgressResponse:
+        request = ShareProgressRequest(self._group_id, *self._partition, progress)
+        delay_ms = _FIRST_RETRY_MS
+        while True:
+            try:
+                response = await self._node.call(self._coordinator(), request, 0, _CALL_TIMEOUT_MS)
+            except (ConnectionError, TimeoutError):
+                pass
+            else:
+                if not response.error_code:
+                    return response
+                if response.error_code in _REFUSALS:
+                    raise KafkaError(_REFUSALS[ErrorCode(response.error_code)])
+            await sleep(self._node.clock, delay_ms)
+            delay_ms = min(2 * delay_ms, _MAX_RETRY_MS)
+
+    def _coordinator(self) -> int:
+        topic = self._node.image.topics.get(OFFSETS_TOPIC)
+        if topic is None:
+            raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
+        return topic.partitions[partition_for(self._group_id, len(topic.partitions))].leader

@@ -1,0 +1,99 @@
+"""Keeps the node's share sessions, and a queue for each partition that a share group reads here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.server.metadata.image import Changes, PartitionKey
+from millweir.server.metadata.settings.shares import MAX_SHARE_SESSIONS
+from millweir.server.node.call import Caller
+from millweir.server.node.service import Service
+from millweir.server.node.shares.letter_topic import correct_letter_topics
+from millweir.server.node.shares.reminders import Reminders
+from millweir.server.node.shares.share_partition import SharePartition
+from millweir.server.ports import Timer
+from millweir.server.shares.sessions import ShareSession, ShareSessions
+from millweir.server.tasks import Task, spawn
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+_IDLE_MS = 60_000
+
+
+class ShareService(Service):
+    FEATURES: ClassVar[Mapping[str, int]] = {"share.version": 2}
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.sessions = ShareSessions(node.settings[MAX_SHARE_SESSIONS])
+        self._queues: dict[str, dict[PartitionKey, SharePartition]] = {}
+        self._sweep: Timer | None = None
+        self._reminders = Reminders(node)
+        self._correcting: Task[None] | None = None
+
+    def start(self) -> None:
+        self._reminders.begin()
+        self._correcting = spawn(self.node.clock, correct_letter_topics(self.node))
+
+    def on_image(self, changes: Changes) -> None:
+        if changes.partitions:
+            self._reminders.begin()
+        for queues in self._queues.values():
+            for queue in queues.values():
+                queue.follow_settings()
+
+    def stop(self) -> None:
+        self._reminders.stop()
+        for task in (self._sweep, self._correcting):
+            if task is not None:
+                task.cancel()
+        while self._queues:
+            for queue in self._queues.popitem()[1].values():
+                queue.close(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+
+    def open_session(
+        self, caller: Caller, group_id: str | None, member_id: str | None
+    ) -> ShareSession:
+        session = self.sessions.open(group_id, member_id)
+        end = partial(self.end_session, session)
+        caller.on_close(end)
+        session.on_close.append(partial(caller.forget, end))
+        return session
+
+    def end_session(self, session: ShareSession) -> None:
+        """The worker has left or died, so others get its records without waiting for the locks."""
+        if not session.closed:
+            self.sessions.close(session)
+            for queue in self._queues.get(session.group_id, {}).values():
+                queue.release_all(session.member_id)
+
+    def queue(self, group_id: str, key: PartitionKey) -> SharePartition:
+        """The group's queue, which may still be loading. Raises unless this node leads it."""
+        queue = self._queues.get(group_id, {}).get(key)
+        if queue is None or queue.error:
+            topic = self.node.image.topics_by_id.get(key[0])
+            if topic is None:
+                raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
+            queue = SharePartition(
+                self.node, self.node.replicas.leader(topic.name, key[1]), group_id
+            )
+            self._queues.setdefault(group_id, {})[key] = queue
+            queue.start()
+            self._sweep = self._sweep or self.node.clock.call_later(_IDLE_MS, self._drop_idle)
+        queue.used = True
+        return queue
+
+    def _drop_idle(self) -> None:
+        for group_id, queues in list(self._queues.items()):
+            for key, queue in list(queues.items()):
+                if queue.error or not (queue.used or queue.is_busy):
+                    queues.pop(key).close(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+                queue.used = False
+            if not queues:
+                del self._queues[group_id]
+        clock = self.node.clock
+        self._sweep = clock.call_later(_IDLE_MS, self._drop_idle) if self._queues else None

@@ -1,0 +1,323 @@
+"""One partition as one share group's queue, for one leader epoch.
+
+Invariant: a worker hears of a change, be it a delivery or an acknowledgement, only once the
+coordinator has stored it. So a deposed leader cannot hand out what has been settled elsewhere.
+Changes that are made while one write is under way all go into the next.
+"""
+
+from __future__ import annotations
+
+import logging
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.records.errors import BadBatch
+from millweir.server.log.segment import NotCached
+from millweir.server.metadata.settings import GroupSetting
+from millweir.server.metadata.settings import shares as settings
+from millweir.server.node.shares.claim import Claim
+from millweir.server.node.shares.dead_letters import DeadLetters
+from millweir.server.node.shares.source import deliverable_batches, group_setting, read_batches
+from millweir.server.node.storage.cold_reads import offset_for_timestamp
+from millweir.server.pending import Pending
+from millweir.server.ports import Timer
+from millweir.server.shares.stored import NOT_STARTED, ProgressValue
+from millweir.server.shares.window import Acknowledgement, StateBatch, Window, WindowLimits
+from millweir.server.tasks import Task, spawn
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+    from millweir.server.replica.replica import Replica
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
+MAX_RECORDS_PER_READ = 2000
+"""Each may be a batch of its own, and the serving thread looks at every batch."""
+_LOADING_WORK = 30
+
+
+class FetchLimits(NamedTuple):
+    """What a fetch still has room for."""
+
+    records: int
+    size: int
+    is_exact: bool
+    """Whether to stop at `records` even in the middle of a batch."""
+    takes_any: bool
+    """Whether one batch above the limits is better than none."""
+
+
+class Delivery(NamedTuple):
+    runs: list[StateBatch]
+    records: bytes
+    saved: Pending[ErrorCode]
+    batches: int
+    """How many it took to look at."""
+
+
+class SharePartition:
+    def __init__(self, node: Node, replica: Replica, group_id: str) -> None:
+        self.error = ErrorCode.NONE
+        """Why it has ended, once it has."""
+        self.used = True
+        """Set by each request, and cleared by whoever looks for idle queues."""
+        self.waiting: dict[Callable[[], object], None] = {}
+        """Called when there may be something to deliver, or the queue has ended."""
+        self._node = node
+        self._replica = replica
+        self._group_id = group_id
+        self._claim = Claim(node, replica, group_id)
+        self._dead_letters = DeadLetters(node, replica, group_id)
+        self._window = Window(0, (), self._rules())
+        self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
+        self._loaded = False
+        self._reading = False
+        self._dirty: Pending[None] = Pending()
+        self._next_save: Pending[ErrorCode] = Pending()
+        self._last_save = Pending.of(ErrorCode.NONE)
+        self._lock_timer: tuple[float, Timer] | None = None
+        self._saving: Task[None] | None = None
+        self._burying: Task[None] | None = None
+        self._deleted: tuple[int, int] | None = None
+        """The offsets that were passed over, until their letter is on its way."""
+        self._telling: Task[None] | None = None
+
+    def start(self) -> None:
+        self._replica.watch(self._on_replica)
+        self._saving = spawn(self._node.clock, self._load_and_save())
+
+    def close(self, error: ErrorCode) -> None:
+        if self.error:
+            return
+        self.error = error
+        self._replica.unwatch(self._on_replica)
+        lock_timer = self._lock_timer and self._lock_timer[1]
+        for task in (self._saving, self._burying, self._telling, lock_timer):
+            if task:
+                task.cancel()
+        self._last_save.resolve(error)
+        self._next_save.resolve(error)
+        self._wake()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether closing it would take a lock from a worker, or leave work undone."""
+        unsaved = self._loaded and (self._dirty.done or not self._last_save.done)
+        owes_letters = self._window.dead() or (self._telling and not self._telling.done)
+        return bool(self.waiting or unsaved or self._lock_timer or owes_letters)
+
+    @property
+    def work(self) -> int:
+        """What a change costs, in the units of `Steps`. Loading writes to the coordinator."""
+        return 2 + len(self._window.runs) // 10 if self._loaded else _LOADING_WORK
+
+    def follow_settings(self) -> None:
+        self._window.rules = self._rules()
+        self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
+        self._wake()
+
+    def confirm(self) -> None:
+        """Find out, by writing, whether the group was reset or deleted behind our back."""
+        if self._loaded:
+            self._changed()
+
+    # Delivering
+
+    def next_offset(self) -> int | None:
+        """Where a delivery would start now, if one can."""
+        if not self._loaded or self._reading or self.error:
+            return None
+        if deleted := self._window.start_at(self._replica.log.start_offset):
+            self._passed_over(*deleted)
+        offset = self._window.next_offset()
+        return offset if offset is not None and offset < self._limit() else None
+
+    def backlog_bytes(self, most: int) -> int:
+        offset = self.next_offset()
+        if offset is None:
+            return 0
+        try:
+            found = self._replica.log.read(offset, most, self._limit(), min_one=True, wait=False)
+        except NotCached:
+            return most  # Records so old are not kept waiting for more.
+        except (KafkaError, OSError):
+            return most  # The delivery will meet it too.
+        return len(found)
+
+    async def deliver(self, member_id: str, appetite: FetchLimits) -> Delivery | None:
+        """Lock records for a member. A delivery with no runs passed over some: ask again."""
+        offset = self.next_offset()
+        if offset is None:
+            return None
+        log, limit = self._replica.log, self._limit()
+        # Others wait meanwhile, or they would all read the same batches.
+        self._reading = True
+        data = b""
+        try:
+            enough = min(limit, offset + min(appetite.records, MAX_RECORDS_PER_READ))
+            data = await read_batches(self._node.disk, log, offset, appetite.size, enough)
+            if not data and appetite.takes_any:
+                data = await read_batches(self._node.disk, log, offset, None, limit)
+            if not data or self.error:
+                return None
+            return self._lock(member_id, appetite, offset, data)
+        finally:
+            self._reading = False
+            # After an empty read the caller itself would be woken, to read nothing for ever.
+            if data or not appetite.takes_any:
+                self._wake()
+
+    def _lock(self, member_id: str, appetite: FetchLimits, offset: int, data: bytes) -> Delivery:
+        window = self._window
+        batches, last = deliverable_batches(self._replica.log, data, self._committed_only)
+        window.survey(offset, last, ((batch.first, batch.last) for batch in batches))
+        most = appetite.records if appetite.is_exact else last - offset + 1
+        runs = window.acquire(offset, last, most, member_id, self._node.clock.monotonic_ms())
+        firsts, lasts = [run.first for run in runs], [run.last for run in runs]
+        wanted = [
+            batch.data
+            for batch in batches
+            if bisect_left(lasts, batch.first) < bisect_right(firsts, batch.last)
+        ]
+        records = data if sum(map(len, wanted)) == len(data) else b"".join(wanted)
+        return Delivery(runs, records, self._changed(), len(batches))
+
+    def undo(self, delivery: Delivery) -> None:
+        self._window.undo(delivery.runs)
+        self._changed()
+
+    # Hearing from workers
+
+    def acknowledge(
+        self, member_id: str, acknowledgements: Sequence[Acknowledgement]
+    ) -> Pending[ErrorCode]:
+        """Resolves once stored. Raises `KafkaError` if nothing was applied."""
+        if not self._loaded:
+            message = "The partition has a new leader, and its locks ended with the old one."
+            raise KafkaError(ErrorCode.INVALID_RECORD_STATE, message)
+        self._window.acknowledge(member_id, acknowledgements, self._node.clock.monotonic_ms())
+        return self._changed()
+
+    def release_all(self, member_id: str) -> None:
+        if self._window.release_all(member_id):
+            self._changed()
+
+    # Keeping the window
+
+    def _changed(self) -> Pending[ErrorCode]:
+        if not self.error:
+            dead = self._window.dead()
+            if dead and self._dead_letters.are_skipped:
+                for run in dead:
+                    self._window.settle(run.first, run.last)
+            self._watch_locks()
+            self._dirty.resolve(None)
+            self._wake()
+        return self._next_save
+
+    async def _load_and_save(self) -> None:
+        try:
+            progress = await self._claim.take()
+            end = await self._end_of(progress)
+            window = self._window = Window(end, progress.runs, self._rules())
+            window.end_at(self._replica.log.end_offset)
+            self._loaded = True
+            self._changed()
+            while True:
+                await self._dirty
+                self._dirty = Pending()
+                self._last_save, self._next_save = self._next_save, Pending()
+                dead = window.dead()
+                await self._claim.save(window.end, window.stored_runs())
+                self._last_save.resolve(ErrorCode.NONE)
+                if dead and (self._burying is None or self._burying.done):
+                    self._burying = spawn(self._node.clock, self._bury(dead))
+        except KafkaError as error:
+            self.close(error.code)
+        except (BadBatch, OSError) as error:
+            self._replica.log.on_damage()
+            _log.error("cannot read %s-%d: %s", self._replica.topic, self._replica.index, error)
+            self.close(ErrorCode.KAFKA_STORAGE_ERROR)
+
+    async def _end_of(self, progress: ProgressValue) -> int:
+        if progress.end != NOT_STARTED:
+            return progress.end
+        strategy, log = self._setting(settings.AUTO_OFFSET_RESET), self._replica.log
+        latest = self._replica.high_watermark
+        if strategy in ("earliest", "latest"):
+            return latest if strategy == "latest" else log.start_offset
+        since = max(0, self._node.clock.wall_ms() - settings.duration_ms(strategy))
+        found = await offset_for_timestamp(self._node.disk, log, since, latest)
+        return latest if found is None else found[0]
+
+    async def _bury(self, stored: list[StateBatch]) -> None:
+        """Send some of the records that are stored as dead; the next save comes back for more."""
+        still_dead = set(self._window.dead())
+        for run in await self._dead_letters.send([run for run in stored if run in still_dead]):
+            self._window.settle(run.first, run.last)
+        self._changed()
+
+    def _passed_over(self, first: int, last: int) -> None:
+        _log.warning(
+            "share group %r passes over offsets %d to %d of %s-%d, which were deleted before a "
+            "worker had settled them; the topic's retention may be too short",
+            *(self._group_id, first, last, self._replica.topic, self._replica.index),
+        )
+        earlier = self._deleted or (first, last)
+        self._deleted = min(first, earlier[0]), max(last, earlier[1])
+        self._dirty.resolve(None)
+        if self._telling is None or self._telling.done:
+            self._telling = spawn(self._node.clock, self._tell_of_deleted())
+
+    async def _tell_of_deleted(self) -> None:
+        while self._deleted:
+            deleted, self._deleted = self._deleted, None
+            await self._dead_letters.tell_of_deleted(*deleted)
+
+    def _watch_locks(self) -> None:
+        deadline_ms = self._window.next_deadline_ms()
+        if self._lock_timer is not None:
+            if self._lock_timer[0] == deadline_ms:
+                return
+            self._lock_timer[1].cancel()
+            self._lock_timer = None
+        if deadline_ms is not None:
+            clock = self._node.clock
+            delay_ms = max(1.0, deadline_ms - clock.monotonic_ms())
+            self._lock_timer = deadline_ms, clock.call_later(delay_ms, self._expire_locks)
+
+    def _expire_locks(self) -> None:
+        self._lock_timer = None
+        if self._window.expire(self._node.clock.monotonic_ms()):
+            self._changed()
+        else:
+            self._watch_locks()
+
+    def _on_replica(self, replica: Replica) -> None:
+        if not replica.is_leader or replica.leader_epoch != self._claim.leader_epoch:
+            self.close(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        else:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.waiting and (self.error or self.next_offset() is not None):
+            for wake in list(self.waiting):
+                wake()
+
+    def _limit(self) -> int:
+        replica = self._replica
+        return replica.last_stable_offset if self._committed_only else replica.high_watermark
+
+    def _rules(self) -> WindowLimits:
+        return WindowLimits(
+            self._setting(settings.LOCK_DURATION_MS),
+            self._setting(settings.DELIVERY_LIMIT),
+            self._setting(settings.RECORD_LOCKS),
+        )
+
+    def _setting(self, setting: GroupSetting[T]) -> T:
+        return group_setting(self._node, self._group_id, setting)

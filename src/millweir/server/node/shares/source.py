@@ -1,0 +1,52 @@
+"""What a queue reads: its partition's batches, and its group's settings."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from millweir.records.batch import headers
+from millweir.server.metadata.settings import GroupSetting
+from millweir.server.node.storage.checked_reads import read_sound
+from millweir.server.ports import Disk
+
+if TYPE_CHECKING:
+    from millweir.server.log.log import Log
+    from millweir.server.node.node import Node
+
+T = TypeVar("T")
+
+
+class ShareBatch(NamedTuple):
+    first: int
+    last: int
+    data: memoryview
+
+
+def group_setting(node: Node, group_id: str, setting: GroupSetting[T]) -> T:
+    return node.settings.for_group(setting, node.image.group_configs.get(group_id))
+
+
+async def read_batches(disk: Disk, log: Log, offset: int, size: int | None, limit: int) -> bytes:
+    """Whole and sound batches within `size` bytes, or just the first."""
+    return await read_sound(disk, log, offset, size or 0, limit, min_one=size is None)
+
+
+def deliverable_batches(
+    log: Log, data: bytes, committed_only: bool
+) -> tuple[list[ShareBatch], int]:
+    """The batches in `data` that hold records for workers, and the last offset of all."""
+    found = list(headers(data))
+    last = found[-1][1].last_offset
+    aborted: dict[int, list[range]] = {}
+    if committed_only and any(header.is_transactional for _, header in found):
+        for producer_id, first, marker in log.aborted_ranges(found[0][1].base_offset, last + 1):
+            aborted.setdefault(producer_id, []).append(range(first, marker))
+    view = memoryview(data)
+    batches = [
+        ShareBatch(header.base_offset, header.last_offset, view[position : position + header.size])
+        for position, header in found
+        if header.count
+        and not header.is_control
+        and not any(header.base_offset in span for span in aborted.get(header.producer_id, ()))
+    ]
+    return batches, last

@@ -1,0 +1,1 @@
+"""The APIs and background jobs that look after a node's logs and its data directory."""

@@ -1,0 +1,77 @@
+"""TxnOffsetCommit: store how far a group has read, to take effect if a transaction commits.
+
+v2 adds the leader epoch; v3 the member, so that one that lost its partitions is refused; v4 knows
+TRANSACTION_ABORTABLE; v5 joins the transaction by itself; v6 names topics by id, and knows
+GROUP_ID_NOT_FOUND and STALE_MEMBER_EPOCH.
+"""
+
+from __future__ import annotations
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.txn_offset_commit import (
+    TxnOffsetCommitRequest,
+    TxnOffsetCommitResponse,
+    TxnOffsetCommitResponsePartition,
+    TxnOffsetCommitResponseTopic,
+)
+from millweir.server.coordination import ProducerIdAndEpoch
+from millweir.server.groups.commits import CommitRequest
+from millweir.server.groups.context import Committer
+from millweir.server.groups.coordinator import GroupCoordinator
+from millweir.server.node.call import Call, serves
+from millweir.server.node.groups.commit_topics import Commits
+from millweir.server.node.groups.service import GroupService, ask_coordinator
+from millweir.server.node.parts import Parts
+from millweir.server.node.transactions.service import TransactionService
+from millweir.server.pending import Pending
+
+_SINCE_V6 = (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.STALE_MEMBER_EPOCH)
+
+
+@serves(TxnOffsetCommitRequest, 0, 6, Parts("topics", "partitions"))
+def handle(
+    call: Call, request: TxnOffsetCommitRequest
+) -> TxnOffsetCommitResponse | Pending[TxnOffsetCommitResponse]:
+    results = [
+        TxnOffsetCommitResponseTopic(
+            topic.name,
+            topic.topic_id,
+            [TxnOffsetCommitResponsePartition(each.partition_index) for each in topic.partitions],
+        )
+        for topic in request.topics
+    ]
+    response = TxnOffsetCommitResponse(topics=[topic for topic in results if topic.partitions])
+    commits = Commits(call.node.image, request.topics, results, by_id=call.version >= 6)
+    if not commits.offsets:
+        return response
+    producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
+    committer = Committer(
+        request.member_id, request.group_instance_id, request.generation_id_or_member_epoch
+    )
+    asked = CommitRequest(request.group_id, committer, commits.offsets, call.version, producer)
+    answer: Pending[TxnOffsetCommitResponse] = Pending()
+
+    def store(coordinator: GroupCoordinator) -> TxnOffsetCommitResponse:
+        commits.report(coordinator.commit(asked))
+        return response
+
+    def refuse(error: KafkaError) -> TxnOffsetCommitResponse:
+        unknown_to_client = error.code in _SINCE_V6 and call.version < 6
+        commits.refuse(ErrorCode.ILLEGAL_GENERATION if unknown_to_client else error.code)
+        return response
+
+    def proceed(verdict: Pending[ErrorCode]) -> None:
+        if verdict.result() == ErrorCode.NONE:
+            ask_coordinator(call, request.group_id, store, refuse).then(answer.follow)
+        else:
+            answer.resolve(refuse(KafkaError(verdict.result())))
+
+    shards = call.node.service(GroupService).shards
+    index = shards.partition_for(request.group_id)
+    if shards.is_loading(index):
+        # Its marker may be waiting for the load too, and would be written first.
+        return refuse(KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS))
+    transactions = call.node.service(TransactionService)
+    verdict = transactions.admit_offsets(request.transactional_id, producer, index, call.version)
+    verdict.then(proceed)
+    return answer

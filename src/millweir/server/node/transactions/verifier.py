@@ -1,0 +1,184 @@
+"""Lets a transactional write into a partition only if a marker is sure to follow it (KIP-890).
+
+The first write of a transaction to a partition waits while the coordinator confirms that the
+partition is in it, or in version 2 adds it. The answer holds only if no marker came meanwhile,
+so the write must happen in the very callback that brings the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.protocol.messages.add_partitions_to_txn import (
+    AddPartitionsToTxnRequest,
+    AddPartitionsToTxnResponse,
+    AddPartitionsToTxnTopic,
+    AddPartitionsToTxnTransaction,
+)
+from millweir.protocol.names import TRANSACTIONS_TOPIC
+from millweir.protocol.nesting import by_topic
+from millweir.records.batch import BatchHeader
+from millweir.server.coordination import ProducerIdAndEpoch, partition_for
+from millweir.server.metadata.settings.transactions import TRANSACTION_PARTITION_VERIFICATION_ENABLE
+from millweir.server.node.transactions.wire import CALL_TIMEOUT_MS
+from millweir.server.pending import Pending
+from millweir.server.replica.replica import Replica
+from millweir.server.transactions.state import Partition
+
+if TYPE_CHECKING:
+    from millweir.server.node.node import Node
+
+Verdicts: TypeAlias = dict[Partition, ErrorCode]
+AskHere: TypeAlias = Callable[[str, ProducerIdAndEpoch, list[Partition], bool], Pending[Verdicts]]
+IsKnownHere: TypeAlias = Callable[[str, ProducerIdAndEpoch, list[Partition]], bool]
+"""Whether a coordinator on this node can confirm the partitions without waiting."""
+
+PATIENCE_MS = 1000
+"""How long a passing refusal is tried again here, which is cheaper than the client's retry."""
+_MAX_PAUSE_MS = 64
+_MAX_TURNED_AWAY = 10_000
+
+_FINAL = (
+    ErrorCode.NONE,
+    ErrorCode.TRANSACTION_ABORTABLE,
+    ErrorCode.PRODUCER_FENCED,
+    ErrorCode.INVALID_PRODUCER_ID_MAPPING,
+    ErrorCode.INVALID_REQUEST,
+)
+
+
+class TransactionVerifier:
+    def __init__(self, node: Node, ask_here: AskHere, is_known_here: IsKnownHere) -> None:
+        self.node = node
+        self.ask_here = ask_here
+        self._is_known_here = is_known_here
+        self.checks: dict[int, dict[_Check, None]] = {}
+        self._turned_away: dict[tuple[bytes, int, int, int], tuple[int, int]] = {}
+        """For each writer, the lowest sequence number turned away, and in which leader epoch."""
+
+    def is_open(self, replica: Replica, producer: ProducerIdAndEpoch, *, add: bool) -> bool:
+        """Whether the producer may write here without asking."""
+        return replica.log.producers.is_in_transaction(*producer) or not (
+            add or self.node.settings[TRANSACTION_PARTITION_VERIFICATION_ENABLE]
+        )
+
+    def admit(
+        self,
+        transactional_id: str,
+        producer: ProducerIdAndEpoch,
+        replicas: list[Replica],
+        *,
+        add: bool,
+    ) -> Pending[Verdicts]:
+        """The coordinator's verdict on each partition, or COORDINATOR_NOT_AVAILABLE for none."""
+        partitions = [(replica.topic, replica.index) for replica in replicas]
+        if not add and self._is_known_here(transactional_id, producer, partitions):
+            return Pending.of(dict.fromkeys(partitions, ErrorCode.NONE))
+        check = _Check(self, transactional_id, producer, replicas, partitions, add)
+        self.checks.setdefault(producer.id, {})[check] = None
+        check.ask()
+        return check.verdicts
+
+    def on_marker(self, producer_id: int) -> None:
+        """A marker that leaves the epoch as it is voids the answers on their way."""
+        for check in self.checks.get(producer_id, ()):
+            check.is_stale = True
+
+    def note_turned_away(self, replica: Replica, header: BatchHeader) -> None:
+        """The client will send this batch again, and those behind it must not overtake it."""
+        key = _writer(replica, header)
+        first = min(header.base_sequence, self._first_turned_away(replica, header))
+        self._turned_away[key] = first, replica.leader_epoch
+        if len(self._turned_away) > _MAX_TURNED_AWAY:
+            del self._turned_away[next(iter(self._turned_away))]
+
+    def check_turn(self, replica: Replica, header: BatchHeader, *, add: bool) -> None:
+        """Raise if the batch is out of turn in a way that the log, new to its producer, misses."""
+        key = _writer(replica, header)
+        # In version 2 each transaction has its own epoch, and so starts at 0.
+        due = 0 if add else self._first_turned_away(replica, header)
+        if header.base_sequence > due and not replica.log.producers.knows_sequence(key[2]):
+            raise KafkaError(
+                ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
+                f"producer {header.producer_id} sent sequence number {header.base_sequence}, "
+                f"where {due} was due",
+            )
+        self._turned_away.pop(key, None)
+
+    def _first_turned_away(self, replica: Replica, header: BatchHeader) -> int:
+        sequence, leader_epoch = self._turned_away.get(_writer(replica, header), (0, None))
+        # Another leader may have taken that batch since.
+        return sequence if leader_epoch == replica.leader_epoch else header.base_sequence
+
+
+def _writer(replica: Replica, header: BatchHeader) -> tuple[bytes, int, int, int]:
+    return replica.topic_id, replica.index, header.producer_id, header.producer_epoch
+
+
+class _Check:
+    def __init__(
+        self,
+        gate: TransactionVerifier,
+        transactional_id: str,
+        producer: ProducerIdAndEpoch,
+        replicas: list[Replica],
+        partitions: list[Partition],
+        add: bool,
+    ) -> None:
+        self.verdicts: Pending[Verdicts] = Pending()
+        self.is_stale = False
+        self._gate = gate
+        self._transactional_id = transactional_id
+        self._producer = producer
+        self._replicas = replicas
+        self._partitions = partitions
+        self._add = add
+        self._epochs: list[int] = []
+        self._pause_ms = 1
+        self._deadline_ms = gate.node.clock.monotonic_ms() + PATIENCE_MS
+
+    def ask(self) -> None:
+        node, name = self._gate.node, self._transactional_id
+        self.is_stale = False
+        self._epochs = [replica.leader_epoch for replica in self._replicas]
+        topic = node.image.topics.get(TRANSACTIONS_TOPIC)
+        if topic is None:
+            return self._judge({})
+        leader = topic.partitions[partition_for(name, len(topic.partitions))].leader
+        if leader == node.id:
+            answer = self._gate.ask_here(name, self._producer, self._partitions, self._add)
+            return answer.then(lambda _: self._judge(answer.result()))
+        topics = [AddPartitionsToTxnTopic(*each) for each in by_topic(self._partitions).items()]
+        asked = AddPartitionsToTxnTransaction(name, *self._producer, not self._add, topics)
+        node.call(leader, AddPartitionsToTxnRequest([asked]), 5, CALL_TIMEOUT_MS).then(self._hear)
+
+    def _hear(self, reply: Pending[AddPartitionsToTxnResponse]) -> None:
+        results = [] if reply.error else reply.result().results_by_transaction
+        self._judge(
+            {
+                (topic.name, each.partition_index): ErrorCode(each.partition_error_code)
+                for result in results
+                for topic in result.topic_results
+                for each in topic.results_by_partition
+                if each.partition_error_code in _FINAL
+            }
+        )
+
+    def _judge(self, heard: Verdicts) -> None:
+        clock = self._gate.node.clock
+        # Under another leader in between, the marker could have come by replication.
+        if self.is_stale or self._epochs != [each.leader_epoch for each in self._replicas]:
+            heard = {}
+        final = {partition: code for partition, code in heard.items() if code in _FINAL}
+        undecided = [partition for partition in self._partitions if partition not in final]
+        if undecided and clock.monotonic_ms() < self._deadline_ms:
+            clock.call_later(self._pause_ms, self.ask)
+            self._pause_ms = min(2 * self._pause_ms, _MAX_PAUSE_MS)
+            return
+        checks = self._gate.checks[self._producer.id]
+        del checks[self]
+        if not checks:
+            del self._gate.checks[self._producer.id]
+        self.verdicts.resolve(final | dict.fromkeys(undecided, ErrorCode.COORDINATOR_NOT_AVAILABLE))

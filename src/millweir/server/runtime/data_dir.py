@@ -1,0 +1,121 @@
+"""Takes a data directory for one process, and keeps one node's apart from a set of workers'."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from millweir.failure import MillweirError
+from millweir.private import make_private
+from millweir.server.log.files import METADATA
+from millweir.server.node.storage.ownership import OWNERSHIP_FILE
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # a `Path` keeps only one of the slashes
+_OWN_FILES = (
+    ".lock",
+    ".reserve",
+    OWNERSHIP_FILE,
+    "high-watermarks.json",
+    "given-offsets",
+    "metadata.db",
+)
+"""How their names start."""
+
+
+def refuse_url(directory: Path) -> None:
+    if _URL.match(str(directory)):
+        raise MillweirError(
+            f"can't use {directory} as the data directory: it is a URL; pass a local directory"
+        )
+
+
+def prepare(directory: Path) -> None:
+    """Create the directory and close it to other users; if it serves them, close our part."""
+    refuse_url(directory)
+    try:
+        entries = list(directory.iterdir()) if directory.is_dir() else []
+        is_a_workplace = entries and directory.samefile(".") and not all(map(_is_ours, entries))
+        if is_a_workplace or not make_private(directory):
+            for entry in filter(_is_ours, entries):
+                with suppress(OSError):  # It is another user's, or the file system has no modes.
+                    entry.chmod(entry.stat().st_mode & stat.S_IRWXU)
+    except OSError as error:
+        raise _unusable(directory, error) from None
+
+
+def lock(directory: Path) -> Callable[[], bool]:
+    """Prepare the directory, and hold it until this process ends, however it ends.
+
+    The result tells whether the path still names the directory that is held.
+    """
+    prepare(directory)
+    try:
+        fileno = os.open(directory / ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise _unusable(directory, error) from None
+    try:
+        fcntl.flock(fileno, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        holder = os.read(fileno, 32).decode(errors="replace").strip() or "unknown"
+        os.close(fileno)
+        raise MillweirError(
+            f"the data directory {directory} is in use by another broker (process {holder}); "
+            "stop it, or pass another directory with --data-dir"
+        ) from None
+    with suppress(OSError):  # The disk may be full, and the number is only for that message.
+        os.ftruncate(fileno, os.write(fileno, b"%d\n" % os.getpid()))
+
+    def is_held() -> bool:
+        try:
+            return os.path.samestat(os.fstat(fileno), os.stat(directory / ".lock"))
+        except OSError:
+            return False
+
+    return is_held
+
+
+def own_metadata(directory: Path) -> str:
+    """The address of the metadata log that a directory holds when no other is named."""
+    return f"sqlite:///{directory.resolve() / 'metadata.db'}"
+
+
+def worker_dir(directory: Path, node_id: int) -> Path:
+    return directory / f"node{node_id}"  # "node-1" would be partition 1 of the topic "node"
+
+
+def worker_dirs(directory: Path) -> list[Path]:
+    return sorted(found.parent for found in directory.glob(f"node*/{OWNERSHIP_FILE}"))
+
+
+def holds_a_node(directory: Path) -> bool:
+    return (directory / OWNERSHIP_FILE).exists()
+
+
+def refuse_to_pass_over(directory: Path, node_dirs: dict[int, Path]) -> None:
+    """A node that starts empty, beside its own data under another name, gives its records up."""
+    for node_id, wanted in node_dirs.items():
+        for found in (directory, worker_dir(directory, node_id), directory / f"node-{node_id}"):
+            if found != wanted and holds_a_node(found) and not holds_a_node(wanted):
+                raise MillweirError(
+                    f"{found} holds a node's data, which {wanted} would pass over; "
+                    "start it as it was started before, or use another directory"
+                )
+
+
+def _is_ours(entry: Path) -> bool:
+    if entry.is_symlink():
+        return False
+    marks = (entry / METADATA, entry / OWNERSHIP_FILE)
+    return entry.name.startswith(_OWN_FILES) or any(map(os.path.exists, marks))
+
+
+def _unusable(directory: Path, error: OSError) -> MillweirError:
+    cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+    return MillweirError(
+        f"can't use {directory} as the data directory: {cause}; pass another with --data-dir"
+    )

@@ -1,0 +1,176 @@
+"""The machine's TCP network: listening and connecting."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import logging
+import socket
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from millweir.failure import MillweirError
+from millweir.records.chunks import Chunk
+from millweir.server.metadata.settings import Settings
+from millweir.server.metadata.settings.security import uses_tls
+from millweir.server.ports import Link, LinkListener
+from millweir.server.runtime.budget import InboundBudget, OutboundBudget
+from millweir.server.runtime.link import Shared, SocketLink
+
+_log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_ACCEPTS_PER_TURN = 64
+_ANY_REPLY = 2**31 - 1
+
+
+MakeLink: TypeAlias = Callable[[Shared, socket.socket, str, int], SocketLink]
+
+
+class SocketNetwork:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        *,
+        max_request_bytes: int,
+        memory_bytes: int,
+        make_link: MakeLink = SocketLink,
+    ) -> None:
+        self._make_link = make_link
+        half = memory_bytes // 2
+        self._shared = Shared(loop, InboundBudget(loop, half), OutboundBudget(half))
+        self._max_request_bytes = max_request_bytes
+
+    def listen(self, host: str, port: int, accept: Callable[[Link], LinkListener]) -> SocketServer:
+        return SocketServer(
+            self._shared, bind(host, port), self._max_request_bytes, accept, self._make_link
+        )
+
+    def connect(self, host: str, port: int, listener: LinkListener) -> Link:
+        try:
+            sock = socket.socket(_family(host))
+        except OSError as error:  # out of descriptors or memory: as if the host were away
+            _log.warning("can't connect to %s for now: %s", host, error.strerror)
+            return _Unopened(self._shared.loop, host, listener)
+        link = self._make_link(self._shared, sock, host, _ANY_REPLY)
+        link.listener = listener
+        if _is_numeric(host):
+            link.connect((host, port))
+            return link
+
+        def on_resolved(lookup: asyncio.Future[str]) -> None:
+            if lookup.exception() is None:
+                link.connect((lookup.result(), port))
+            else:
+                link.lose()
+
+        lookup = self._shared.loop.run_in_executor(None, socket.gethostbyname, host)
+        lookup.add_done_callback(on_resolved)
+        return link
+
+
+class _Unopened:
+    """A link that got no socket, and is reported as closed on the next turn."""
+
+    local_host = ""
+    peer_certificate = None
+    unsent = 0
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, host: str, listener: LinkListener) -> None:
+        self.peer_host = host
+        self._report = loop.call_soon(listener.on_closed, False)
+
+    def send(self, chunks: Sequence[Chunk]) -> None: ...
+
+    def limit_frames(self, size: int | None) -> None: ...
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+    def close(self) -> None:
+        self._report.cancel()
+
+
+class SocketServer:
+    def __init__(
+        self,
+        shared: Shared,
+        sock: socket.socket,
+        max_frame: int,
+        accept: Callable[[Link], LinkListener],
+        make_link: MakeLink,
+    ) -> None:
+        self._make_link = make_link
+        self.port: int = sock.getsockname()[1]
+        self._shared = shared
+        self._socket = sock
+        self._max_frame = max_frame
+        self._accept = accept
+        sock.setblocking(False)
+        self._watch()
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._shared.loop.remove_reader(self._socket.fileno())
+            self._socket.close()
+
+    def _watch(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._shared.loop.add_reader(self._socket.fileno(), self._on_readable)
+
+    def _on_readable(self) -> None:
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                sock, address = self._socket.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError as error:  # out of descriptors or memory: try again once some are free
+                _log.warning("can't accept connections for now: %s", error.strerror)
+                self._shared.loop.remove_reader(self._socket.fileno())
+                self._shared.loop.call_later(1, self._watch)
+                return
+            link = self._make_link(self._shared, sock, _unmapped(address[0]), self._max_frame)
+            link.on_connected()
+            link.local_host = _unmapped(link.local_host)
+            link.listener = self._accept(link)
+
+
+def links_for(settings: Settings) -> MakeLink:
+    if not uses_tls(settings):
+        return SocketLink
+    from millweir.server.runtime.tls import TlsLinks
+
+    return TlsLinks(settings)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A listening socket, or an error that says what to do instead."""
+    try:
+        return socket.create_server(
+            (host, port), family=_family(host), backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise MillweirError(
+                f"port {port} is in use; stop what holds it, or pass --listen {host}:{port + 1}"
+            ) from None
+        raise MillweirError(
+            f"can't listen on {host}:{port}: {error.strerror}; pass another address with --listen"
+        ) from None
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def _is_numeric(host: str) -> bool:
+    try:
+        socket.inet_pton(_family(host), host)
+    except OSError:
+        return False
+    return True
+
+
+def _unmapped(host: str) -> str:
+    return host.removeprefix("::ffff:")

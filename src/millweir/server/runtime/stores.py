@@ -1,0 +1,44 @@
+"""Opens the metadata log that an address names.
+
+Each kind of store is imported only when it is used: a node on SQLite never loads httpx.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from millweir.failure import MillweirError
+from millweir.server.ports import MetadataLog
+from millweir.server.runtime.blocking_store import BlockingStore
+from millweir.server.runtime.threaded_log import CallFromThread, ThreadedLog
+
+_SQLITE = "sqlite:///"
+_ETCD = "etcd://"
+
+
+def open_store(url: str, call_from_thread: CallFromThread) -> MetadataLog:
+    """A result fails with `MillweirError` when retrying is useless: the cluster has moved, say."""
+    return ThreadedLog(open_blocking_store(url), call_from_thread)
+
+
+def open_blocking_store(url: str, *, migrating: bool = False) -> BlockingStore:
+    if (path := sqlite_path(url)) is not None:
+        from millweir.server.runtime.sqlite_log import SqliteStore
+
+        return SqliteStore(path, migrating=migrating)
+    if url.startswith(_ETCD):
+        from millweir.server.runtime.etcd_address import parse_address
+        from millweir.server.runtime.etcd_log import EtcdStore
+
+        return EtcdStore(parse_address(url), migrating=migrating)
+    raise MillweirError(
+        f"{url!r} is not a metadata address; use sqlite:///RELATIVE/FILE, "
+        "sqlite:////ABSOLUTE/FILE or etcd://HOST:PORT,.../PREFIX"
+    )
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file that a SQLite address names; None for any other address."""
+    if url.startswith(_SQLITE) and url != _SQLITE:
+        return Path(url.removeprefix(_SQLITE))
+    return None

@@ -1,0 +1,46 @@
+"""Our own APIs between a partition's leader and a share group's coordinator."""
+
+from __future__ import annotations
+
+from msgspec import field
+
+from millweir.protocol.fields import NO_UUID, Int16, Int32, Request, Response, Uuid
+from millweir.server.shares.stored import ProgressValue
+
+
+class ShareProgressResponse(Response):
+    API_KEY = 10030
+    FLEXIBLE_SINCE = 0
+
+    error_code: Int16 = 0
+    progress: ProgressValue | None = None
+    """What is stored, in answer to a claim."""
+
+
+class ShareProgressRequest(Request[ShareProgressResponse]):
+    API_KEY = 10030
+    RESPONSE = ShareProgressResponse
+    FLEXIBLE_SINCE = 0
+
+    group_id: str = ""
+    topic_id: Uuid = NO_UUID
+    index: Int32 = 0
+    progress: ProgressValue = field(default_factory=ProgressValue)
+    """What to store. With no `claim`, this asks for one on behalf of its `leader_epoch`."""
+
+
+class ShareResumeResponse(Response):
+    API_KEY = 10031
+    FLEXIBLE_SINCE = 0
+
+    error_code: Int16 = 0
+
+
+class ShareResumeRequest(Request[ShareResumeResponse]):
+    API_KEY = 10031
+    RESPONSE = ShareResumeResponse
+    FLEXIBLE_SINCE = 0
+
+    group_id: str = ""
+    topic_id: Uuid = NO_UUID
+    index: Int32 = 0
