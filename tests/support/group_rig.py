@@ -144,13 +144,14 @@ class Classic(ClassicSide):
 class Consumer(ConsumerSide):
     def __init__(self, rig, member_id, topics, **terms):
         super().__init__(GROUP, member_id, topics, **terms)
+        self.client = CLIENT
         self._rig = rig
 
     def ask(self, **changes):
         """The answer to a heartbeat, which the member has yet to see."""
         request = self.request(**changes)
         return _answer(
-            lambda: self._rig.coordinator.consumer_heartbeat(request, CLIENT),
+            lambda: self._rig.coordinator.consumer_heartbeat(request, self.client),
             ConsumerGroupHeartbeatResponse,
         ).result()
 

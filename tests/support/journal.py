@@ -64,6 +64,15 @@ class MemoryJournal:
                     self.schedule(key, RETRY_MS, action)
         self.now = end
 
+    def records_by_turn(self):
+        """Run the timers that are due, one at a time. Returns how many records each wrote."""
+        counts = []
+        while due := [key for key, (at, _) in self.timers.items() if at <= self.now]:
+            before = len(self.records)
+            self.timers.pop(due[0])[1]()
+            counts.append(len(self.records) - before)
+        return counts
+
     def load(self, machine, *, compacted=False):
         """Fail over to `machine`, which is new. `compacted` first drops overwritten entries."""
         self.epoch += 1

@@ -106,6 +106,25 @@ def test_a_regex_follows_topics_as_they_come_and_go(rig):
     assert not any(isinstance(key, RegexKey) for key in rig.live_keys())
 
 
+def test_a_regex_matches_only_what_its_subscriber_may_describe_and_follows_the_acls(rig):
+    rig.create_topic("secret", 2), rig.create_topic("open", 1)
+    allowed = {"open"}
+    admin, member = rig.consumer("admin"), rig.consumer("a", [], subscribed_topic_regex=".*")
+    member.client = member.client._replace(may_describe=allowed.__contains__)
+    rig.settle(admin, member)
+    assert (rig.group.subscribed_topics, len(member.owned)) == (["open", "t"], 1)
+
+    rig.create_topic("later secret", 1)
+    rig.fail_over()
+    rig.settle(admin, member)
+    assert rig.group.subscribed_topics == ["open", "t"]
+
+    allowed.add("secret"), allowed.remove("open")
+    rig.coordinator.on_acls_changed()
+    rig.settle(admin, member)
+    assert (rig.group.subscribed_topics, len(member.owned)) == (["secret", "t"], 2)
+
+
 def test_named_topics_are_given_before_those_that_a_new_regex_matches(rig):
     rig.create_topic("matched", 2)
     for member_id in ("first", "after the first has left"):

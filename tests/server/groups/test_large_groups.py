@@ -72,16 +72,6 @@ def commit_everywhere(rig):
     rig.coordinator.commit(CommitRequest(GROUP, Committer(), offsets, 9))
 
 
-def records_by_turn(rig):
-    """Run the timers one at a time, until one that is not yet due. How many records each wrote."""
-    counts, timers = [], rig.journal.timers
-    while due := [key for key, (at, _) in timers.items() if at <= rig.journal.now]:
-        before = len(rig.journal.records)
-        timers.pop(due[0])[1]()
-        counts.append(len(rig.journal.records) - before)
-    return counts
-
-
 @pytest.mark.parametrize("cause", ["age", "a deleted topic"])
 def test_one_groups_many_offsets_are_swept_in_steps(rig, cause):
     commit_everywhere(rig)
@@ -89,7 +79,7 @@ def test_one_groups_many_offsets_are_swept_in_steps(rig, cause):
         rig.journal.now += 8 * 86_400_000
     else:
         rig.delete_topic("wide")
-    assert max(records_by_turn(rig)) <= MAX_STEP_WORK
+    assert max(rig.journal.records_by_turn()) <= MAX_STEP_WORK
     assert rig.live_keys() == []
 
 
@@ -100,7 +90,7 @@ def test_a_group_with_many_offsets_is_deleted_in_steps_and_takes_nothing_meanwhi
     assert rig.commit(1) == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
     assert rig.classic().join().result().error_code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
 
-    assert max(records_by_turn(rig)) <= MAX_STEP_WORK + 1
+    assert max(rig.journal.records_by_turn()) <= MAX_STEP_WORK + 1
     assert (deleted.done, deleted.error, rig.group, rig.live_keys()) == (True, None, None, [])
     assert rig.commit(1) == 0
 
@@ -113,6 +103,14 @@ def test_a_large_assignment_is_made_apart_from_the_heartbeat(rig):
     rig.settle(*members)
     assert sorted(index for member in members for index in member.indexes) == list(range(MANY))
     assert {len(member.owned) for member in members} == {MANY // 5}
+
+
+def test_a_topic_that_appears_during_a_large_assignment_is_assigned_too(rig):
+    member = rig.consumer("a", ["wide", "late"])
+    member.heartbeat()
+    rig.create_topic("late", 2)
+    member.heartbeat()
+    assert len(rig.settle(member)[0].owned) == MANY + 2
 
 
 def test_a_static_member_that_returns_during_a_large_assignment_gets_its_share(rig):

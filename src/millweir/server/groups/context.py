@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from random import Random
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -34,6 +34,8 @@ class Client(NamedTuple):
     host: str
     version: int
     """The version of its request."""
+    may_describe: Callable[[str], bool] = lambda topic: True
+    """Whether the ACLs let its user describe a topic. It may be asked on a later turn."""
 
 
 class Committer(NamedTuple):
@@ -104,7 +106,7 @@ class GroupContext:
         self.groups: dict[str, Group] = {}
         self.offsets = Offsets()
         self.topics_version = 0
-        """Rises whenever a topic comes, goes or grows."""
+        """Rises whenever a topic is created, deleted or grown, and whenever the ACLs change."""
         self.deleting: dict[str, Pending[None]] = {}
         """The groups whose offsets are being erased, which nobody may join or commit to."""
         self._warned = ("", 0.0)

@@ -115,6 +115,10 @@ class GroupCoordinator:
             cleaning.sweep_deleted_topics(self.context)
         self.shares.on_topics_changed()
 
+    def on_acls_changed(self) -> None:
+        """Regular expressions may now match other topics."""
+        self.context.topics_version += 1
+
     def commit(self, request: commits.CommitRequest) -> list[ErrorCode]:
         self._check_not_deleting(request.group_id)
         if self.shares.has(request.group_id):
@@ -213,8 +217,7 @@ class GroupCoordinator:
 
     def delete(self, group_id: str) -> Pending[None]:
         if self.shares.has(group_id):
-            self.shares.delete(group_id)
-            return Pending.of(None)
+            return self.shares.delete(group_id)
         group = self._groups.get(group_id)
         if group is None:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)

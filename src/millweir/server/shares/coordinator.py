@@ -9,10 +9,10 @@ one before it, and so does a reset or a deletion.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from random import Random
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -24,7 +24,7 @@ from millweir.protocol.messages.share_group_heartbeat import (
     ShareGroupHeartbeatResponse,
     TopicPartitions,
 )
-from millweir.server.coordination import CoordinatorRecord, Journal
+from millweir.server.coordination import CoordinatorRecord, Journal, work_in_steps
 from millweir.server.metadata.image import ClusterImage, Topic
 from millweir.server.metadata.settings import GroupSetting, Settings
 from millweir.server.metadata.settings.shares import (
@@ -32,6 +32,7 @@ from millweir.server.metadata.settings.shares import (
     MAX_GROUP_SIZE,
     SESSION_TIMEOUT_MS,
 )
+from millweir.server.pending import Pending
 from millweir.server.shares import stored
 from millweir.server.shares.group import ShareGroup
 from millweir.server.shares.stored import (
@@ -46,6 +47,8 @@ from millweir.server.shares.stored import (
     ShareValue,
 )
 from millweir.server.shares.window import RecordState
+
+T = TypeVar("T")
 
 JOIN_EPOCH, LEAVE_EPOCH = 0, -1
 
@@ -74,6 +77,8 @@ class ShareCoordinator:
         self._host = host
         self._is_taken = is_taken
         self._groups: dict[str, ShareGroup] = {}
+        self._deleting: set[str] = set()
+        """The groups whose progress is being deleted. Whoever would change one is told to retry."""
 
     # For the group coordinator
 
@@ -91,7 +96,8 @@ class ShareCoordinator:
         self.on_topics_changed()
 
     def on_topics_changed(self) -> None:
-        self._journal.schedule("share topics", 0, self._forget_deleted_topics)
+        sweep = partial(work_in_steps, self._journal, "share topics", self._sweep_deleted_topics)
+        self._journal.schedule("share topics", 0, sweep)
 
     def has(self, group_id: str) -> bool:
         return group_id in self._groups
@@ -101,10 +107,14 @@ class ShareCoordinator:
             ListedGroup(id, "share", group.state, "share") for id, group in self._groups.items()
         ]
 
-    def delete(self, group_id: str) -> None:
+    def delete(self, group_id: str) -> Pending[None]:
         group = self._empty_group(group_id)
-        self._erase_progress(group, list(group.progress))
-        self._write([(GroupKey(group_id), None)])
+
+        def delete() -> Iterator[int]:
+            yield from self._erase_progress(group, {topic_id for topic_id, _ in group.progress})
+            self._write([(GroupKey(group_id), None)])
+
+        return self._delete_in_steps(group_id, delete(), None)
 
     def group(self, group_id: str) -> ShareGroup:
         if group_id not in self._groups:
@@ -147,6 +157,7 @@ class ShareCoordinator:
 
     def _admit(self, group_id: str, member_id: str, epoch: int) -> ShareGroup:
         """The member's group, which for its first member is not stored yet."""
+        self._check_not_deleting(group_id)
         group = self._group_or_new(group_id) if epoch == JOIN_EPOCH else self.group(group_id)
         if member_id in group.members:
             if epoch > group.epoch:
@@ -176,6 +187,7 @@ class ShareCoordinator:
 
     def claim(self, key: ProgressKey, leader_epoch: int) -> ProgressValue:
         """The stored progress, which from now on only the caller may change."""
+        self._check_not_deleting(key.group_id)
         group = self.group(key.group_id)
         topic = group.topics.get(key.topic_id)
         if topic is None or not 0 <= key.index < topic.partitions:
@@ -224,22 +236,56 @@ class ShareCoordinator:
         """Drop the progress of a group without members. Returns the topics that it had any in."""
         group = self._empty_group(group_id)
         known = [topic_id for topic_id in topic_ids if topic_id in group.topics]
-        self._forget(group, known)
+        for _ in self._drop_topics(group, set(known)):
+            pass
         return known
 
-    def _forget_deleted_topics(self) -> None:
-        living = self._host.image.topics_by_id
-        for group in self._groups.values():
-            self._forget(group, [topic_id for topic_id in group.topics if topic_id not in living])
+    def delete_offsets(self, group_id: str, topic_ids: Sequence[bytes]) -> Pending[list[bytes]]:
+        """Drop the progress of a group without members. Gives the topics that it had any in."""
+        group = self._empty_group(group_id)
+        known = [topic_id for topic_id in topic_ids if topic_id in group.topics]
+        return self._delete_in_steps(group_id, self._drop_topics(group, set(known)), known)
 
-    def _forget(self, group: ShareGroup, topic_ids: Sequence[bytes]) -> None:
-        if gone := set(topic_ids):
-            self._erase_progress(group, [key for key in group.progress if key[0] in gone])
-            kept = {id: topic for id, topic in group.topics.items() if id not in gone}
-            self._write([_next_epoch(group, kept)])
+    def _delete_in_steps(self, group_id: str, work: Iterator[int], result: T) -> Pending[T]:
+        deleted: Pending[T] = Pending()
 
-    def _erase_progress(self, group: ShareGroup, partitions: Sequence[tuple[bytes, int]]) -> None:
-        self._write([(ProgressKey(group.id, *partition), None) for partition in partitions])
+        def delete() -> Iterator[int]:
+            try:
+                yield from work
+            except KafkaError as error:
+                self._deleting.remove(group_id)
+                deleted.fail(error)
+            else:
+                self._deleting.remove(group_id)
+                deleted.resolve(result)
+
+        self._deleting.add(group_id)
+        work_in_steps(self._journal, ("share delete", group_id), delete)
+        return deleted
+
+    def _sweep_deleted_topics(self) -> Iterator[int]:
+        for group in list(self._groups.values()):
+            living = self._host.image.topics_by_id
+            yield from self._drop_topics(group, {id for id in group.topics if id not in living})
+            yield 1 + len(group.topics) // 20
+
+    def _drop_topics(self, group: ShareGroup, topic_ids: Collection[bytes]) -> Iterator[int]:
+        """The progress goes first, so that a topic that is read again never finds any of it."""
+        if topic_ids:
+            yield from self._erase_progress(group, topic_ids)
+            if self._groups.get(group.id) is group:
+                kept = {id: topic for id, topic in group.topics.items() if id not in topic_ids}
+                self._write([_next_epoch(group, kept)])
+
+    def _erase_progress(self, group: ShareGroup, topic_ids: Collection[bytes]) -> Iterator[int]:
+        # It looks again after a pass, since a leader may claim a partition between two steps.
+        while partitions := [key for key in group.progress if key[0] in topic_ids]:
+            for start in range(0, len(partitions), _RECORDS_PER_WRITE):
+                if self._groups.get(group.id) is not group:
+                    return
+                some = partitions[start : start + _RECORDS_PER_WRITE]
+                self._write([(ProgressKey(group.id, *partition), None) for partition in some])
+                yield 2 * len(some)
 
     # Shared
 
@@ -249,10 +295,15 @@ class ShareCoordinator:
         return ShareGroup(group_id)
 
     def _empty_group(self, group_id: str) -> ShareGroup:
+        self._check_not_deleting(group_id)
         group = self.group(group_id)
         if group.members:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP, "The group has members; stop them first.")
         return group
+
+    def _check_not_deleting(self, group_id: str) -> None:
+        if group_id in self._deleting:
+            raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
 
     def _setting(self, group_id: str, setting: GroupSetting[int]) -> int:
         return self._host.settings.for_group(setting, self._host.image.group_configs.get(group_id))

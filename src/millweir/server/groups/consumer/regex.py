@@ -6,7 +6,7 @@ time is linear in the name, a program's size is limited, and a scan stops after 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 
@@ -17,7 +17,14 @@ STEPS_PER_CALL = 2000
 
 
 class Scan:
-    def __init__(self, regex: str, names: Iterable[str] = ()) -> None:
+    """Finds the names that match and that `may_describe` allows, a few in each `advance`."""
+
+    def __init__(
+        self,
+        regex: str,
+        names: Iterable[str] = (),
+        may_describe: Callable[[str], bool] = lambda topic: True,
+    ) -> None:
         import re2  # Only a broker with such a subscriber pays for this import.
 
         options = re2.Options()
@@ -39,6 +46,7 @@ class Scan:
             # The library would keep the last 128 programs, each with its own cache of states.
             re2.purge()
         self._names = list(names)
+        self._may_describe = may_describe
         self.matches: list[str] = []
 
     def advance(self) -> bool:
@@ -47,6 +55,6 @@ class Scan:
         while self._names and budget > 0:
             name = self._names.pop()
             budget -= STEPS_PER_CALL + self._program.programsize * len(name)
-            if self._program.fullmatch(name):
+            if self._program.fullmatch(name) and self._may_describe(name):
                 self.matches.append(name)
         return not self._names

@@ -102,6 +102,8 @@ def heartbeat(
     before = roster.holding(member_id).assigned
     member = _updated(roster.members.get(member_id, MemberValue()), request, client)
     resubscribed = group.update(member_id, member)
+    if member.regex:
+        group.planner.resolve_regex(member.regex, client.may_describe)
     group.planner.refresh()
     group.reconcile(member_id, owned, resubscribed, is_join=request.member_epoch == JOIN_EPOCH)
 

@@ -50,6 +50,7 @@ class TargetAssigner:
         self._checked = (UNCHECKED, UNCHECKED)
         """The topics' version and the group's epoch when the topics were last compared."""
         self._scanned: dict[str, int] = {}
+        """For each regular expression, the topics' version when its last scan began."""
         self._scans: dict[str, Scan] = {}
         self._is_assigning = False
         self._is_stopped = False
@@ -85,12 +86,9 @@ class TargetAssigner:
     def refresh(self, *, at_once: bool = False) -> None:
         roster = self._roster
         if self._checked != (self._context.topics_version, roster.epoch):
-            self._resolve_regexes()
+            self.drop_unused_regexes()
             self._notice_topics()
-            version = self._context.topics_version
-            # A scan that began before the topics last changed must be followed by another.
-            if all(scanned == version for scanned in self._scanned.values()):
-                self._checked = (version, roster.epoch)
+            self._checked = (self._context.topics_version, roster.epoch)
         if roster.epoch > roster.target_epoch and not self._is_assigning:
             since_ms = self._context.journal.wall_ms() - roster.target_timestamp
             interval_ms = self._context.setting(roster.id, GROUP_ASSIGNMENT_INTERVAL_MS)
@@ -109,7 +107,11 @@ class TargetAssigner:
                 digest.update(topics[name].id + len(topics[name].partitions).to_bytes(4))
         topics_hash = int.from_bytes(digest.digest(), signed=True)
         if topics_hash != roster.topics_hash:
-            self._store([roster.next_epoch(topics_hash, if_assigned=True)])
+            self._store([self._outdate_target(topics_hash)])
+
+    def _outdate_target(self, topics_hash: int | None = None) -> Stored:
+        # An assignor that is running has not seen this change, so it needs an epoch of its own.
+        return self._roster.next_epoch(topics_hash, if_assigned=not self._is_assigning)
 
     def _assign(self) -> None:
         roster, topics = self._roster, self._context.host.image.topics
@@ -165,17 +167,19 @@ class TargetAssigner:
         roster = self._roster
         unused = [regex for regex in roster.regex_topics if regex not in roster.regex_readers]
         self._store([Stored(RegexKey(roster.id, regex)) for regex in unused])
-        self._scanned = {
-            regex: self._scanned.get(regex, UNCHECKED) for regex in roster.regex_readers
-        }
+        for regex in self._scanned.keys() - roster.regex_readers.keys():
+            del self._scanned[regex]
 
-    def _resolve_regexes(self) -> None:
+    def resolve_regex(self, regex: str, may_describe: Callable[[str], bool]) -> None:
+        """Match a member's expression against the topics, unless that is up to date.
+
+        As in Kafka, the group keeps one list of matches for each expression, and it holds only
+        the topics that the member whose heartbeat began the scan may describe.
+        """
         roster, version = self._roster, self._context.topics_version
-        self.drop_unused_regexes()
-        for regex, scanned in self._scanned.items():
-            if scanned != version and regex not in self._scans:
-                self._scans[regex] = Scan(regex, self._context.host.image.topics)
-                self._scanned[regex] = version
+        if self._scanned.get(regex) != version and regex not in self._scans:
+            self._scans[regex] = Scan(regex, self._context.host.image.topics, may_describe)
+            self._scanned[regex] = version
         if roster.topic_readers and self._scans.keys() - roster.regex_topics.keys():
             # As in Kafka, named topics are handed out before a new expression's matches.
             self._context.journal.schedule(self, 0, self._scan)
@@ -192,12 +196,7 @@ class TargetAssigner:
             matches = sorted(scan.matches)
             if matches != roster.regex_topics.get(regex):
                 value = RegexValue(matches, self._context.host.image.position, journal.wall_ms())
-                self._store(
-                    [
-                        Stored(RegexKey(roster.id, regex), value),
-                        roster.next_epoch(if_assigned=True),
-                    ]
-                )
+                self._store([Stored(RegexKey(roster.id, regex), value), self._outdate_target()])
             del self._scans[regex]
         elif regex not in roster.regex_readers:
             del self._scans[regex]
