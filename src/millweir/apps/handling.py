@@ -19,6 +19,7 @@ import msgspec
 from millweir.apps.dead_letters import LetterTopic
 from millweir.apps.link import Link, log
 from millweir.apps.message import ID_HEADER, Incoming, Message, Outgoing, Reject
+from millweir.backoff import delay_after
 from millweir.client.errors import PASSING, Refused, Unreachable
 from millweir.failure import MillweirError
 from millweir.protocol.names import DEAD_LETTER_HEADER
@@ -44,7 +45,7 @@ class Retry:
 
 
 def back_off(retry: Retry, failures: int) -> float:
-    delay = min(retry.delay * 2.0 ** min(failures - 1, 64), retry.max_delay)
+    delay = delay_after(failures, retry.delay, retry.max_delay)
     return delay * random.uniform(1, 1.2)  # so that what failed together does not retry together
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Self, TypeAlias, TypeVar
 
+from millweir.backoff import delays
 from millweir.client.connection import Connection
 from millweir.client.errors import (
     COORDINATOR_MOVING,
@@ -115,7 +116,7 @@ class Cluster:
     def retry(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt`, with fresh metadata, while it is `Unreachable` or `Refused` for now."""
         started = time.monotonic()
-        backoff_s = _FIRST_BACKOFF_S
+        backoff = delays(_FIRST_BACKOFF_S, _MAX_BACKOFF_S)
         while True:
             try:
                 return attempt()
@@ -123,10 +124,10 @@ class Cluster:
                 if isinstance(error, Refused) and error.code not in PASSING:
                     raise
                 self._forget_routes()
+                backoff_s = next(backoff)
                 if time.monotonic() + backoff_s - started > self._patience_s():
                     raise
             time.sleep(backoff_s)
-            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
 
     def metadata(
         self, topics: Iterable[str] | None = None, *, create: bool = False

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 from confluent_kafka import KafkaException, Producer
 
+from millweir.backoff import delay_after
 from millweir.client.librdkafka import Session, cluster_of, describe
 from millweir.connectors import ledger
 from millweir.connectors.config import kind_of
@@ -37,7 +38,7 @@ class _Supervised(threading.Thread):
 
     def run(self) -> None:
         context = self._context
-        delay_s = _FIRST_DELAY_S
+        failures = 0
         while not context.stopping.is_set():
             since = time.monotonic()
             try:
@@ -46,13 +47,12 @@ class _Supervised(threading.Thread):
                 self._problem = " ".join(describe(error).split()) or type(error).__name__
                 context.detail = None
                 self._restarts += 1
-                if time.monotonic() - since > _MAX_DELAY_S:
-                    delay_s = _FIRST_DELAY_S
+                failures = 1 if time.monotonic() - since > _MAX_DELAY_S else failures + 1
+                delay_s = delay_after(failures, _FIRST_DELAY_S, _MAX_DELAY_S)
                 is_foreseen = isinstance(error, MillweirError | KafkaException | OSError)
                 message = "%s failed, and starts again in %g s: %s"
                 _log.error(message, self.name, delay_s, self._problem, exc_info=not is_foreseen)
                 context.stopping.wait(delay_s)
-                delay_s = min(2 * delay_s, _MAX_DELAY_S)
 
     def status(self) -> Status:
         detail = self._context.detail
