@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from millweir.server.node.call import endpoints
+from tests.support.apis import endpoints
 from tests.support.repository import ROOT
 from tests.support.wire import connect
 

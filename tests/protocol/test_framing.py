@@ -25,8 +25,6 @@ from millweir.protocol.messages.produce import (
     ProduceRequest,
     TopicProduceData,
 )
-from millweir.server.node.call import Endpoint, endpoints
-from millweir.server.node.discovery import declared_in
 from tests.support.messages import message_classes, versions_of
 
 
@@ -157,10 +155,3 @@ def test_a_subscription_from_a_newer_consumer_is_read_as_far_as_we_know_it():
     for broken in (b"", b"\xff\xff" + newer[2:]):
         with pytest.raises(MalformedMessage):
             framing.decode_versioned(ConsumerProtocolSubscription, broken)
-
-
-def test_no_two_apis_share_a_key():
-    served = {
-        each.request for each in declared_in("millweir.server.node") if type(each) is Endpoint
-    }
-    assert served == {endpoint.request for endpoint in endpoints().values()}

@@ -9,7 +9,6 @@ import msgspec
 from millweir.protocol.messages import offset_commit
 from millweir.protocol.messages.find_coordinator import FindCoordinatorRequest
 from millweir.protocol.messages.vitals import VitalsRequest
-from millweir.server.node.monitoring.monitor import Monitor
 from millweir.server.node.monitoring.reports import GroupLag, NodeReport, ReadLag, ReadNode
 from millweir.server.tasks import MAX_STEP_WORK
 from tests.system.simulation import requests
@@ -45,7 +44,7 @@ def test_no_turn_goes_through_all_partitions():
         node = machine.node
 
         def call(request, version):
-            return node.call(node.id, request, version, 60_000)
+            return node.peers.call(node.id, request, version, 60_000)
 
         async def ask(question, answer):
             response = await call(VitalsRequest(msgspec.msgpack.encode(question)), 0)
@@ -61,8 +60,7 @@ def test_no_turn_goes_through_all_partitions():
         committed = await call(offset_commit.OffsetCommitRequest("g", topics=topics), 8)
         assert committed.topics[0].partitions[0].error_code == 0
 
-        monitor = Monitor(node)
-        node._services[Monitor] = monitor
+        monitor = node.monitor
         with visits_by_turn(stage.world.clock) as visits:
             await monitor.flow.sample()
             await monitor.lag.measure()

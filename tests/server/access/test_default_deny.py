@@ -8,9 +8,9 @@ from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest
 from millweir.security.credentials import Mechanism
-from millweir.server.node.call import FIRST_OWN_API, endpoints
-from millweir.server.node.security import guard
+from millweir.server.node.endpoint import FIRST_OWN_API
 from tests.server.access.needs import NAME, SINK, m, rows
+from tests.support.apis import endpoints
 from tests.support.security import acl, cluster_of, connect
 from tests.support.waiting import wait_until
 
@@ -101,21 +101,14 @@ def denials(response, version):
 
 def test_every_api_has_a_rule_and_a_row():
     served = {endpoint.request.__name__: key for key, endpoint in endpoints().items()}
-    no_rule = [name for name, key in served.items() if key not in guard.rules()]
-    assert not no_rule, "add a rule in src/millweir/server/node/security/rules/"
+    no_rule = [name for name, key in served.items() if endpoints()[key].rule is None]
+    assert not no_rule, "give its Endpoint a rule"
     covered = {(row.request.API_KEY, version) for row in rows() for version in versions_of(row)}
     no_row = [name for name, key in served.items() if all(key != each for each, _ in covered)]
     assert not no_row, "add a row in tests/server/access/needs.py"
     everything = {(k, v) for k, e in endpoints().items() for v in range(e.low, e.high + 1)}
     # Produce before v3 is refused for all, and Kafka takes SaslHandshake v1 for a second sign-in.
     assert everything - covered == {(0, 0), (0, 1), (0, 2), (SaslHandshakeRequest.API_KEY, 1)}
-
-
-@pytest.mark.parametrize("is_super", [False, True])
-def test_an_api_without_a_rule_is_served_to_nobody(monkeypatch, is_super):
-    ruled = {key: rule for key, rule in guard.rules().items() if key != 3}
-    monkeypatch.setattr(guard, "rules", lambda: ruled)
-    assert endpoints().keys() - guard.endpoints_for.__wrapped__(is_super=is_super).keys() == {3}
 
 
 @every_row

@@ -226,6 +226,29 @@ def test_a_regular_expression_is_assigned_only_the_users_topics(secured, user, t
 
     with cluster_of(secured.settings(user)) as cluster:
         assert wait_until(assigned, "an assignment") == [topics[0].id]
+    with cluster_of(secured.admin) as admin:  # who would see a topic that is hidden from the member
+        asked = m.consumer_group_describe.ConsumerGroupDescribeRequest([user])
+        [member] = admin.call_coordinator(GROUP, user, asked).groups[0].members
+        assert [t.topic_id for t in member.target_assignment.topic_partitions] == [topics[0].id]
+
+
+@pytest.mark.millweir_only
+def test_a_regular_expression_matches_a_topic_once_it_is_granted(secured, user, topics):
+    secured.grant(acl(user, "read", "group", user), acl(user, "read", "topic", user))
+    beat = m.consumer_group_heartbeat.ConsumerGroupHeartbeatRequest(
+        user, MEMBER, 0, None, None, 60_000, None, f".*{user}", None, []
+    )
+
+    def is_assigned(topic):
+        response = cluster.call_coordinator(GROUP, user, beat)
+        beat.member_epoch = response.member_epoch
+        found = response.assignment.topic_partitions if response.assignment else []
+        return topic.id in [each.topic_id for each in found]
+
+    with cluster_of(secured.settings(user)) as cluster:
+        wait_until(lambda: is_assigned(topics[0]), "the user's own topic")
+        secured.grant(acl(user, "read", "topic", f"other-{user}"))
+        wait_until(lambda: is_assigned(topics[1]), "the granted topic")
 
 
 def test_a_quota_follows_the_name_that_signed_in(secured, user, topics, client):

@@ -14,7 +14,7 @@ from millweir.protocol.layout import FieldKind, fields_of
 from millweir.protocol.messages.find_coordinator import FindCoordinatorRequest
 from millweir.protocol.messages.metadata import MetadataRequest
 from millweir.server.metadata.settings.node import SOCKET_REQUEST_MAX_BYTES
-from millweir.server.node.call import endpoints
+from tests.support.apis import endpoints
 from tests.support.holds import MAX_HOLD_MS, least_ms
 
 QUICK_ELEMENTS, QUICK_BYTES = 12_000, 4 << 20

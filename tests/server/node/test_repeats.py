@@ -129,8 +129,10 @@ def test_a_damaged_frame_takes_a_route_only_if_it_decodes_to_that_request(
         node = stage.controller.node
         topic_id = node.image.topics[TOPIC].id
         request = request_of(bytes(batch_of(bytes(size))), topic_id)
-        whole, repeats, caller = frame_of(request), node.service(Repeats), Caller("", "")
-        opening = repeats.learn(Call(node, caller, version, "writer"), request, memoryview(whole))
+        whole, repeats, caller = frame_of(request), node.repeats, Caller("", "")
+        opening = repeats.learn(
+            Call(node.clock, caller, version, "writer"), request, memoryview(whole)
+        )
         frames = [whole + bytes(extra) for extra in range(4)]
         for at in range(len(whole)):
             frames.append(whole[:at])

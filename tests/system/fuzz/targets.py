@@ -18,8 +18,8 @@ from millweir.records.errors import BadBatch
 from millweir.records.read import find_timestamp, read_records
 from millweir.records.validate import validate
 from millweir.server.log.scrub import CopyStatus, ReplicaCopy, Scrub
-from millweir.server.node.call import endpoints
 from millweir.server.tasks import spawn
+from tests.support.apis import endpoints
 from tests.support.logs import DIRECTORY, Rig, stored_batches
 from tests.support.samples import NOW, records_in
 

@@ -9,7 +9,7 @@ import errno
 from collections import deque
 from functools import partial
 
-from millweir.server.node.call import MAX_INLINE_FRAME
+from millweir.server.node.endpoint import MAX_INLINE_FRAME
 
 SIZE_PREFIX = 4
 

@@ -1,43 +1,27 @@
-"""What an API's handler is given, and how it is declared."""
+"""One request as its handler sees it: the API version, the caller, and how to pause."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Coroutine
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
-import msgspec
-
-from millweir.protocol.fields import Request, Response
-from millweir.protocol.framing import MAX_REQUEST_ELEMENTS
-from millweir.server.metadata.image import Broker
-from millweir.server.node.discovery import declared_in
-from millweir.server.node.parts import MAX_PART_TEXT, Parts
+from millweir.protocol.fields import Response
 from millweir.server.pending import Pending
-from millweir.server.tasks import Steps, spawn
+from millweir.server.ports import Clock
+from millweir.server.tasks import Steps
 
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
-
-RequestT = TypeVar("RequestT", bound=Request[Any])
 Reply: TypeAlias = Response | Pending[Any] | None
-Handler: TypeAlias = Callable[["Call", RequestT], Reply | Coroutine[Any, Any, Response]]
 
-FIRST_OWN_API = 10_000
-"""APIs from this key on are millweir's own, and ApiVersions does not list them."""
-MAX_INLINE_FRAME = 2 << 20
-"""A larger one is decoded on a thread. Only such a frame's memory is never reused."""
 GROUP_WORK = 250
 """What to count for a whole group or transaction, whose size is not known beforehand."""
-MAX_FILTERS = 1000
-"""The elements of a request whose arrays only choose among a handful of states or types."""
-MAX_INLINE_ELEMENTS = 5000
-"""A request with more is decoded on a thread, and so is its response encoded."""
 
 
 class Hangup(Exception):
     """Kafka's only answer to this request is to close the connection."""
+
+
+def _every_topic(name: str) -> bool:
+    return True
 
 
 class Caller:
@@ -64,6 +48,10 @@ class Caller:
         """Become another user, if there is such a one and the password, if any, is right."""
         return False
 
+    def topic_filter(self) -> Callable[[str], bool]:
+        """Says which topics its user may describe. It may be kept beyond the request."""
+        return _every_topic
+
     def hang_up(self, reason: str) -> None:
         """Close the connection, and log why."""
 
@@ -78,11 +66,11 @@ class Call:
         "_on_abandon",
         "_steps",
         "client_id",
+        "clock",
         "connection",
         "correlation_id",
         "exclusive",
         "is_large",
-        "node",
         "reply",
         "size",
         "spent",
@@ -93,14 +81,14 @@ class Call:
 
     def __init__(
         self,
-        node: Node,
+        clock: Clock,
         connection: Caller,
         version: int,
         client_id: str,
         correlation_id: int = 0,
         size: int = 0,
     ) -> None:
-        self.node = node
+        self.clock = clock
         self.connection = connection
         self.version = version
         self.client_id = client_id
@@ -131,7 +119,7 @@ class Call:
     def step(self, work: int = 1) -> Pending[None]:
         """Await this in a long loop: see `Steps`. A call that had to pause counts as large."""
         if self._steps is None:
-            self._steps = Steps(self.node.clock)
+            self._steps = Steps(self.clock)
         pause = self._steps.take(work)
         if not pause.done:
             self.is_large = True
@@ -148,70 +136,3 @@ class Call:
     def abandon(self) -> None:
         for callback in self._on_abandon:
             callback()
-
-    def charge(self, quota: str, size: int) -> int:
-        """Count bytes against the client's quota, and return the throttle time."""
-        quotas = self.node.quotas
-        if quotas.limits:
-            now_ms = self.node.clock.monotonic_ms()
-            self.throttle_ms = quotas.charge(quota, self.user, self.client_id, size, now_ms)
-            self.node.meters.note_throttle(quota, self.throttle_ms)
-        return self.throttle_ms
-
-    def address_of(self, broker: Broker) -> tuple[str, int]:
-        """Where this client can reach a broker.
-
-        For one on this machine that listens everywhere, that is the address it reached us by.
-        """
-        here = self.node.image.brokers.get(self.node.id)
-        if broker.listens_everywhere and here is not None and broker.host == here.host:
-            return self.connection.local_host, broker.port
-        return broker.host, broker.port
-
-
-class Endpoint(msgspec.Struct, frozen=True):
-    request: type[Request[Any]]
-    low: int
-    high: int
-    handler: Handler[Any]
-    parts: Parts | None = None
-    max_elements: int = MAX_REQUEST_ELEMENTS
-    max_bytes: int | None = None
-    max_inline_elements: int = MAX_INLINE_ELEMENTS
-    max_inline_bytes: int = MAX_INLINE_FRAME
-
-    def serve(self, call: Call, request: Request[Any]) -> Reply:
-        reply = self.handler(call, request)
-        if type(reply) is CoroutineType:
-            return spawn(call.node.clock, reply)
-        return reply  # type: ignore[return-value]
-
-
-def serves(
-    request: type[RequestT],
-    low: int,
-    high: int,
-    parts: Parts | None = None,
-    *,
-    max_elements: int = MAX_REQUEST_ELEMENTS,
-    max_bytes: int | None = None,
-) -> Callable[[Handler[RequestT]], Endpoint]:
-    """Declare the handler of an API's versions `low` to `high`, in a file of `server/node/api/`.
-
-    No request may hold the serving thread for over 50 ms. So an API with arrays has `parts`, or a
-    handler that awaits `Call.step`, or limits that no real client meets.
-    """
-    inline = min(MAX_INLINE_ELEMENTS if parts is None else parts.size, max_elements)
-    inline_bytes = min(MAX_INLINE_FRAME, max_bytes or MAX_INLINE_FRAME)
-    if parts is not None and not parts.has_records:
-        inline_bytes = min(inline_bytes, MAX_PART_TEXT)
-    return lambda handler: Endpoint(
-        request, low, high, handler, parts, max_elements, max_bytes, inline, inline_bytes
-    )
-
-
-@functools.cache
-def endpoints() -> dict[int, Endpoint]:
-    found = [value for value in declared_in("millweir.server.node") if isinstance(value, Endpoint)]
-    found.sort(key=lambda endpoint: endpoint.request.API_KEY)
-    return {endpoint.request.API_KEY: endpoint for endpoint in found}

@@ -5,27 +5,36 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.names import topic_name_problem
 from millweir.server.metadata.image import Broker, ClusterImage, Partition
-
-if TYPE_CHECKING:
-    from millweir.server.node.call import Call
-    from millweir.server.node.node import Node
+from millweir.server.node.call import Call
+from millweir.server.node.environment import Environment
 
 _MAX_SORTED_AT_ONCE = 5000
+_WRONG_NODE = (ErrorCode.NOT_LEADER_OR_FOLLOWER, ErrorCode.FENCED_LEADER_EPOCH)
 
 
-def live_brokers(node: Node) -> list[Broker]:
-    return [broker for _, broker in sorted(node.image.brokers.items()) if not broker.fenced]
+def live_brokers(env: Environment) -> list[Broker]:
+    return [broker for _, broker in sorted(env.image.brokers.items()) if not broker.fenced]
 
 
-def admin_node_id(node: Node) -> int:
+def admin_node_id(env: Environment) -> int:
     """The node named as controller. Any will do, since each forwards what it can't decide."""
-    controller = node.image.brokers.get(node.image.controller_id)
-    return controller.id if controller and not controller.fenced else node.id
+    controller = env.image.brokers.get(env.image.controller_id)
+    return controller.id if controller and not controller.fenced else env.node_id
+
+
+def address_of(env: Environment, call: Call, broker: Broker) -> tuple[str, int]:
+    """Where this client can reach a broker.
+
+    For one on this machine that listens everywhere, that is the address it reached us by.
+    """
+    here = env.image.brokers.get(env.node_id)
+    if broker.listens_everywhere and here is not None and broker.host == here.host:
+        return call.connection.local_host, broker.port
+    return broker.host, broker.port
 
 
 def offline_replicas(image: ClusterImage, partition: Partition) -> list[int]:
@@ -46,3 +55,29 @@ async def in_order(call: Call, names: list[str]) -> Iterator[str]:
         runs.append(sorted(set(names[start : start + _MAX_SORTED_AT_ONCE])))
         await call.step(min(len(names), _MAX_SORTED_AT_ONCE) // 10)
     return (name for name, _ in groupby(heapq.merge(*runs)))
+
+
+class LeaderHints:
+    """Tells a client that came to the wrong node where to go (KIP-951). One for each reply."""
+
+    def __init__(self, env: Environment, call: Call) -> None:
+        self._env = env
+        self.endpoints: dict[int, tuple[int, str, int, str | None]] = {}
+        """Their ids, hosts, ports and racks."""
+        self._call = call
+
+    def leader_of(self, topic_name: str, index: int, error_code: int) -> tuple[int, int]:
+        """The leader's id and epoch, or (-1, -1) if the error calls for none."""
+        image = self._env.image
+        topic = image.topics.get(topic_name)
+        partition = image.partition(topic.id, index) if topic else None
+        if error_code not in _WRONG_NODE or partition is None:
+            return -1, -1
+        broker = image.brokers.get(partition.leader)
+        if broker is not None:
+            self.endpoints[broker.id] = (
+                broker.id,
+                *address_of(self._env, self._call, broker),
+                broker.rack,
+            )
+        return partition.leader, partition.leader_epoch

@@ -11,7 +11,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from struct import Struct
-from typing import TYPE_CHECKING
+from typing import NamedTuple, Protocol
 
 from millweir.protocol.errors import ErrorCode, MalformedMessage, TooManyElements
 from millweir.protocol.fields import Response
@@ -28,25 +28,17 @@ from millweir.protocol.messages.api_versions import (
 from millweir.protocol.messages.cluster import ClusterRequest
 from millweir.protocol.messages.produce import ProduceRequest
 from millweir.records.chunks import Chunk
-from millweir.server.node.call import (
-    MAX_INLINE_FRAME,
-    Call,
-    Caller,
-    Endpoint,
-    Hangup,
-    Reply,
-    endpoints,
-)
+from millweir.server.node.call import Call, Caller, Hangup, Reply
+from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint, Endpoints
+from millweir.server.node.environment import Environment
 from millweir.server.node.large_requests import LargeRequest, encode_aside
+from millweir.server.node.monitoring.meters import Meters
 from millweir.server.node.peer import NODE_CLIENT_ID
 from millweir.server.node.produce.repeats import Repeats
 from millweir.server.node.side_jobs import SideJobs
 from millweir.server.pending import Pending
 from millweir.server.ports import Link, Timer
 from millweir.server.tasks import Cancelled, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
@@ -56,15 +48,36 @@ _MAX_UNSENT = 32 << 10
 _MAX_EARLY_FRAME = 64 << 10
 
 
+class Admission(Protocol):
+    """The listener, as a connection needs it."""
+
+    serving: bool
+
+    def check_room(self) -> None: ...
+
+
+class ConnectionContext(NamedTuple):
+    """What all of a node's connections share."""
+
+    env: Environment
+    listener: Admission
+    endpoints: Endpoints
+    meters: Meters
+    repeats: Repeats
+    jobs: SideJobs
+
+
 class Connection(Caller):
     __slots__ = (
         "_awaited",
+        "_clock",
         "_closed",
         "_early",
         "_endpoints",
         "_jobs",
         "_link",
-        "_node",
+        "_listener",
+        "_meters",
         "_on_end",
         "_opening",
         "_paused",
@@ -75,18 +88,22 @@ class Connection(Caller):
         "is_from_a_node",
     )
 
-    def __init__(self, node: Node, link: Link, on_end: Callable[[Connection], object]) -> None:
+    def __init__(
+        self, context: ConnectionContext, link: Link, on_end: Callable[[Connection], object]
+    ) -> None:
         super().__init__(link.local_host, link.peer_host)
         self.admitted = False
         """False until the listener has let it in, which it does at its first request."""
         self.idle_checks = 0
         self.is_from_a_node = False
-        self._node = node
+        self._clock = context.env.clock
+        self._listener = context.listener
+        self._meters = context.meters
         self._link = link
         self._on_end = on_end
-        self._endpoints = endpoints()
-        self._repeats = node.service(Repeats)
-        self._jobs = node.service(SideJobs)
+        self._endpoints = context.endpoints
+        self._repeats = context.repeats
+        self._jobs = context.jobs
         self._opening: Struct | None = None  # of the route that it took last
         self._awaited: deque[Call] = deque()
         self._throttle: Timer | None = None
@@ -181,7 +198,7 @@ class Connection(Caller):
         api_key, version, correlation_id, client_id, position = read_header(frame)
         if not self.admitted and not self._admit(api_key, client_id, frame):
             return None
-        call = Call(self._node, self, version, client_id, correlation_id, len(frame))
+        call = Call(self._clock, self, version, client_id, correlation_id, len(frame))
         endpoint = self._endpoints.get(api_key)
         if endpoint is None or not endpoint.low <= version <= endpoint.high:
             return call, self._refuse_version(call, api_key)
@@ -193,7 +210,7 @@ class Connection(Caller):
             )
         except TooManyElements:
             return call, self._serve_large(call, endpoint, frame, position)
-        meter = self._node.meters[api_key]
+        meter = self._meters[api_key]
         if meter.requests & meter.untimed:
             reply = endpoint.serve(call, request)
         else:
@@ -210,14 +227,15 @@ class Connection(Caller):
         if endpoint.max_bytes is not None and call.size > endpoint.max_bytes:
             name, limit = endpoint.request.__name__, endpoint.max_bytes
             raise Hangup(f"its {name} has {call.size} bytes; the limit is {limit}")
-        self._node.meters[endpoint.request.API_KEY].requests += 1
+        meter = self._meters[endpoint.request.API_KEY]
+        meter.requests += 1
         if call.size <= MAX_INLINE_FRAME:
             frame = memoryview(bytearray(frame))
-        large = LargeRequest(call, endpoint, self._jobs)
-        return spawn(self._node.clock, large.serve(frame, position))
+        large = LargeRequest(call, endpoint, meter, self._jobs)
+        return spawn(self._clock, large.serve(frame, position))
 
     def _admit(self, api_key: int, client_id: str, frame: memoryview) -> bool:
-        listener = self._node.listener
+        listener = self._listener
         if api_key == ClusterRequest.API_KEY and self._may_be_a_node():
             self.is_from_a_node = True
             return True  # It is how nodes become ready, so it can't wait for that.
@@ -285,7 +303,7 @@ class Connection(Caller):
     def _start_throttle(self, call: Call) -> None:
         if self._throttle is not None:
             self._throttle.cancel()
-        self._throttle = self._node.clock.call_later(call.throttle_ms, self._end_throttle)
+        self._throttle = self._clock.call_later(call.throttle_ms, self._end_throttle)
         call.throttle_ms = 0
 
     def _end_throttle(self) -> None:

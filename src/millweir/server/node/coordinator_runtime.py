@@ -15,7 +15,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -38,10 +38,8 @@ from millweir.server.log.segment import DamagedSegment
 from millweir.server.node.storage.checked_reads import read_sound
 from millweir.server.pending import Pending
 from millweir.server.ports import Clock, Disk, Timer
+from millweir.server.replica.replica import Replica
 from millweir.server.tasks import sleep, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.replica.replica import Replica
 
 M = TypeVar("M", bound=CoordinatorState)
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.coordination import (
@@ -20,27 +20,29 @@ from millweir.server.coordination import (
     partition_for,
 )
 from millweir.server.node.coordinator_runtime import CoordinatorRuntime
+from millweir.server.node.environment import Environment
 from millweir.server.pending import Pending
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
-    from millweir.server.replica.replica import Replica
+from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 
 M = TypeVar("M", bound=CoordinatorState)
 T = TypeVar("T")
 
 
 class Coordinators(Generic[M]):
-    def __init__(self, node: Node, topic: str, build: Callable[[Journal], M]) -> None:
-        self._node = node
+    def __init__(
+        self, env: Environment, replicas: Replicas, topic: str, build: Callable[[Journal], M]
+    ) -> None:
+        self._env = env
+        self._replicas = replicas
         self._topic = topic
         self._build = build
         self._shards: dict[int, CoordinatorRuntime[M]] = {}
         self._stopped = False
 
     def start(self) -> None:
-        self._node.replicas.on_role(self._topic, self._follow_role)
-        for replica in list(self._node.replicas):
+        self._replicas.on_role(self._topic, self._follow_role)
+        for replica in list(self._replicas):
             if replica.topic == self._topic:
                 self._follow_role(replica)
 
@@ -60,7 +62,7 @@ class Coordinators(Generic[M]):
 
     def partition_for(self, key: str) -> int:
         """The key's partition, or -1 while the topic does not exist."""
-        topic = self._node.image.topics.get(self._topic)
+        topic = self._env.image.topics.get(self._topic)
         return -1 if topic is None else partition_for(key, len(topic.partitions))
 
     def at_rest(self, key: str) -> M | None:
@@ -100,20 +102,21 @@ class Coordinators(Generic[M]):
                 return
             del self._shards[replica.index]
         if replica.is_leader and not self._stopped:
-            node = self._node
-            shard = CoordinatorRuntime(node.clock, node.disk, replica, self._build, self._on_broken)
+            shard = CoordinatorRuntime(
+                self._env.clock, self._env.disk, replica, self._build, self._on_broken
+            )
             self._shards[replica.index] = shard
             shard.load()
         if old is not None:
             old.close()
 
     def _on_broken(self, shard: CoordinatorRuntime[M]) -> None:
-        self._node.clock.call_later(RETRY_MS, partial(self._reload, shard))
+        self._env.clock.call_later(RETRY_MS, partial(self._reload, shard))
 
     def _reload(self, shard: CoordinatorRuntime[M]) -> None:
         if self._shards.get(shard.partition) is shard:
             del self._shards[shard.partition]
-            if self._node.replicas.get(self._topic, shard.partition) is shard.replica:
+            if self._replicas.get(self._topic, shard.partition) is shard.replica:
                 self._follow_role(shard.replica)
 
 

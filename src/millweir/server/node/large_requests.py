@@ -16,7 +16,9 @@ from millweir.protocol.fields import Response, Struct
 from millweir.protocol.framing import decode_request, encode_large_response
 from millweir.protocol.messages.produce import ProduceRequest
 from millweir.records.chunks import Chunk
-from millweir.server.node.call import Call, Endpoint, Hangup
+from millweir.server.node.call import Call, Hangup
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.monitoring.meters import ApiMeter
 from millweir.server.node.side_jobs import SideJobs
 from millweir.server.pending import Pending
 from millweir.server.tasks import next_turn
@@ -25,9 +27,10 @@ _MAX_FREED_AT_ONCE = 1000
 
 
 class LargeRequest:
-    def __init__(self, call: Call, endpoint: Endpoint, jobs: SideJobs) -> None:
+    def __init__(self, call: Call, endpoint: Endpoint, meter: ApiMeter, jobs: SideJobs) -> None:
         self._call = call
         self._endpoint = endpoint
+        self._meter = meter
         self._jobs = jobs
         self._calls: list[Call] = []
         self._is_abandoned = False
@@ -45,7 +48,7 @@ class LargeRequest:
                 replies.append(self._begin(parts.popleft()))
                 if self._calls[-1].exclusive and parts:
                     await replies[-1]
-                await next_turn(call.node.clock)
+                await next_turn(call.clock)
             if not self._calls[-1].exclusive:
                 call.exclusive = False
                 call.waits = sum(each.waits for each in self._calls)
@@ -78,13 +81,18 @@ class LargeRequest:
         whole = self._call
         size = 0 if self._calls else whole.size  # so that a quota is charged once
         call = Call(
-            whole.node, whole.connection, whole.version, whole.client_id, whole.correlation_id, size
+            whole.clock,
+            whole.connection,
+            whole.version,
+            whole.client_id,
+            whole.correlation_id,
+            size,
         )
         if self._calls:
             call.spent = self._calls[-1].spent
         self._calls.append(call)
         if len(self._calls) == 1:
-            reply = call.node.meters[request.API_KEY].time(self._endpoint, call, request)
+            reply = self._meter.time(self._endpoint, call, request)
         else:
             reply = self._endpoint.serve(call, request)
         if not isinstance(reply, Pending):

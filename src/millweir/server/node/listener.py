@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import logging
 from collections import OrderedDict
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sized
+from functools import partial
+from typing import TypeAlias
 
 from millweir.server.metadata.settings.node import CONNECTIONS_MAX_IDLE_MS, MAX_CONNECTIONS
 from millweir.server.node.call import Hangup
 from millweir.server.node.connection import Connection
-from millweir.server.ports import Link
+from millweir.server.node.environment import Environment
+from millweir.server.ports import Link, Network, Server
 from millweir.server.tasks import Every
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
@@ -25,18 +25,36 @@ _IDLE_CHECKS = 4
 _CLIENTS_SHARE = 7 / 8
 
 
+Connect: TypeAlias = Callable[[Link, Callable[[Connection], object]], Connection]
+"""Makes the connection for a link, given what to call when it ends."""
+
+
 class Listener:
-    def __init__(self, node: Node, host: str, port: int) -> None:
+    _server: Server
+    _sweeper: Every
+
+    def __init__(
+        self, env: Environment, network: Network, max_sockets: int, signed_in: Sized | None
+    ) -> None:
+        """`signed_in` holds the connections that have signed in, on a node where they must."""
         self.serving = False
-        self._node = node
+        self.host, self.port = "", 0
+        """Set by `open`."""
+        self._env = env
+        self._network = network
+        self._max_sockets = max_sockets
         self._connections: dict[Connection, None] = {}
+        self._counted: Sized = self._connections if signed_in is None else signed_in
         self._newcomers: OrderedDict[Connection, None] = OrderedDict()
         """Oldest first. It may still hold some that have been let in since."""
         self._has_warned = False
-        self._server = node.network.listen(host, port, self._accept)
-        self.port = self._server.port
-        interval_ms = node.settings[CONNECTIONS_MAX_IDLE_MS] / _IDLE_CHECKS
-        self._sweeper = Every(node.clock, interval_ms, self._close_idle)
+
+    def open(self, host: str, port: int, connect: Connect) -> None:
+        """Accept connections. Until `serve`, only other nodes' requests are answered."""
+        self._server = self._network.listen(host, port, partial(self._accept, connect))
+        self.host, self.port = host, self._server.port
+        interval_ms = self._env.settings[CONNECTIONS_MAX_IDLE_MS] / _IDLE_CHECKS
+        self._sweeper = Every(self._env.clock, interval_ms, self._close_idle)
 
     @property
     def connection_count(self) -> int:
@@ -50,10 +68,10 @@ class Listener:
 
     def check_room(self) -> None:
         """Connections that have not signed in have a limit of their own, and crowd nobody out."""
-        limit, realm = self._node.settings[MAX_CONNECTIONS], self._node.realm
-        if len(self._connections if realm is None else realm.members) > limit:
+        limit = self._env.settings[MAX_CONNECTIONS]
+        if len(self._counted) > limit:
             raise Hangup(f"max.connections is {limit}")
-        limit = int(self._node.options.max_sockets * _CLIENTS_SHARE)
+        limit = int(self._max_sockets * _CLIENTS_SHARE)
         if len(self._connections) > limit and self._count_let_in() >= limit:
             raise Hangup(f"there are file descriptors for {limit} clients; raise `ulimit -Hn`")
 
@@ -63,13 +81,10 @@ class Listener:
         for connection in list(self._connections):
             connection.close()
 
-    def _accept(self, link: Link) -> Connection:
-        node, on_end = self._node, self._forget
-        connection = (
-            node.realm.accept(link, on_end) if node.realm else Connection(node, link, on_end)
-        )
+    def _accept(self, connect: Connect, link: Link) -> Connection:
+        connection = connect(link, self._forget)
         self._connections[connection] = self._newcomers[connection] = None
-        while len(self._connections) > node.options.max_sockets:
+        while len(self._connections) > self._max_sockets:
             oldest, _ = self._newcomers.popitem(last=False)
             if not _is_let_in(oldest):
                 self._turn_away(oldest)

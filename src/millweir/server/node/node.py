@@ -8,41 +8,53 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Callable
 from random import Random
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
-from millweir.protocol.fields import Request, ResponseT
-from millweir.server.access.quotas import Quotas
+from millweir.server.controller.commands import Identity, IsrChange
 from millweir.server.log.log import Log
 from millweir.server.metadata.image import Changes, ClusterImage
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.cluster import BROKER_RACK
 from millweir.server.metadata.settings.security import authorizes
-from millweir.server.node.call import Call, Caller, endpoints
+from millweir.server.node.apis import api_table
+from millweir.server.node.client_quotas import ClientQuotas
+from millweir.server.node.cluster.forwarding import Forwarder
 from millweir.server.node.cluster.image_backlog import ImageBacklog
-from millweir.server.node.cluster.membership import Identity, IsrChange, Membership
+from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.cluster.metadata_mark import MetadataMark
+from millweir.server.node.connection import Connection, ConnectionContext
+from millweir.server.node.endpoint import Endpoints
+from millweir.server.node.environment import Environment
+from millweir.server.node.fetch.service import FetchService
+from millweir.server.node.groups.service import GroupService
 from millweir.server.node.listener import Listener
 from millweir.server.node.monitoring.meters import Meters
-from millweir.server.node.peer import NODE_CLIENT_ID, Peer
-from millweir.server.node.service import Service, service_classes
+from millweir.server.node.monitoring.monitor import Monitor
+from millweir.server.node.peer import Peers
+from millweir.server.node.produce.repeats import Repeats
+from millweir.server.node.service import Service
+from millweir.server.node.shares.service import ShareService
+from millweir.server.node.side_jobs import SideJobs
+from millweir.server.node.storage.cleaning import CompactionService
 from millweir.server.node.storage.ownership import read_ownership
+from millweir.server.node.storage.scrubbing import ScrubService
+from millweir.server.node.transactions.service import TransactionService
 from millweir.server.pending import Pending
-from millweir.server.ports import Clock, Disk, MetadataLog, Network
+from millweir.server.ports import Clock, Disk, Link, MetadataLog, Network
 from millweir.server.replica.replica import Replica
 from millweir.server.replica.replicas import Replicas
-from millweir.server.tasks import within
 
 if TYPE_CHECKING:
     from millweir.server.node.security.realm import Realm
 
 _log = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=Service)
 
 EVERYWHERE = ("0.0.0.0", "::")
 
@@ -64,11 +76,6 @@ class NodeOptions(msgspec.Struct, frozen=True):
 
 
 class Node:
-    listener: Listener
-    membership: Membership
-    image: ClusterImage
-    backlog: ImageBacklog
-
     def __init__(
         self,
         *,
@@ -78,45 +85,111 @@ class Node:
         store: MetadataLog,
         random: Random,
         options: NodeOptions,
+        monitored: bool = False,
     ) -> None:
+        """Builds every part, and starts none. Only a `monitored` node samples rates and lag."""
         self.clock = clock
         self.disk = disk
-        self.network = network
-        self.random = random
         self.options = options
-        self.settings = options.settings
+        self.settings = settings = options.settings
+        self.image = ClusterImage()
         self.failure: Pending[None] = Pending()
         """Fails when the node can't go on. Its process must then end without `stop`."""
         self._store = store
         self._ownership = read_ownership(disk, options.node_id, random)
         self._mark = MetadataMark(disk, self.fail)
-        self.id = self._ownership.node_id
-        self.quotas = Quotas()
-        self.realm: Realm | None = None
-        """Users and their rights. None on a node where no ACLs apply."""
-        if authorizes(self.settings):
-            from millweir.server.node.security import realm
-
-            self.realm = realm.Realm(self)
-            self.network = self.realm.signing_in(network)
-        self.meters = Meters()
-        self.replicas = Replicas(self, disk, self.settings)
-        self._peers: dict[int, Peer] = {}
-        self._services: dict[type[Service], Service] = {}
         self._has_roles = False
         self._stopped = False
+        self.id = self._ownership.node_id
+        env = Environment(
+            node_id=self.id,
+            host_id=options.host_id,
+            data_dir=options.data_dir,
+            settings=settings,
+            image=self.image,
+            clock=clock,
+            disk=disk,
+            random=random,
+            fail=self.fail,
+        )
 
-    def service(self, cls: type[S]) -> S:
-        service = self._services.get(cls)
-        if service is None:
-            service = self._services[cls] = cls(self)
-        return cast("S", service)
+        # Sign-in. A node where no ACLs apply has no realm, and never imports one.
+        self.realm: Realm | None = None
+        if authorizes(settings):
+            from millweir.server.node.security import realm
+
+            self.realm = realm.Realm(env)
+            network = self.realm.signing_in(network)
+
+        # What the features share.
+        self.endpoints: Endpoints = {}  # filled below, once the handlers' owners exist
+        self.meters = meters = Meters()
+        self._quotas = quotas = ClientQuotas(meters)
+        jobs = SideJobs(disk)
+        signed_in = None if self.realm is None else self.realm.signed_in
+        self.listener = listener = Listener(env, network, options.max_sockets, signed_in)
+        self.peers = peers = Peers(env, network, self.endpoints)
+        self.replicas = replicas = Replicas(self, disk, settings)
+        self.membership = membership = Membership(env, network, store, self)
+        self._backlog = ImageBacklog(clock, self.id, self.image, replicas, self._act_on)
+        forwarder = Forwarder(disk, membership, self._backlog)
+
+        # The features.
+        self.repeats = repeats = Repeats(env, replicas, meters, quotas)
+        fetches = FetchService(env, replicas, peers, membership)
+        groups = GroupService(env, replicas)
+        shares = ShareService(env, replicas, peers, groups)
+        transactions = TransactionService(env, replicas, peers, membership)
+        cleaner = CompactionService(env, replicas, peers)
+        scrubber = ScrubService(env, replicas, peers)
+        self.monitor = monitor = Monitor(
+            env, replicas, peers, membership, listener, self.endpoints, meters, groups
+        )
+
+        # Services start, hear of new metadata and stop in this order.
+        self._services: list[Service] = [
+            *([monitor] if monitored else []),
+            cleaner,
+            fetches,
+            groups,
+            repeats,
+            scrubber,
+            shares,
+            jobs,
+            transactions,
+        ]
+
+        # The APIs, and the connections that serve them.
+        table = api_table(
+            env=env,
+            replicas=replicas,
+            peers=peers,
+            membership=membership,
+            forwarder=forwarder,
+            listener=listener,
+            endpoints=self.endpoints,
+            quotas=quotas,
+            jobs=jobs,
+            fetches=fetches,
+            groups=groups,
+            shares=shares,
+            transactions=transactions,
+            verifier=transactions.gate,
+            monitor=monitor,
+            cleaner=cleaner,
+            scrubber=scrubber,
+        )
+        for endpoint in table:
+            assert endpoint.request.API_KEY not in self.endpoints, endpoint.request
+            self.endpoints[endpoint.request.API_KEY] = endpoint
+        if self.realm is not None:
+            self.realm.protect(self.endpoints)
+        self._context = ConnectionContext(env, listener, self.endpoints, meters, repeats, jobs)
 
     async def start(self) -> None:
         """Returns once clients are served. `MillweirError` says why that can't be."""
-        # Nothing is awaited from listening until there is a membership to answer other nodes.
         is_misplaced = await self._ownership.is_of_another_cluster(self._store)
-        self.listener = Listener(self, self.options.listen_host, self.options.listen_port)
+        self.listener.open(self.options.listen_host, self.options.listen_port, self.accept)
         clean_epoch = self._ownership.clean_epoch
         if is_misplaced:
             clean_epoch = -1  # and the logs stay untouched, since joining is about to fail
@@ -125,36 +198,20 @@ class Node:
             if clean_epoch >= 0 and not is_whole:
                 _log.warning("committed records are missing here; other replicas are preferred")
                 clean_epoch = -1
-        identity = self._identity(clean_epoch)
-        self.membership = Membership(
-            self.clock,
-            self.disk,
-            self.network,
-            self._store,
-            self.settings,
-            self.random,
-            identity,
-            self,
-            advertises=self.options.advertise is not None,
-        )
-        self.image = self.membership.image
-        self.backlog = ImageBacklog(self.clock, self.id, self.image, self.replicas, self._act_on)
-        for cls in service_classes():
-            self.service(cls)
-        endpoints()
-        await self.membership.join()
+        advertises = self.options.advertise is not None
+        await self.membership.join(self._identity(clean_epoch), advertises=advertises)
         self.listener.serve()
 
     async def stop(self) -> None:
         """A controlled shutdown of a node that has started."""
         await self.membership.leave()
         self._stopped = True
+        self.peers.refuse_calls()
         self.membership.stop()
         self.listener.close()
-        for service in self._services.values():
+        for service in self._services:
             service.stop()
-        for peer in list(self._peers.values()):
-            peer.close()
+        self.peers.close()
         await self.replicas.close()
         if not self.failure.done:
             self._ownership.clean_epoch = self.membership.broker_epoch
@@ -163,29 +220,12 @@ class Node:
     def fail(self, error: BaseException) -> None:
         self.failure.fail(error)
 
-    def call(
-        self, broker_id: int, request: Request[ResponseT], version: int, timeout_ms: float
-    ) -> Pending[ResponseT]:
-        """Ask any broker, this one included. Fails with `ConnectionError` or `TimeoutError`."""
-        broker = self.image.brokers.get(broker_id)
-        # In a restored copy, a fenced broker's address may be one of the original cluster's.
-        if broker is None or self._stopped or (broker.fenced and broker_id != self.id):
-            unknown: Pending[ResponseT] = Pending()
-            unknown.fail(ConnectionError(f"there is no way to node {broker_id}"))
-            return unknown
-        if broker_id == self.id:
-            call = Call(self, Caller(broker.host, broker.host), version, NODE_CLIENT_ID)
-            reply = endpoints()[request.API_KEY].serve(call, request)
-            if isinstance(reply, Pending):
-                return within(self.clock, timeout_ms, reply)
-            return Pending.of(cast("ResponseT", reply))
-        peer = self._peers.get(broker_id)
-        if peer is None or peer.closed or peer.address != (broker.host, broker.port):
-            stale, peer = peer, Peer(self.clock, self.network, broker.host, broker.port)
-            self._peers[broker_id] = peer
-            if stale is not None:
-                stale.close()
-        return peer.call(request, version, timeout_ms)
+    def accept(self, link: Link, on_end: Callable[[Connection], object]) -> Connection:
+        if self.realm is None:
+            return Connection(self._context, link, on_end)
+        from millweir.server.node.security.login import GuardedConnection
+
+        return GuardedConnection(self._context, self.realm, link, on_end)
 
     # For the membership
 
@@ -209,20 +249,20 @@ class Node:
         if is_first:
             self._has_roles = True
             self.replicas.start()
-            for service in self._services.values():
+            for service in self._services:
                 service.start()
-        self.quotas.limits = self.image.quotas
+        self._quotas.follow(self.image)
         if self.realm is not None:
             self.realm.on_image(changes)
         if is_first:  # No client is served yet, and the recovered logs must all find their place.
             self._act_on(changes, changes)
         else:
-            self.backlog.add(changes)
+            self._backlog.add(changes)
 
     def _act_on(self, for_replicas: Changes, for_services: Changes) -> None:
         if not self._stopped:
             self.replicas.apply(for_replicas)
-            for service in self._services.values():
+            for service in self._services:
                 service.on_image(for_services)
 
     # For the replicas

@@ -1,16 +1,21 @@
-"""One connection from this node to another. The first failure ends it: make a new one."""
+"""Inter-broker requests: one connection to another node, and a pool that reaches any node."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from millweir.protocol.errors import MalformedMessage
 from millweir.protocol.fields import Request, ResponseT
 from millweir.protocol.framing import decode_response, encode_request
+from millweir.server.metadata.image import Broker
+from millweir.server.node.call import Call, Caller
+from millweir.server.node.endpoint import Endpoints
+from millweir.server.node.environment import Environment
 from millweir.server.pending import Pending
 from millweir.server.ports import Clock, Network, Timer
+from millweir.server.tasks import within
 
 NODE_CLIENT_ID = "millweir-node"
 
@@ -24,6 +29,8 @@ class _Sent(NamedTuple):
 
 
 class Peer:
+    """One connection. The first failure ends it: make a new one."""
+
     def __init__(
         self,
         clock: Clock,
@@ -97,3 +104,49 @@ class Peer:
             sent = self._sent.popleft()
             sent.timer.cancel()
             sent.reply.fail(error)
+
+
+class Peers:
+    """Keeps one shared connection to each other node. A call to this node needs none."""
+
+    def __init__(self, env: Environment, network: Network, endpoints: Endpoints) -> None:
+        self._env = env
+        self._network = network
+        self._endpoints = endpoints
+        self._peers: dict[int, Peer] = {}
+        self._stopped = False
+
+    def call(
+        self, broker_id: int, request: Request[ResponseT], version: int, timeout_ms: float
+    ) -> Pending[ResponseT]:
+        """Ask any broker, this one included. Fails with `ConnectionError` or `TimeoutError`."""
+        broker = self._env.image.brokers.get(broker_id)
+        # In a restored copy, a fenced broker's address may be one of the original cluster's.
+        if broker is None or self._stopped or (broker.fenced and broker_id != self._env.node_id):
+            unknown: Pending[ResponseT] = Pending()
+            unknown.fail(ConnectionError(f"there is no way to node {broker_id}"))
+            return unknown
+        if broker_id == self._env.node_id:
+            call = Call(self._env.clock, Caller(broker.host, broker.host), version, NODE_CLIENT_ID)
+            reply = self._endpoints[request.API_KEY].serve(call, request)
+            if isinstance(reply, Pending):
+                return within(self._env.clock, timeout_ms, reply)
+            return Pending.of(cast("ResponseT", reply))
+        peer = self._peers.get(broker_id)
+        if peer is None or peer.closed or peer.address != (broker.host, broker.port):
+            stale, peer = peer, self.connect(broker)
+            self._peers[broker_id] = peer
+            if stale is not None:
+                stale.close()
+        return peer.call(request, version, timeout_ms)
+
+    def connect(self, broker: Broker) -> Peer:
+        """A connection that is the caller's own, for requests that would hold up others."""
+        return Peer(self._env.clock, self._network, broker.host, broker.port)
+
+    def refuse_calls(self) -> None:
+        self._stopped = True
+
+    def close(self) -> None:
+        for peer in list(self._peers.values()):
+            peer.close()

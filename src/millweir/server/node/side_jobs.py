@@ -8,14 +8,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from millweir.server.node.service import Service
 from millweir.server.pending import Pending
 from millweir.server.ports import Disk
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 T = TypeVar("T")
 
@@ -46,11 +43,10 @@ class Lane:
 
 
 class SideJobs(Service):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.messages = Lane(node.disk)
+    def __init__(self, disk: Disk) -> None:
+        self.messages = Lane(disk)
         """For decoding and encoding large messages."""
-        self.batches = Lane(node.disk)
+        self.batches = Lane(disk)
         """For checking and recompressing large batches."""
         self.is_stopped = False
         """The node is closing its logs, so a request that comes back from a wait must end."""

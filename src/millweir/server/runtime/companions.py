@@ -20,7 +20,6 @@ import msgspec
 from millweir.failure import MillweirError
 from millweir.server.metadata.settings.monitoring import LAG_WEBHOOK_URL
 from millweir.server.metadata.settings.security import uses_tls
-from millweir.server.node.monitoring.monitor import Monitor
 from millweir.server.node.node import Node
 from millweir.server.runtime.companion import NOT_READY, READY, Briefing
 from millweir.server.runtime.process import format_address
@@ -89,7 +88,7 @@ class _Companion:
             self._node.disk.run(process.wait)
 
     def _answer(self, ours: socket.socket) -> None:
-        answer = READY if self._node.service(Monitor).is_ready else NOT_READY
+        answer = READY if self._node.monitor.is_ready else NOT_READY
         try:
             if asked := ours.recv(4096):
                 return ours.sendall(answer * len(asked))
@@ -110,7 +109,7 @@ class Companions:
         if http is not None and self._socket is not None:
             scheme = "https" if uses_tls(node.settings) else "http"
             host, port = _LOOPBACK.get(http.host, http.host), self._socket.getsockname()[1]
-            node.service(Monitor).console = f"{scheme}://{format_address(host, port)}/"
+            node.monitor.console = f"{scheme}://{format_address(host, port)}/"
             self._await_visitor()
 
     def start_alerts(self) -> None:
@@ -129,8 +128,8 @@ class Companions:
 
     def _start_console(self) -> None:
         assert self._socket is not None and self._http is not None
-        if not hasattr(self._node, "listener"):
-            return  # it is made on this turn of the loop or the next
+        if not self._node.listener.port:
+            return  # it opens on this turn of the loop or the next
         self._loop.remove_reader(self._socket.fileno())
         briefing = self._briefing()
         briefing.http_descriptor, briefing.http_host = self._socket.fileno(), self._http.host

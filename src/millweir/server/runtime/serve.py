@@ -24,7 +24,6 @@ from millweir.server.metadata.settings.node import (
     QUEUED_MAX_REQUEST_BYTES,
     SOCKET_REQUEST_MAX_BYTES,
 )
-from millweir.server.node.monitoring.monitor import Monitor
 from millweir.server.node.node import EVERYWHERE, Node, NodeOptions
 from millweir.server.node.storage.ownership import OWNERSHIP_FILE
 from millweir.server.pending import Pending
@@ -89,8 +88,8 @@ def serve(
         store=store,
         random=random.Random(),
         options=options,
+        monitored=True,
     )
-    monitor = node.service(Monitor)
     companions = Companions(loop, node, http)
     stop: Pending[None] = Pending()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -115,8 +114,8 @@ def serve(
         gc.set_threshold(5000, 20, 20)
         own = node.image.brokers[node.id]
         _log.info("node %d of cluster %s is serving", node.id, node.image.cluster_id)
-        if monitor.console:
-            _log.info("the console is at %s", monitor.console)
+        if node.monitor.console:
+            _log.info("the console is at %s", node.monitor.console)
         companions.start_alerts()
         announce_ready([format_address(own.host, own.port)])
         await stop

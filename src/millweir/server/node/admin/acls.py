@@ -6,6 +6,8 @@ refuses all three, since an ACL would protect nothing there.
 
 from __future__ import annotations
 
+from functools import partial
+
 from msgspec.structs import astuple
 
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -25,21 +27,32 @@ from millweir.protocol.messages.describe_acls import (
     DescribeAclsResource,
     DescribeAclsResponse,
 )
-from millweir.security.acls import AclFilter, check_numbers
-from millweir.server.node.call import Call, serves
-from millweir.server.node.cluster.forwarding import forward
+from millweir.security.acls import AclFilter, Operation, check_numbers
+from millweir.server.metadata.settings.security import authorizes
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.cluster.forwarding import Forwarder
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import CLUSTER_DENIED, Guard, needs_cluster
 
 
-@serves(DescribeAclsRequest, 1, 3)
-async def describe(call: Call, request: DescribeAclsRequest) -> DescribeAclsResponse:
+def describe_endpoint(env: Environment) -> Endpoint:
+    return Endpoint(
+        DescribeAclsRequest, 1, 3, partial(describe, env), needs_cluster(Operation.DESCRIBE)
+    )
+
+
+async def describe(
+    env: Environment, call: Call, request: DescribeAclsRequest
+) -> DescribeAclsResponse:
     wanted = AclFilter(*astuple(request))
     try:
-        _require_acls(call)
+        _require_acls(env)
         check_numbers(wanted)
     except KafkaError as error:
         return DescribeAclsResponse(0, error.code, error.message)
     by_resource: dict[tuple[int, str, int], list[AclDescription]] = {}
-    for acl in list(call.node.image.acls):
+    for acl in list(env.image.acls):
         await call.step()
         if not wanted.selects(acl):
             continue
@@ -49,30 +62,54 @@ async def describe(call: Call, request: DescribeAclsRequest) -> DescribeAclsResp
     return DescribeAclsResponse(resources=resources)
 
 
-@serves(CreateAclsRequest, 1, 3)
-async def create(call: Call, request: CreateAclsRequest) -> CreateAclsResponse:
+def create_endpoint(env: Environment, forwarder: Forwarder) -> Endpoint:
+    return Endpoint(CreateAclsRequest, 1, 3, partial(create, env, forwarder), authorize_create)
+
+
+async def create(
+    env: Environment, forwarder: Forwarder, call: Call, request: CreateAclsRequest
+) -> CreateAclsResponse:
     try:
-        _require_acls(call)
-        return await forward(call, request)
+        _require_acls(env)
+        return await forwarder.forward(call, request)
     except KafkaError as error:
         refusal = AclCreationResult(error.code, error.message)
         return CreateAclsResponse(results=[refusal] * len(request.creations))
 
 
-@serves(DeleteAclsRequest, 1, 3)
-async def delete(call: Call, request: DeleteAclsRequest) -> DeleteAclsResponse:
+def delete_endpoint(env: Environment, forwarder: Forwarder) -> Endpoint:
+    return Endpoint(DeleteAclsRequest, 1, 3, partial(delete, env, forwarder), authorize_delete)
+
+
+async def delete(
+    env: Environment, forwarder: Forwarder, call: Call, request: DeleteAclsRequest
+) -> DeleteAclsResponse:
     try:
-        _require_acls(call)
-        return await forward(call, request)
+        _require_acls(env)
+        return await forwarder.forward(call, request)
     except KafkaError as error:
         refusal = DeleteAclsFilterResult(error.code, error.message)
         return DeleteAclsResponse(filter_results=[refusal] * len(request.filters))
 
 
-def _require_acls(call: Call) -> None:
-    if call.node.realm is None:
+def _require_acls(env: Environment) -> None:
+    if not authorizes(env.settings):
         raise KafkaError(
             ErrorCode.SECURITY_DISABLED,
             "ACLs are off: start the nodes with SASL, ssl.client.auth=required or "
             "authorizer.class.name.",
         )
+
+
+def authorize_create(guard: Guard, request: CreateAclsRequest) -> Reply:
+    if guard.cluster(Operation.ALTER):
+        return guard.serve(request)
+    results = [AclCreationResult(CLUSTER_DENIED, None)] * len(request.creations)
+    return CreateAclsResponse(results=results)
+
+
+def authorize_delete(guard: Guard, request: DeleteAclsRequest) -> Reply:
+    if guard.cluster(Operation.ALTER):
+        return guard.serve(request)
+    results = [DeleteAclsFilterResult(CLUSTER_DENIED, None)] * len(request.filters)
+    return DeleteAclsResponse(filter_results=results)

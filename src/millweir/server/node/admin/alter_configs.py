@@ -5,21 +5,39 @@ v1: throttling. v2: flexible.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.alter_configs import (
     AlterConfigsRequest,
     AlterConfigsResourceResponse,
     AlterConfigsResponse,
 )
-from millweir.server.node.call import Call, serves
-from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.security.acls import Operation
+from millweir.server.node.admin.authorization import take_denied_resources
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, Forwarder
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import Guard
 from millweir.server.node.parts import Parts
 
 
-@serves(AlterConfigsRequest, 0, 2, Parts("resources", "responses", size=MAX_PART_ELEMENTS))
-async def handle(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse:
+def endpoint(forwarder: Forwarder) -> Endpoint:
+    return Endpoint(
+        AlterConfigsRequest,
+        0,
+        2,
+        partial(handle, forwarder),
+        authorize,
+        Parts("resources", "responses", size=MAX_PART_ELEMENTS),
+    )
+
+
+async def handle(
+    forwarder: Forwarder, call: Call, request: AlterConfigsRequest
+) -> AlterConfigsResponse:
     try:
-        return await forward(call, request)
+        return await forwarder.forward(call, request)
     except KafkaError as error:
         return AlterConfigsResponse(
             responses=[
@@ -29,3 +47,9 @@ async def handle(call: Call, request: AlterConfigsRequest) -> AlterConfigsRespon
                 for asked in request.resources
             ]
         )
+
+
+def authorize(guard: Guard, request: AlterConfigsRequest) -> Reply:
+    denied = take_denied_resources(guard, Operation.ALTER_CONFIGS, request)
+    refusals = [AlterConfigsResourceResponse(*each) for each in denied]
+    return guard.serve(request, lambda response: response.responses.extend(refusals))

@@ -5,21 +5,38 @@ v1: throttling. v2: flexible. v3: mutation quotas.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.create_partitions import (
     CreatePartitionsRequest,
     CreatePartitionsResponse,
     CreatePartitionsTopicResult,
 )
-from millweir.server.node.call import Call, serves
-from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, Forwarder
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import TOPIC_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 
 
-@serves(CreatePartitionsRequest, 0, 3, Parts("topics", "results", size=MAX_PART_ELEMENTS))
-async def handle(call: Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse:
+def endpoint(forwarder: Forwarder) -> Endpoint:
+    return Endpoint(
+        CreatePartitionsRequest,
+        0,
+        3,
+        partial(handle, forwarder),
+        authorize,
+        Parts("topics", "results", size=MAX_PART_ELEMENTS),
+    )
+
+
+async def handle(
+    forwarder: Forwarder, call: Call, request: CreatePartitionsRequest
+) -> CreatePartitionsResponse:
     try:
-        return await forward(call, request, request.timeout_ms)
+        return await forwarder.forward(call, request, request.timeout_ms)
     except KafkaError as error:
         return CreatePartitionsResponse(
             results=[
@@ -27,3 +44,9 @@ async def handle(call: Call, request: CreatePartitionsRequest) -> CreatePartitio
                 for topic in request.topics
             ]
         )
+
+
+def authorize(guard: Guard, request: CreatePartitionsRequest) -> Reply:
+    request.topics, denied = split(request.topics, lambda t: guard.topic(Operation.ALTER, t.name))
+    refusals = [CreatePartitionsTopicResult(t.name, TOPIC_DENIED) for t in denied]
+    return guard.serve(request, lambda response: response.results.extend(refusals))

@@ -6,15 +6,21 @@ v6: mutation quotas. v7: returns the topic's id.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import KafkaError
+from millweir.protocol.fields import NO_UUID
 from millweir.protocol.messages.create_topics import (
     CreatableTopicResult,
     CreateTopicsRequest,
     CreateTopicsResponse,
 )
+from millweir.security.acls import Operation
 from millweir.server.controller.topics import MAX_PARTITIONS_PER_REQUEST
-from millweir.server.node.call import Call, serves
-from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, forward
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, Forwarder
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import DENIED_MESSAGE, TOPIC_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 
 
@@ -28,10 +34,22 @@ class _Parts(Parts):
         return super().cut(request)
 
 
-@serves(CreateTopicsRequest, 2, 7, _Parts("topics", size=MAX_PART_ELEMENTS))
-async def handle(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
+def endpoint(forwarder: Forwarder) -> Endpoint:
+    return Endpoint(
+        CreateTopicsRequest,
+        2,
+        7,
+        partial(handle, forwarder),
+        authorize,
+        _Parts("topics", size=MAX_PART_ELEMENTS),
+    )
+
+
+async def handle(
+    forwarder: Forwarder, call: Call, request: CreateTopicsRequest
+) -> CreateTopicsResponse:
     try:
-        return await forward(call, request, request.timeout_ms)
+        return await forwarder.forward(call, request, request.timeout_ms)
     except KafkaError as error:
         return CreateTopicsResponse(
             topics=[
@@ -39,3 +57,20 @@ async def handle(call: Call, request: CreateTopicsRequest) -> CreateTopicsRespon
                 for topic in request.topics
             ]
         )
+
+
+def authorize(guard: Guard, request: CreateTopicsRequest) -> Reply:
+    request.topics, denied = split(request.topics, lambda topic: guard.may_create_topic(topic.name))
+
+    def amend(response: CreateTopicsResponse) -> None:
+        for index, made in enumerate(response.topics):
+            if not made.error_code and not guard.topic(Operation.DESCRIBE_CONFIGS, made.name, True):
+                response.topics[index] = CreatableTopicResult(
+                    made.name, made.topic_id, 0, None, topic_config_error_code=TOPIC_DENIED
+                )
+        response.topics += [
+            CreatableTopicResult(name, NO_UUID, TOPIC_DENIED, DENIED_MESSAGE)
+            for name in dict.fromkeys(topic.name for topic in denied)
+        ]
+
+    return guard.serve(request, amend)

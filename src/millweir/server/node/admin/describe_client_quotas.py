@@ -5,6 +5,8 @@ v1: flexible.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_client_quotas import (
     ComponentData,
@@ -14,20 +16,37 @@ from millweir.protocol.messages.describe_client_quotas import (
     EntryData,
     ValueData,
 )
+from millweir.security.acls import Operation
 from millweir.server.controller.admin.quotas import ENTITY_TYPES
-from millweir.server.node.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import MAX_FILTERS, MAX_INLINE_FRAME, Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import needs_cluster
 
 EXACT, DEFAULT, ANY = range(3)
 
 
-@serves(DescribeClientQuotasRequest, 0, 1, max_elements=MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
-async def handle(call: Call, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse:
+def endpoint(env: Environment) -> Endpoint:
+    return Endpoint(
+        DescribeClientQuotasRequest,
+        0,
+        1,
+        partial(handle, env),
+        needs_cluster(Operation.DESCRIBE_CONFIGS),
+        max_elements=MAX_FILTERS,
+        max_bytes=MAX_INLINE_FRAME,
+    )
+
+
+async def handle(
+    env: Environment, call: Call, request: DescribeClientQuotasRequest
+) -> DescribeClientQuotasResponse:
     try:
         _check(request.components)
     except KafkaError as error:
         return DescribeClientQuotasResponse(0, error.code, error.message, None)
     entries = []
-    for entity, limits in list(call.node.image.quotas.items()):
+    for entity, limits in list(env.image.quotas.items()):
         await call.step()
         parts = zip(ENTITY_TYPES, entity, strict=True)
         names = {kind: name for kind, name in parts if name is not None}

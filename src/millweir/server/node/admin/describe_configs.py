@@ -5,6 +5,8 @@ v1: synonyms and sources. v2: throttling. v3: types and documentation. v4: flexi
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.configs import ConfigSource, Resource
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_configs import (
@@ -16,10 +18,16 @@ from millweir.protocol.messages.describe_configs import (
     DescribeConfigsSynonym,
 )
 from millweir.protocol.names import topic_name_problem
+from millweir.security.acls import Operation
 from millweir.server.metadata.described import Described, Synonym, broker_id_of, describe
 from millweir.server.metadata.settings.kinds import WireType
 from millweir.server.metadata.settings.security import SECURITY_PROTOCOL
-from millweir.server.node.call import Call, serves
+from millweir.server.node.admin.authorization import take_denied_resources
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import Guard
+from millweir.server.node.listener import Listener
 from millweir.server.node.parts import Parts
 
 MAX_RESOURCES = 10_000
@@ -27,10 +35,22 @@ MAX_RESOURCES = 10_000
 _RESOURCE_WORK = 50
 
 
-@serves(DescribeConfigsRequest, 1, 4, Parts("resources", "results"))
-async def handle(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
+def endpoint(env: Environment, listener: Listener) -> Endpoint:
+    return Endpoint(
+        DescribeConfigsRequest,
+        1,
+        4,
+        partial(handle, env, listener),
+        authorize,
+        Parts("resources", "results"),
+    )
+
+
+async def handle(
+    env: Environment, listener: Listener, call: Call, request: DescribeConfigsRequest
+) -> DescribeConfigsResponse:
     response = DescribeConfigsResponse()
-    limit = max(MAX_RESOURCES, len(call.node.image.topics))
+    limit = max(MAX_RESOURCES, len(env.image.topics))
     for asked in request.resources:
         call.spent += 1
         result = DescribeConfigsResult(0, None, asked.resource_type, asked.resource_name)
@@ -44,7 +64,7 @@ async def handle(call: Call, request: DescribeConfigsRequest) -> DescribeConfigs
             await call.step(_RESOURCE_WORK)
             result.configs = [
                 _entry(config, request)
-                for config in _describe(call, asked)
+                for config in _describe(env, listener, asked)
                 if not wanted or config.name in wanted
             ]
         except KafkaError as error:
@@ -53,19 +73,21 @@ async def handle(call: Call, request: DescribeConfigsRequest) -> DescribeConfigs
     return response
 
 
-def _describe(call: Call, asked: DescribeConfigsResource) -> list[Described]:
-    node, name = call.node, asked.resource_name
+def _describe(
+    env: Environment, listener: Listener, asked: DescribeConfigsResource
+) -> list[Described]:
+    name = asked.resource_name
     if asked.resource_type == Resource.TOPIC:
         problem = topic_name_problem(name)
         if problem is not None:
             raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, problem)
-        if name not in node.image.topics:
+        if name not in env.image.topics:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
     elif asked.resource_type == Resource.BROKER:
-        if name and broker_id_of(name) != node.id:
+        if name and broker_id_of(name) != env.node_id:
             raise KafkaError(
                 ErrorCode.INVALID_REQUEST,
-                f"Unexpected broker id, expected {node.id} or empty string, but received "
+                f"Unexpected broker id, expected {env.node_id} or empty string, but received "
                 f"{name[:300]}",
             )
     elif asked.resource_type == Resource.GROUP:
@@ -75,25 +97,24 @@ def _describe(call: Call, asked: DescribeConfigsResource) -> list[Described]:
         raise KafkaError(
             ErrorCode.INVALID_REQUEST, f"Unsupported resource type: {asked.resource_type}"
         )
-    described = describe(node.image, node.settings, node.id, Resource(asked.resource_type), name)
+    described = describe(env.image, env.settings, env.node_id, Resource(asked.resource_type), name)
     if asked.resource_type != Resource.BROKER:
         return described
     if not name:  # It stands for the cluster's defaults, and has only what was set there.
         return [each for each in described if each.source is ConfigSource.CLUSTER]
-    return described + _flags(call)
+    return described + _flags(env, listener)
 
 
-def _flags(call: Call) -> list[Described]:
+def _flags(env: Environment, listener: Listener) -> list[Described]:
     """What `serve` takes as flags, under the names that Kafka's tools look for."""
-    node = call.node
-    registered = node.image.brokers[node.id]
+    registered = env.image.brokers[env.node_id]
 
-    def listener(host: str, port: int) -> str:
+    def url(host: str, port: int) -> str:
         host = f"[{host}]" if ":" in host else host
-        return f"{node.settings[SECURITY_PROTOCOL]}://{host}:{port}"
+        return f"{env.settings[SECURITY_PROTOCOL]}://{host}:{port}"
 
-    listening = listener(node.options.listen_host, node.listener.port)
-    advertised = listener(registered.host, registered.port)
+    listening = url(listener.host, listener.port)
+    advertised = url(registered.host, registered.port)
     return [
         Described(
             name,
@@ -104,11 +125,11 @@ def _flags(call: Call) -> list[Described]:
             True,
         )
         for name, value, kind, flag in (
-            ("node.id", str(node.id), WireType.INT, "--node-id"),
-            ("broker.id", str(node.id), WireType.INT, "--node-id"),
+            ("node.id", str(env.node_id), WireType.INT, "--node-id"),
+            ("broker.id", str(env.node_id), WireType.INT, "--node-id"),
             ("listeners", listening, WireType.LIST, "--listen"),
             ("advertised.listeners", advertised, WireType.LIST, "--advertise"),
-            ("log.dirs", node.options.data_dir, WireType.LIST, "--data-dir"),
+            ("log.dirs", env.data_dir, WireType.LIST, "--data-dir"),
         )
     ]
 
@@ -125,3 +146,9 @@ def _entry(config: Described, request: DescribeConfigsRequest) -> DescribeConfig
         config_type=config.wire_type,
         documentation=config.doc if request.include_documentation else None,
     )
+
+
+def authorize(guard: Guard, request: DescribeConfigsRequest) -> Reply:
+    denied = take_denied_resources(guard, Operation.DESCRIBE_CONFIGS, request)
+    refusals = [DescribeConfigsResult(*each) for each in denied]
+    return guard.serve(request, lambda response: response.results.extend(refusals))

@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.fields import Response
 from millweir.protocol.messages.describe_topic_partitions import (
     DescribeTopicPartitionsRequest,
     DescribeTopicPartitionsResponse,
     DescribeTopicPartitionsResponsePartition,
     DescribeTopicPartitionsResponseTopic,
     ResponseCursor,
+    TopicRequest,
 )
 from millweir.protocol.names import is_internal
+from millweir.security.acls import Operation
 from millweir.server.access.operations import TOPIC_OPERATIONS
 from millweir.server.metadata.image import ClusterImage, Topic
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call
 from millweir.server.node.cluster_view import in_order, missing_topic_error, offline_replicas
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import RIGHTS_WORK, TOPIC_DENIED, Guard
 
 _MAX_PAGE = 2000
 _MAX_NAMED = 250_000
 
 
-@serves(DescribeTopicPartitionsRequest, 0, 0, max_elements=_MAX_NAMED)
+def endpoint(env: Environment) -> Endpoint:
+    return Endpoint(
+        DescribeTopicPartitionsRequest,
+        0,
+        0,
+        partial(handle, env),
+        authorize,
+        max_elements=_MAX_NAMED,
+    )
+
+
 async def handle(
-    call: Call, request: DescribeTopicPartitionsRequest
+    env: Environment, call: Call, request: DescribeTopicPartitionsRequest
 ) -> DescribeTopicPartitionsResponse:
-    image, cursor = call.node.image, request.cursor
+    image, cursor = env.image, request.cursor
     asked = [topic.name for topic in request.topics]
     response = DescribeTopicPartitionsResponse()
     if cursor and (cursor.partition_index < 0 or (asked and cursor.topic_name not in asked)):
@@ -74,3 +92,29 @@ def _describe(
         last_known_elr=list(partition.last_known),
         offline_replicas=offline_replicas(image, partition),
     )
+
+
+async def authorize(guard: Guard, request: DescribeTopicPartitionsRequest) -> Response:
+    cursor, asked = request.cursor, [topic.name for topic in request.topics]
+    if cursor and (cursor.partition_index < 0 or (asked and cursor.topic_name not in asked)):
+        return await guard.response_to(request)  # which refuses it
+    allowed, refusals = [], []
+    for name in await in_order(guard.call, asked or list(guard.env.image.topics)):
+        await guard.call.step()
+        if cursor and name < cursor.topic_name:
+            continue
+        if guard.topic(Operation.DESCRIBE, name, quiet=not asked):
+            allowed.append(TopicRequest(name))
+        elif asked:
+            refusals.append(DescribeTopicPartitionsResponseTopic(TOPIC_DENIED, name))
+    if not allowed:
+        return DescribeTopicPartitionsResponse(topics=refusals)
+    request.topics = allowed
+    if cursor and cursor.topic_name != allowed[0].name:
+        request.cursor = None
+    response = await guard.response_to(request)
+    for topic in response.topics:
+        await guard.call.step(RIGHTS_WORK)
+        guard.narrow_topic(topic)
+    response.topics += refusals
+    return response

@@ -5,6 +5,8 @@ v0 lists subscriptions to client metrics, of which there are none here. v1: any 
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.list_config_resources import (
@@ -12,14 +14,31 @@ from millweir.protocol.messages.list_config_resources import (
     ListConfigResourcesRequest,
     ListConfigResourcesResponse,
 )
-from millweir.server.node.call import MAX_FILTERS, MAX_INLINE_FRAME, Call, serves
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import MAX_FILTERS, MAX_INLINE_FRAME, Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import needs_cluster
 
 BROKER_LOGGER, CLIENT_METRICS = 8, 16
 
 
-@serves(ListConfigResourcesRequest, 0, 1, max_elements=MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
-async def handle(call: Call, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse:
-    image = call.node.image
+def endpoint(env: Environment) -> Endpoint:
+    return Endpoint(
+        ListConfigResourcesRequest,
+        0,
+        1,
+        partial(handle, env),
+        needs_cluster(Operation.DESCRIBE_CONFIGS),
+        max_elements=MAX_FILTERS,
+        max_bytes=MAX_INLINE_FRAME,
+    )
+
+
+async def handle(
+    env: Environment, call: Call, request: ListConfigResourcesRequest
+) -> ListConfigResourcesResponse:
+    image = env.image
     names: dict[int, list[str]] = {
         Resource.GROUP: list(image.group_configs),
         Resource.BROKER: [str(broker.id) for broker in image.brokers.values() if not broker.fenced],

@@ -2,30 +2,45 @@
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 
 import msgspec
 
 from millweir.protocol.errors import MalformedMessage
 from millweir.protocol.messages.cluster import ClusterRequest, ClusterResponse
-from millweir.server.controller.commands import Answer, Question, ReadImage, Reply
+from millweir.security.acls import Operation
+from millweir.server.controller import commands
+from millweir.server.controller.commands import Answer, Question, ReadImage
 from millweir.server.metadata.image import ClusterImage
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call, Reply
 from millweir.server.node.cluster.controller_channel import WRONG_PROCESS
+from millweir.server.node.cluster.membership import Membership
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import CLUSTER_DENIED, Guard, refusal
 from millweir.server.pending import Pending
+from millweir.server.tasks import spawn
+
+_READ_IMAGE = msgspec.msgpack.encode(ReadImage())
 
 _decode = msgspec.msgpack.Decoder(Question | ReadImage).decode
 
 
-@serves(ClusterRequest, 0, 0)
-def handle(call: Call, request: ClusterRequest) -> ClusterResponse | Pending[ClusterResponse]:
+def endpoint(env: Environment, membership: Membership) -> Endpoint:
+    return Endpoint(ClusterRequest, 0, 0, partial(handle, env, membership), authorize)
+
+
+def handle(
+    env: Environment, membership: Membership, call: Call, request: ClusterRequest
+) -> ClusterResponse | Pending[ClusterResponse]:
     try:
         question = _decode(request.payload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise MalformedMessage(f"a question to the controller is malformed: {error}") from None
-    membership = call.node.membership
+
     if isinstance(question, ReadImage):
-        return call.node.disk.run(partial(_describe, membership.image.detached()))
+        return env.disk.run(partial(_describe, env.image.detached()))
     if question.controller != membership.incarnation:
         return ClusterResponse(WRONG_PROCESS)
     response: Pending[ClusterResponse] = Pending()
@@ -41,5 +56,30 @@ def handle(call: Call, request: ClusterRequest) -> ClusterResponse | Pending[Clu
 
 
 def _describe(image: ClusterImage) -> ClusterResponse:
-    snapshot = Answer(Reply(body=image.snapshot(with_users=False)), image.position, [])
+    snapshot = Answer(commands.Reply(body=image.snapshot(with_users=False)), image.position, [])
     return ClusterResponse(payload=msgspec.msgpack.encode(snapshot))
+
+
+def authorize(guard: Guard, request: ClusterRequest) -> Reply:
+    if request.payload != _READ_IMAGE:
+        is_node = guard.cluster(Operation.CLUSTER_ACTION)
+        return guard.serve(request) if is_node else refusal(request, CLUSTER_DENIED)
+    # The topics and their configs, for `millweir cluster`.
+    if not (guard.cluster(Operation.DESCRIBE) and guard.cluster(Operation.DESCRIBE_CONFIGS)):
+        return refusal(request, CLUSTER_DENIED)
+    if guard.cluster(Operation.ALTER, quiet=True):  # a plan of moves must cover every topic
+        return guard.serve(request)
+    return spawn(guard.call.clock, _describable_image(guard))
+
+
+async def _describable_image(guard: Guard) -> ClusterResponse:
+    image = copy.copy(guard.env.image)
+    image.topics, image.group_configs = dict(image.topics), dict(image.group_configs)
+    for named, may in ((image.topics, guard.topic), (image.group_configs, guard.group)):
+        for name in list(named):
+            await guard.call.step()
+            if not may(Operation.DESCRIBE, name, quiet=True):
+                del named[name]
+    image.acls = {}
+    answer = Answer(commands.Reply(body=image.snapshot(with_users=False)), image.position, [])
+    return ClusterResponse(payload=msgspec.msgpack.encode(answer))

@@ -5,6 +5,8 @@ v1 lets a client ask for KRaft's controllers instead, which we lack; v2 can incl
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.describe_cluster import (
     DescribeClusterBroker,
@@ -12,14 +14,22 @@ from millweir.protocol.messages.describe_cluster import (
     DescribeClusterResponse,
 )
 from millweir.server.access.operations import CLUSTER_OPERATIONS
-from millweir.server.node.call import Call, serves
-from millweir.server.node.cluster_view import admin_node_id
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.cluster_view import address_of, admin_node_id
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import Guard
 
 _BROKERS, _CONTROLLERS = 1, 2
 
 
-@serves(DescribeClusterRequest, 0, 2)
-def handle(call: Call, request: DescribeClusterRequest) -> DescribeClusterResponse:
+def endpoint(env: Environment) -> Endpoint:
+    return Endpoint(DescribeClusterRequest, 0, 2, partial(handle, env), authorize)
+
+
+def handle(
+    env: Environment, call: Call, request: DescribeClusterRequest
+) -> DescribeClusterResponse:
     if request.endpoint_type != _BROKERS:
         known = request.endpoint_type == _CONTROLLERS
         return DescribeClusterResponse(
@@ -28,12 +38,14 @@ def handle(call: Call, request: DescribeClusterRequest) -> DescribeClusterRespon
             ),
             error_message="This endpoint is a broker's; use a bootstrap server.",
         )
-    image = call.node.image
+    image = env.image
     response = DescribeClusterResponse(
         cluster_id=image.cluster_id or "",
-        controller_id=admin_node_id(call.node),
+        controller_id=admin_node_id(env),
         brokers=[
-            DescribeClusterBroker(broker.id, *call.address_of(broker), broker.rack, broker.fenced)
+            DescribeClusterBroker(
+                broker.id, *address_of(env, call, broker), broker.rack, broker.fenced
+            )
             for _, broker in sorted(image.brokers.items())
             if request.include_fenced_brokers or not broker.fenced
         ],
@@ -41,3 +53,11 @@ def handle(call: Call, request: DescribeClusterRequest) -> DescribeClusterRespon
     if request.include_cluster_authorized_operations:
         response.cluster_authorized_operations = CLUSTER_OPERATIONS
     return response
+
+
+def authorize(guard: Guard, request: DescribeClusterRequest) -> Reply:
+    def amend(response: DescribeClusterResponse) -> None:
+        operations = response.cluster_authorized_operations
+        response.cluster_authorized_operations = guard.cluster_operations(operations)
+
+    return guard.serve(request, amend if request.include_cluster_authorized_operations else None)

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.messages.list_partition_reassignments import (
     ListPartitionReassignmentsRequest,
     ListPartitionReassignmentsResponse,
     OngoingPartitionReassignment,
     OngoingTopicReassignment,
 )
-from millweir.server.node.call import Call, serves
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import needs_cluster
 
 
-@serves(ListPartitionReassignmentsRequest, 0, 0)
+def endpoint(env: Environment) -> Endpoint:
+    return Endpoint(
+        ListPartitionReassignmentsRequest,
+        0,
+        0,
+        partial(handle, env),
+        needs_cluster(Operation.DESCRIBE),
+    )
+
+
 async def handle(
-    call: Call, request: ListPartitionReassignmentsRequest
+    env: Environment, call: Call, request: ListPartitionReassignmentsRequest
 ) -> ListPartitionReassignmentsResponse:
     wanted: dict[str, set[int]] = {}
     for asked in request.topics or ():
         await call.step()
-        if (known := call.node.image.topics.get(asked.name)) is not None:
+        if (known := env.image.topics.get(asked.name)) is not None:
             for index in asked.partition_indexes:
                 await call.step()
                 if 0 <= index < len(known.partitions):
                     wanted.setdefault(asked.name, set()).add(index)
     response = ListPartitionReassignmentsResponse(error_message=None)
-    for topic in list(call.node.image.topics.values()):
+    for topic in list(env.image.topics.values()):
         await call.step(1 + len(topic.partitions) // 20)
         moving = [
             OngoingPartitionReassignment(

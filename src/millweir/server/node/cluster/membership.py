@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Coroutine
-from random import Random
 from typing import Any, Protocol, TypeVar
 
 from millweir.failure import MillweirError
@@ -26,7 +25,7 @@ from millweir.server.controller.commands import (
 )
 from millweir.server.log.log import Log
 from millweir.server.metadata.image import Broker, Changes
-from millweir.server.metadata.settings import Settings, cluster
+from millweir.server.metadata.settings import cluster
 from millweir.server.node.cluster import copies
 from millweir.server.node.cluster.active import NOT_CONTROLLER, ActiveController, OnClose
 from millweir.server.node.cluster.candidacy import Candidacy
@@ -36,11 +35,10 @@ from millweir.server.node.cluster.log_reports import report_logs
 from millweir.server.node.cluster.metadata_loader import MetadataLoader
 from millweir.server.node.cluster.suspected_nodes import SuspectedNodes
 from millweir.server.node.cluster.timing import Timing
+from millweir.server.node.environment import Environment
 from millweir.server.pending import Pending
-from millweir.server.ports import Clock, Disk, MetadataLog, Network
+from millweir.server.ports import MetadataLog, Network
 from millweir.server.tasks import Cancelled, Task, sleep, spawn, within
-
-__all__ = ["Changes", "Identity", "IsrChange", "Membership", "MembershipListener"]
 
 logger = logging.getLogger(__name__)
 
@@ -60,38 +58,28 @@ class MembershipListener(Protocol):
 
 
 class Membership:
+    _identity: Identity
+    _candidacy: Candidacy
+    """Both are set by `join`."""
+
     def __init__(
-        self,
-        clock: Clock,
-        disk: Disk,
-        network: Network,
-        store: MetadataLog,
-        settings: Settings,
-        random: Random,
-        identity: Identity,
-        host: MembershipListener,
-        *,
-        advertises: bool,
+        self, env: Environment, network: Network, store: MetadataLog, host: MembershipListener
     ) -> None:
-        """`advertises` says that the identity's address is not simply where the node listens."""
-        self.settings = settings
+        self.settings = env.settings
+        self.image = env.image
         self.broker_epoch = -1
-        self.incarnation = incarnation = random.randbytes(16)
-        self._clock = clock
-        self._disk = disk
-        self._random = random
-        self._identity = identity
+        self.incarnation = incarnation = env.random.randbytes(16)
+        self._clock = clock = env.clock
+        self._disk = env.disk
+        self._random = env.random
         self._host = host
-        self._advertises = advertises
-        self._timing = timing = Timing(settings)
-        self._feed = feed = MetadataLoader(clock, store, timing, self._on_changes, self._fail)
-        self.image = feed.image
-        self.doubts = SuspectedNodes(clock, feed.image)
+        self._timing = timing = Timing(env.settings)
+        self._feed = feed = MetadataLoader(
+            clock, store, env.image, timing, self._on_changes, self._fail
+        )
+        self.doubts = SuspectedNodes(clock, env.image)
         self._channel = ControllerChannel(
             clock, network, feed, timing, incarnation, self.answer, lambda: self._candidacy.nudge()
-        )
-        self._candidacy: Candidacy = Candidacy(
-            clock, feed, self._channel, timing, random, identity, incarnation
         )
         self._errands = ControllerRequests(self._channel, self._start)
         self._active: ActiveController | None = None
@@ -103,11 +91,24 @@ class Membership:
     def is_controller(self) -> bool:
         return self._active is not None
 
-    async def join(self) -> None:
-        """Returns once the node is registered and unfenced."""
+    async def join(self, identity: Identity, *, advertises: bool) -> None:
+        """Returns once the node is registered and unfenced.
+
+        `advertises` says that the identity's address is not simply where the node listens.
+        """
+        self._identity = identity
+        self._candidacy = Candidacy(
+            self._clock,
+            self._feed,
+            self._channel,
+            self._timing,
+            self._random,
+            identity,
+            self.incarnation,
+        )
         timeout_ms = self.settings[cluster.INITIAL_BROKER_REGISTRATION_TIMEOUT_MS]
         timer = self._clock.call_later(timeout_ms, self._give_up_joining)
-        self._start(self._live())
+        self._start(self._live(advertises))
         try:
             await self._joined
         finally:
@@ -201,11 +202,11 @@ class Membership:
         if not joining:
             self._host.fail(error)
 
-    async def _live(self) -> None:
+    async def _live(self, advertises: bool) -> None:
         while not await self._feed.sync():
             await sleep(self._clock, self._timing.poll_ms)
         self._check_cluster()
-        if self._advertises:
+        if advertises:
             await copies.check_own_address(self._feed, self._channel, self._identity)
         self._start(self._candidacy.run())
         await copies.part_from_original(self._feed, self._channel, self._identity)

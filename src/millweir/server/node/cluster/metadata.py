@@ -8,9 +8,10 @@ waited for and described in the same reply, which spares the client a back-off.
 from __future__ import annotations
 
 import contextlib
+from functools import partial
 
 from millweir.protocol.errors import ErrorCode
-from millweir.protocol.fields import NO_UUID
+from millweir.protocol.fields import NO_UUID, Response
 from millweir.protocol.messages.metadata import (
     MetadataRequest,
     MetadataRequestTopic,
@@ -20,16 +21,22 @@ from millweir.protocol.messages.metadata import (
     MetadataResponseTopic,
 )
 from millweir.protocol.names import is_internal, topic_name_problem
+from millweir.security.acls import Operation
 from millweir.server.access.operations import CLUSTER_OPERATIONS, TOPIC_OPERATIONS
 from millweir.server.metadata.image import NO_LEADER, Topic
 from millweir.server.metadata.settings.cluster import AUTO_CREATE_TOPICS_ENABLE
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call
+from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.cluster_view import (
+    address_of,
     admin_node_id,
     live_brokers,
     missing_topic_error,
     offline_replicas,
 )
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import RIGHTS_WORK, TOPIC_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 from millweir.server.tasks import MAX_STEP_WORK, within
 
@@ -37,31 +44,43 @@ _CREATION_WAIT_MS = 2000
 _MAX_CREATED = 100
 
 
-@serves(MetadataRequest, 0, 13, Parts("topics", distinct=True))
-async def handle(call: Call, request: MetadataRequest) -> MetadataResponse:
-    node, asked = call.node, request.topics
-    await node.membership.doubts.settled
+def endpoint(env: Environment, membership: Membership) -> Endpoint:
+    return Endpoint(
+        MetadataRequest,
+        0,
+        13,
+        partial(handle, env, membership),
+        authorize,
+        Parts("topics", distinct=True),
+    )
+
+
+async def handle(
+    env: Environment, membership: Membership, call: Call, request: MetadataRequest
+) -> MetadataResponse:
+    asked = request.topics
+    await membership.doubts.settled
     if asked is None or (not asked and call.version == 0):
-        topics = [await _describe(call, topic) for topic in list(node.image.topics.values())]
+        topics = [await _describe(env, call, topic) for topic in list(env.image.topics.values())]
     elif call.version < 12 and any(t.name is None or t.topic_id != NO_UUID for t in asked):
         invalid = ErrorCode.INVALID_REQUEST
         refused = [MetadataResponseTopic(invalid, t.name or "", t.topic_id) for t in asked]
         return MetadataResponse(topics=refused)
     elif any(topic.topic_id != NO_UUID for topic in asked):
-        topics = await _by_id(call, asked)
+        topics = await _by_id(env, call, asked)
     else:
         names = list(dict.fromkeys(topic.name or "" for topic in asked))
-        topics = await _by_name(call, names, request.allow_auto_topic_creation)
-    brokers = live_brokers(node) + (node.membership.doubts.just_fenced() if asked else [])
+        topics = await _by_name(env, membership, call, names, request.allow_auto_topic_creation)
+    brokers = live_brokers(env) + (membership.doubts.just_fenced() if asked else [])
     # When the last node is stopping: told of no broker, librdkafka forgets every address for good.
-    brokers = brokers or list(node.image.brokers.values())
+    brokers = brokers or list(env.image.brokers.values())
     response = MetadataResponse(
         brokers=[
-            MetadataResponseBroker(broker.id, *call.address_of(broker), broker.rack)
+            MetadataResponseBroker(broker.id, *address_of(env, call, broker), broker.rack)
             for broker in brokers
         ],
-        cluster_id=node.image.cluster_id,
-        controller_id=admin_node_id(node),
+        cluster_id=env.image.cluster_id,
+        controller_id=admin_node_id(env),
         topics=topics,
     )
     if request.include_cluster_authorized_operations:
@@ -74,10 +93,12 @@ async def handle(call: Call, request: MetadataRequest) -> MetadataResponse:
     return response
 
 
-async def _by_id(call: Call, asked: list[MetadataRequestTopic]) -> list[MetadataResponseTopic]:
-    image = call.node.image
+async def _by_id(
+    env: Environment, call: Call, asked: list[MetadataRequestTopic]
+) -> list[MetadataResponseTopic]:
+    image = env.image
     return [
-        await _describe(call, image.topics_by_id[topic_id])
+        await _describe(env, call, image.topics_by_id[topic_id])
         if topic_id in image.topics_by_id
         else MetadataResponseTopic(ErrorCode.UNKNOWN_TOPIC_ID, None, topic_id)
         for topic_id in dict.fromkeys(topic.topic_id for topic in asked)
@@ -85,24 +106,25 @@ async def _by_id(call: Call, asked: list[MetadataRequestTopic]) -> list[Metadata
     ]
 
 
-async def _by_name(call: Call, names: list[str], may_create: bool) -> list[MetadataResponseTopic]:
-    node = call.node
-    image = node.image
+async def _by_name(
+    env: Environment, membership: Membership, call: Call, names: list[str], may_create: bool
+) -> list[MetadataResponseTopic]:
+    image = env.image
     errors = {}
-    if may_create and node.settings[AUTO_CREATE_TOPICS_ENABLE]:
+    if may_create and env.settings[AUTO_CREATE_TOPICS_ENABLE]:
         missing = [name for name in names if name not in image.topics]
         missing = [name for name in missing if not topic_name_problem(name)]
         del missing[_MAX_CREATED - call.spent :]
         call.spent += len(missing)
         creations = {
-            name: within(node.clock, _CREATION_WAIT_MS, node.membership.create_missing_topic(name))
+            name: within(env.clock, _CREATION_WAIT_MS, membership.create_missing_topic(name))
             for name in missing
         }
         for name, creation in creations.items():
             with contextlib.suppress(TimeoutError):
                 errors[name] = _as_told(await creation)
     return [
-        await _describe(call, image.topics[name])
+        await _describe(env, call, image.topics[name])
         if name in image.topics
         else MetadataResponseTopic(
             errors.get(name) or missing_topic_error(name), name, is_internal=is_internal(name)
@@ -117,8 +139,8 @@ def _as_told(code: ErrorCode) -> ErrorCode:
     return code if code in lasting else ErrorCode.NONE
 
 
-async def _describe(call: Call, topic: Topic) -> MetadataResponseTopic:
-    image = call.node.image
+async def _describe(env: Environment, call: Call, topic: Topic) -> MetadataResponseTopic:
+    image = env.image
     described = MetadataResponseTopic(0, topic.name, topic.id, is_internal(topic.name))
     for start in range(0, len(topic.partitions), MAX_STEP_WORK):
         some = topic.partitions[start : start + MAX_STEP_WORK]
@@ -136,3 +158,41 @@ async def _describe(call: Call, topic: Topic) -> MetadataResponseTopic:
         ]
         await call.step(len(some))
     return described
+
+
+async def authorize(guard: Guard, request: MetadataRequest) -> Response:
+    env, asked = guard.env, request.topics
+    lists_all = asked is None or (not asked and guard.call.version == 0)
+    creates = request.allow_auto_topic_creation and env.settings[AUTO_CREATE_TOPICS_ENABLE]
+
+    def may_ask(topic: MetadataRequestTopic) -> bool:
+        name = topic.name or ""
+        if not guard.topic(Operation.DESCRIBE, name):
+            return False
+        return not creates or name in env.image.topics or guard.may_create_topic(name)
+
+    refusals = []
+    # With an id in it, a request is served by id alone, and creates nothing.
+    if asked and all(topic.topic_id == NO_UUID for topic in asked):
+        request.topics, denied = split(asked, may_ask)
+        names = dict.fromkeys(topic.name or "" for topic in denied)
+        refusals = [MetadataResponseTopic(TOPIC_DENIED, name) for name in names]
+
+    async def amend(response: MetadataResponse) -> Response:
+        shown = []
+        # In v0, a request with no topic left in it was taken to ask for all.
+        for topic in response.topics if lists_all or request.topics else ():
+            await guard.call.step(RIGHTS_WORK if request.include_topic_authorized_operations else 1)
+            if topic.name is None or topic.error_code == ErrorCode.INVALID_REQUEST:
+                shown.append(topic)
+            elif guard.topic(Operation.DESCRIBE, topic.name, quiet=True):
+                shown.append(guard.narrow_topic(topic))
+            elif not lists_all and topic.topic_id != NO_UUID and guard.call.version >= 12:
+                shown.append(MetadataResponseTopic(TOPIC_DENIED, None, topic.topic_id))
+        response.topics = shown + refusals
+        if request.include_cluster_authorized_operations:
+            operations = response.cluster_authorized_operations
+            response.cluster_authorized_operations = guard.cluster_operations(operations)
+        return response
+
+    return await amend(await guard.response_to(request))

@@ -31,11 +31,12 @@ class MetadataLoader:
         self,
         clock: Clock,
         store: MetadataLog,
+        image: ClusterImage,
         timing: Timing,
         on_changes: Callable[[Changes], object],
         on_failure: Callable[[MillweirError], object],
     ) -> None:
-        self.image = ClusterImage()
+        self.image = image
         self.store = store
         self.outage: StoreUnavailable | None = None
         """Why the store's last call failed, if it did."""

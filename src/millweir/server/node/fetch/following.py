@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import logging
 from functools import partial
-from typing import TYPE_CHECKING
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.fetch import (
@@ -27,15 +26,14 @@ from millweir.server.metadata.settings.node import (
     REPLICA_FETCH_RESPONSE_MAX_BYTES,
     REPLICA_FETCH_WAIT_MAX_MS,
 )
+from millweir.server.node.cluster.membership import Membership
+from millweir.server.node.environment import Environment
 from millweir.server.node.fetch.sessions import OPENING_EPOCH, next_epoch
 from millweir.server.node.fetch.throttle import ReplicationThrottle
-from millweir.server.node.peer import Peer
+from millweir.server.node.peer import Peer, Peers
 from millweir.server.pending import Pending
 from millweir.server.ports import Timer
 from millweir.server.replica.replica import Replica
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
@@ -46,9 +44,18 @@ _LAST_RETRY_MS = 1000
 
 
 class Fetcher:
-    def __init__(self, node: Node, leader_id: int, throttle: ReplicationThrottle) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        peers: Peers,
+        membership: Membership,
+        leader_id: int,
+        throttle: ReplicationThrottle,
+    ) -> None:
+        self._env = env
+        self._peers = peers
+        self._membership = membership
         self.replicas: dict[PartitionKey, Replica] = {}
-        self._node = node
         self._leader_id = leader_id
         self._throttle = throttle
         self._peer: Peer | None = None
@@ -80,17 +87,16 @@ class Fetcher:
             peer.close()
 
     def _fetch_in(self, delay_ms: float) -> None:
-        self._timer = self._node.clock.call_later(delay_ms, self._fetch)
+        self._timer = self._env.clock.call_later(delay_ms, self._fetch)
 
     def _fetch(self) -> None:
-        node = self._node
-        leader = node.image.brokers.get(self._leader_id)
-        wait_ms = self._wake_rested(node.settings[REPLICA_FETCH_WAIT_MAX_MS])
+        leader = self._env.image.brokers.get(self._leader_id)
+        wait_ms = self._wake_rested(self._env.settings[REPLICA_FETCH_WAIT_MAX_MS])
         if leader is None or len(self._resting) == len(self.replicas):
             self._fetch_in(wait_ms)
             return
         if self._peer is None:
-            self._peer = Peer(node.clock, node.network, leader.host, leader.port)
+            self._peer = self._peers.connect(leader)
         if not self._session_id:
             self._moved = {key: None for key in self.replicas if key not in self._resting}
         for key in self._moved:
@@ -103,7 +109,7 @@ class Fetcher:
 
     def _on_flushed(self, peer: Peer, flush: Pending[None]) -> None:
         if flush.error is not None:
-            self._node.fail(flush.error)
+            self._env.fail(flush.error)
         elif peer is self._peer:
             self._fetch()
 
@@ -111,7 +117,7 @@ class Fetcher:
         """Returns how long the next fetch may wait before another partition is due."""
         if not self._resting:
             return longest_wait_ms
-        now_ms = self._node.clock.monotonic_ms()
+        now_ms = self._env.clock.monotonic_ms()
         for key, until_ms in list(self._resting.items()):
             if until_ms <= now_ms:
                 del self._resting[key]
@@ -120,12 +126,11 @@ class Fetcher:
         return min([longest_wait_ms, *waits])
 
     def _request(self, wait_ms: int) -> FetchRequest:
-        node = self._node
         request = FetchRequest(
-            replica_state=ReplicaState(node.id, node.membership.broker_epoch),
+            replica_state=ReplicaState(self._env.node_id, self._membership.broker_epoch),
             max_wait_ms=wait_ms,
             min_bytes=1,
-            max_bytes=node.settings[REPLICA_FETCH_RESPONSE_MAX_BYTES],
+            max_bytes=self._env.settings[REPLICA_FETCH_RESPONSE_MAX_BYTES],
             session_id=self._session_id,
             session_epoch=self._session_epoch,
         )
@@ -143,7 +148,7 @@ class Fetcher:
 
     def _position(self, replica: Replica) -> FetchPartition:
         log = replica.log
-        max_bytes = self._node.settings[REPLICA_FETCH_MAX_BYTES]
+        max_bytes = self._env.settings[REPLICA_FETCH_MAX_BYTES]
         return FetchPartition(
             partition=replica.index,
             current_leader_epoch=replica.leader_epoch,
@@ -157,13 +162,13 @@ class Fetcher:
 
     def _is_throttled(self, replica: Replica) -> bool:
         listed = replica.log.config.follower_replication_throttled_replicas
-        return bool(listed) and self._throttle.covers(replica, listed, self._node.id)
+        return bool(listed) and self._throttle.covers(replica, listed, self._env.node_id)
 
     def _on_reply(self, peer: Peer, reply: Pending[FetchResponse]) -> None:
         if peer is not self._peer:
             return
         if isinstance(reply.error, ConnectionError) and self._reconnect_ms == _FIRST_RETRY_MS:
-            self._node.membership.doubts.note_hang_up(self._leader_id)
+            self._membership.doubts.note_hang_up(self._leader_id)
         if reply.error is not None or reply.result().error_code:
             self.stop()
             self._fetch_in(self._reconnect_ms)
@@ -213,4 +218,4 @@ class Fetcher:
 
     def _rest(self, key: PartitionKey, delay_ms: float) -> None:
         if delay_ms:
-            self._resting[key] = self._node.clock.monotonic_ms() + delay_ms
+            self._resting[key] = self._env.clock.monotonic_ms() + delay_ms

@@ -7,6 +7,7 @@ largest timestamp. v8, v9 and v11 ask about tiered storage, of which there is no
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,11 +21,16 @@ from millweir.protocol.messages.list_offsets import (
     ListOffsetsTopicResponse,
 )
 from millweir.records.errors import BadBatch
-from millweir.server.node.call import Call, serves
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
 from millweir.server.node.fetch.serving import READ_COMMITTED
+from millweir.server.node.guard import TOPIC_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 from millweir.server.node.storage.cold_reads import offset_for_timestamp, offset_of_max_timestamp
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 
 _LATEST, _EARLIEST, _MAX_TIMESTAMP, _EARLIEST_LOCAL = -1, -2, -3, -4
 _FIRST_VERSION = {
@@ -62,8 +68,20 @@ class _Parts(Parts):
         ]
 
 
-@serves(ListOffsetsRequest, 1, 11, _Parts("topics", "partitions"))
-async def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
+def endpoint(env: Environment, replicas: Replicas) -> Endpoint:
+    return Endpoint(
+        ListOffsetsRequest,
+        1,
+        11,
+        partial(handle, env, replicas),
+        authorize,
+        _Parts("topics", "partitions"),
+    )
+
+
+async def handle(
+    env: Environment, replicas: Replicas, call: Call, request: ListOffsetsRequest
+) -> ListOffsetsResponse:
     times_asked = Counter(
         (topic.name, asked.partition_index)
         for topic in request.topics
@@ -78,7 +96,7 @@ async def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse
             try:
                 if times_asked[topic.name, asked.partition_index] > 1:
                     raise KafkaError(ErrorCode.INVALID_REQUEST)
-                found = await _look_up(call, request, topic.name, asked)
+                found = await _look_up(env, replicas, call, request, topic.name, asked)
             except KafkaError as error:
                 result.error_code = error.code
             except (OSError, BadBatch):
@@ -92,18 +110,23 @@ async def handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse
 
 
 async def _look_up(
-    call: Call, request: ListOffsetsRequest, topic: str, asked: ListOffsetsPartition
+    env: Environment,
+    replicas: Replicas,
+    call: Call,
+    request: ListOffsetsRequest,
+    topic: str,
+    asked: ListOffsetsPartition,
 ) -> tuple[int, int, int] | None:
     when = asked.timestamp
     if when < 0 and (when not in _FIRST_VERSION or call.version < _FIRST_VERSION[when]):
         raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
-    replica = call.node.replicas.leader(topic, asked.partition_index, asked.current_leader_epoch)
+    replica = replicas.leader(topic, asked.partition_index, asked.current_leader_epoch)
     log = replica.log
     if when in (_EARLIEST, _EARLIEST_LOCAL):
         return log.start_offset, -1, log.epoch_at(log.start_offset)
     limit = _readable_end(replica, request)
     if when >= 0:
-        found = await offset_for_timestamp(call.node.disk, log, when, limit)
+        found = await offset_for_timestamp(env.disk, log, when, limit)
         if found is not None:
             return found
     # Any other answer could be below one that the previous leader gave (KIP-207).
@@ -115,7 +138,7 @@ async def _look_up(
     if when == _LATEST:
         return limit, -1, replica.leader_epoch
     if when == _MAX_TIMESTAMP:
-        return await offset_of_max_timestamp(call.node.disk, log, limit)
+        return await offset_of_max_timestamp(env.disk, log, limit)
     return None
 
 
@@ -125,3 +148,20 @@ def _readable_end(replica: Replica, request: ListOffsetsRequest) -> int:
     if request.isolation_level == READ_COMMITTED:
         return replica.last_stable_offset
     return replica.high_watermark
+
+
+def authorize(guard: Guard, request: ListOffsetsRequest) -> Reply:
+    request.topics, denied = split(
+        request.topics, lambda t: guard.topic(Operation.DESCRIBE, t.name)
+    )
+    refusals = [
+        ListOffsetsTopicResponse(
+            topic.name,
+            [
+                ListOffsetsPartitionResponse(each.partition_index, TOPIC_DENIED)
+                for each in topic.partitions
+            ],
+        )
+        for topic in denied
+    ]
+    return guard.serve(request, lambda response: response.topics.extend(refusals))

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from millweir.server.metadata.image import NO_LEADER, Changes, PartitionKey
 from millweir.server.metadata.settings.node import (
     FOLLOWER_REPLICATION_THROTTLED_RATE,
     LEADER_REPLICATION_THROTTLED_RATE,
     MAX_FETCH_SESSIONS,
 )
+from millweir.server.node.cluster.membership import Membership
+from millweir.server.node.environment import Environment
 from millweir.server.node.fetch.checks import Checks
 from millweir.server.node.fetch.following import Fetcher
 from millweir.server.node.fetch.sessions import FetchSessions
 from millweir.server.node.fetch.throttle import ReplicationThrottle
+from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.replica.replica import Replica
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
+from millweir.server.replica.replicas import Replicas
 
 
 class FetchService(Service):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        clock, settings = node.clock, node.settings
-        self.sessions = FetchSessions(node.random, settings[MAX_FETCH_SESSIONS])
-        self.checks = Checks(clock, node.disk)
+    def __init__(
+        self, env: Environment, replicas: Replicas, peers: Peers, membership: Membership
+    ) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._peers = peers
+        self._membership = membership
+        clock, settings = env.clock, env.settings
+        self.sessions = FetchSessions(env.random, settings[MAX_FETCH_SESSIONS])
+        self.checks = Checks(clock, env.disk)
         self.leader_throttle = ReplicationThrottle(
-            clock, settings, LEADER_REPLICATION_THROTTLED_RATE, node.id
+            clock, settings, LEADER_REPLICATION_THROTTLED_RATE, env.node_id
         )
         self._follower_throttle = ReplicationThrottle(
-            clock, settings, FOLLOWER_REPLICATION_THROTTLED_RATE, node.id
+            clock, settings, FOLLOWER_REPLICATION_THROTTLED_RATE, env.node_id
         )
         self._fetchers: dict[int, Fetcher] = {}
         self._followed: dict[PartitionKey, tuple[int, int, Replica]] = {}  # leader and its epoch
@@ -65,12 +69,14 @@ class FetchService(Service):
             fetcher.stop()
 
     def _to_follow(self, key: PartitionKey) -> tuple[int, int, Replica] | None:
-        replica = self.node.replicas.by_id(*key)
-        if replica is None or replica.state.leader in (NO_LEADER, self.node.id):
+        replica = self._replicas.by_id(*key)
+        if replica is None or replica.state.leader in (NO_LEADER, self._env.node_id):
             return None
         return replica.state.leader, replica.leader_epoch, replica
 
     def _fetcher(self, leader_id: int) -> Fetcher:
         if leader_id not in self._fetchers:
-            self._fetchers[leader_id] = Fetcher(self.node, leader_id, self._follower_throttle)
+            self._fetchers[leader_id] = Fetcher(
+                self._env, self._peers, self._membership, leader_id, self._follower_throttle
+            )
         return self._fetchers[leader_id]

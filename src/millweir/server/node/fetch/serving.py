@@ -8,7 +8,6 @@ served in steps. Only the reply that goes out has its batches checked.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.fetch import (
@@ -26,17 +25,18 @@ from millweir.server.access.quotas import FETCH
 from millweir.server.log.segment import NotCached
 from millweir.server.metadata.settings.node import FETCH_MAX_BYTES
 from millweir.server.node.call import Call
+from millweir.server.node.client_quotas import ClientQuotas
+from millweir.server.node.cluster_view import LeaderHints
+from millweir.server.node.environment import Environment
 from millweir.server.node.fetch.checks import Checks, Read
 from millweir.server.node.fetch.sessions import FetchSession, SessionPartition
-from millweir.server.node.leader_hints import LeaderHints
+from millweir.server.node.fetch.throttle import ReplicationThrottle
 from millweir.server.node.storage.cold_reads import MAX_WARMINGS
 from millweir.server.pending import Pending
 from millweir.server.ports import Timer
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.fetch.throttle import ReplicationThrottle
 
 READ_COMMITTED = 1
 
@@ -60,13 +60,16 @@ class Fetch:
         "_committed_only",
         "_deadline",
         "_delay_ms",
+        "_env",
         "_follower",
         "_is_busy",
         "_is_due",
         "_is_late",
         "_max_bytes",
         "_missed",
+        "_quotas",
         "_reads",
+        "_replicas",
         "_reply",
         "_request",
         "_session",
@@ -77,12 +80,18 @@ class Fetch:
 
     def __init__(
         self,
+        env: Environment,
+        replicas: Replicas,
+        quotas: ClientQuotas,
         call: Call,
         request: FetchRequest,
         session: FetchSession,
         throttle: ReplicationThrottle,
         checks: Checks,
     ) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._quotas = quotas
         self._call = call
         self._request = request
         self._session = session
@@ -93,10 +102,9 @@ class Fetch:
         self._missed = False  # a reason to look came while it was looking
         self._follower = follower_of(request)
         self._committed_only = request.isolation_level == READ_COMMITTED and self._follower < 0
-        self._max_bytes = min(request.max_bytes, call.node.settings[FETCH_MAX_BYTES])
-        if call.node.quotas.limits and self._follower < 0:
-            rate = call.node.quotas.rate(FETCH, call.user, call.client_id)
-            self._max_bytes = int(min(self._max_bytes, rate or self._max_bytes))
+        self._max_bytes = min(request.max_bytes, env.settings[FETCH_MAX_BYTES])
+        if self._follower < 0 and (rate := quotas.rate(call, FETCH)):
+            self._max_bytes = int(min(self._max_bytes, rate))
         self._reply: Pending[FetchResponse] = Pending()
         self._deadline: Timer | None = None
         self._is_due = False
@@ -115,7 +123,7 @@ class Fetch:
         self._session.on_stir = self._on_stir
         self._attempt(last=self._request.max_wait_ms <= 0 or not self._session.slots)
         if not self._reply.done:
-            clock = self._call.node.clock
+            clock = self._call.clock
             self._deadline = clock.call_later(max(self._request.max_wait_ms, 0), self._expire)
             self._call.on_abandon(self._abandon)
         return self._reply
@@ -133,9 +141,9 @@ class Fetch:
     def _look_again(self, delay_ms: int) -> None:
         self._is_due = True
         if delay_ms:
-            self._call.node.clock.call_later(delay_ms, self._wake)
+            self._call.clock.call_later(delay_ms, self._wake)
         else:
-            self._call.node.clock.call_soon(self._wake)
+            self._call.clock.call_soon(self._wake)
 
     def _wake(self) -> None:
         self._is_due = False
@@ -165,7 +173,7 @@ class Fetch:
             self._missed = True
         elif not self._reply.done and not self._cold:
             self._is_busy, self._missed = True, False
-            spawn(self._call.node.clock, self._look())
+            spawn(self._call.clock, self._look())
 
     async def _look(self) -> None:
         session = self._session
@@ -192,7 +200,7 @@ class Fetch:
         session.stirred = slots | session.stirred
         if self._cold:
             self._warmings += 1
-            self._call.node.disk.run(self._warm).then(self._on_warm)
+            self._env.disk.run(self._warm).then(self._on_warm)
         else:
             self._delay_ms = _RECHECK_MS if size else 0
             if self._missed and not self._is_due:
@@ -272,13 +280,12 @@ class Fetch:
         if replica is not None and replica.is_leader:
             replica.check_leader(wanted.current_leader_epoch)
             return replica
-        node = self._call.node
         if self._session.uses_ids:
-            topic = node.image.topics_by_id.get(slot.topic_id)
+            topic = self._env.image.topics_by_id.get(slot.topic_id)
             if topic is None:
                 raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
             slot.topic = topic.name
-        replica = node.replicas.leader(slot.topic, wanted.partition, wanted.current_leader_epoch)
+        replica = self._replicas.leader(slot.topic, wanted.partition, wanted.current_leader_epoch)
         self._session.bind(slot, replica)
         return replica
 
@@ -338,14 +345,14 @@ class Fetch:
             self._fill(data, replica, offset, min(max_bytes, room), is_first)
             self._throttled_bytes += len(data.records)
         else:
-            self._call.node.clock.call_later(_THROTTLED_RECHECK_MS, self._wake_if_idle)
+            self._call.clock.call_later(_THROTTLED_RECHECK_MS, self._wake_if_idle)
 
     def _wake_if_idle(self) -> None:
         if not self._is_due and not self._reply.done:
             self._look_again(_THROTTLED_RECHECK_MS)
 
     def _check_follower(self, replica: Replica, wanted: FetchPartition) -> None:
-        if self._follower not in replica.state.replicas or self._follower == self._call.node.id:
+        if self._follower not in replica.state.replicas or self._follower == self._env.node_id:
             if wanted.current_leader_epoch >= 0:
                 raise KafkaError(ErrorCode.UNKNOWN_LEADER_EPOCH)
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
@@ -388,7 +395,7 @@ class Fetch:
             session.stirred.pop(slot, None)
             session.stirred[slot] = None
         if self._follower < 0:
-            response.throttle_time_ms = self._call.charge(FETCH, size)
+            response.throttle_time_ms = self._quotas.charge(self._call, FETCH, size)
         elif self._throttled_bytes:
             self._throttle.spend(self._throttled_bytes)
         return response
@@ -397,7 +404,7 @@ class Fetch:
         self, response: FetchResponse, slot: SessionPartition, data: PartitionData
     ) -> None:
         if self._call.version >= 16:
-            hints = LeaderHints(self._call)
+            hints = LeaderHints(self._env, self._call)
             leader = hints.leader_of(slot.topic, data.partition_index, data.error_code)
             data.current_leader = LeaderIdAndEpoch(*leader)
             for found in hints.endpoints.values():

@@ -5,30 +5,45 @@ v1 adds subscription by regular expression, and has the member make up its own i
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import KafkaError
 from millweir.protocol.messages.consumer_group_heartbeat import (
     ConsumerGroupHeartbeatRequest,
     ConsumerGroupHeartbeatResponse,
 )
 from millweir.server.groups.consumer.requests import validate
-from millweir.server.node.call import MAX_INLINE_FRAME, Call, serves
-from millweir.server.node.groups.service import ask_coordinator, client_of
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.authorization import authorize_heartbeat
+from millweir.server.node.groups.service import GroupService, client_of
 from millweir.server.pending import Pending
 
 MAX_ELEMENTS = 25_000
 """Mostly the partitions that one member holds."""
 
 
-@serves(ConsumerGroupHeartbeatRequest, 0, 1, max_elements=MAX_ELEMENTS, max_bytes=MAX_INLINE_FRAME)
+def endpoint(env: Environment, groups: GroupService) -> Endpoint:
+    return Endpoint(
+        ConsumerGroupHeartbeatRequest,
+        0,
+        1,
+        partial(handle, env, groups),
+        authorize_heartbeat,
+        max_elements=MAX_ELEMENTS,
+        max_bytes=MAX_INLINE_FRAME,
+    )
+
+
 def handle(
-    call: Call, request: ConsumerGroupHeartbeatRequest
+    env: Environment, groups: GroupService, call: Call, request: ConsumerGroupHeartbeatRequest
 ) -> ConsumerGroupHeartbeatResponse | Pending[ConsumerGroupHeartbeatResponse]:
     try:
-        validate(request, call.version, call.node.settings)
+        validate(request, call.version, env.settings)
     except KafkaError as error:
         return _refuse(error)
-    return ask_coordinator(
-        call,
+    return groups.ask(
         request.group_id,
         lambda coordinator: coordinator.consumer_heartbeat(request, client_of(call)),
         _refuse,

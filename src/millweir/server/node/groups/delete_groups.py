@@ -5,6 +5,7 @@ v3 adds an error message.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from millweir.protocol.errors import KafkaError
@@ -13,19 +14,34 @@ from millweir.protocol.messages.delete_groups import (
     DeleteGroupsRequest,
     DeleteGroupsResponse,
 )
+from millweir.security.acls import Operation
 from millweir.server.groups.coordinator import GroupCoordinator
-from millweir.server.node.call import GROUP_WORK, Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.call import GROUP_WORK, Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import GROUP_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 from millweir.server.pending import Pending
 
 
-@serves(DeleteGroupsRequest, 0, 3, Parts("groups_names", "results", distinct=True))
-async def handle(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
+def endpoint(groups: GroupService) -> Endpoint:
+    return Endpoint(
+        DeleteGroupsRequest,
+        0,
+        3,
+        partial(handle, groups),
+        authorize,
+        Parts("groups_names", "results", distinct=True),
+    )
+
+
+async def handle(
+    groups: GroupService, call: Call, request: DeleteGroupsRequest
+) -> DeleteGroupsResponse:
     asked = []
     for group_id in dict.fromkeys(request.groups_names):
         await call.step(GROUP_WORK)
-        asked.append((group_id, _delete(call, group_id)))
+        asked.append((group_id, _delete(groups, group_id)))
     results = []
     for group_id, answer in asked:
         results.append(result := DeletableGroupResult(group_id))
@@ -34,8 +50,16 @@ async def handle(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsRespon
     return DeleteGroupsResponse(results=results)
 
 
-def _delete(call: Call, group_id: str) -> Pending[KafkaError | None]:
+def _delete(groups: GroupService, group_id: str) -> Pending[KafkaError | None]:
     def delete(coordinator: GroupCoordinator) -> Pending[Any]:
         return coordinator.delete(group_id)
 
-    return ask_coordinator(call, group_id, delete, lambda error: error)
+    return groups.ask(group_id, delete, lambda error: error)
+
+
+def authorize(guard: Guard, request: DeleteGroupsRequest) -> Reply:
+    request.groups_names, denied = split(
+        request.groups_names, lambda name: guard.group(Operation.DELETE, name)
+    )
+    refusals = [DeletableGroupResult(name, GROUP_DENIED) for name in denied]
+    return guard.serve(request, lambda response: response.results.extend(refusals))

@@ -9,6 +9,7 @@ The topic is created on first use. Unlike Kafka, we wait for it and spare the cl
 from __future__ import annotations
 
 import contextlib
+from functools import partial
 
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.find_coordinator import (
@@ -17,26 +18,50 @@ from millweir.protocol.messages.find_coordinator import (
     FindCoordinatorResponse,
 )
 from millweir.protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from millweir.security.acls import Operation
 from millweir.server.coordination import partition_for
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.cluster.membership import Membership
+from millweir.server.node.cluster_view import address_of
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import (
+    CLUSTER_DENIED,
+    GROUP_DENIED,
+    TRANSACTION_DENIED,
+    Guard,
+    split,
+)
 from millweir.server.node.parts import Parts
 from millweir.server.tasks import within
 
-_TOPICS = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}
+_GROUP_KEY, _TRANSACTION_KEY = 0, 1
+_TOPICS = {_GROUP_KEY: OFFSETS_TOPIC, _TRANSACTION_KEY: TRANSACTIONS_TOPIC}
 _CREATION_TIMEOUT_MS = 5000
 
 
-@serves(FindCoordinatorRequest, 0, 6, Parts("coordinator_keys", "coordinators"))
-async def handle(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse:
-    node = call.node
+def endpoint(env: Environment, membership: Membership) -> Endpoint:
+    return Endpoint(
+        FindCoordinatorRequest,
+        0,
+        6,
+        partial(handle, env, membership),
+        authorize,
+        Parts("coordinator_keys", "coordinators"),
+    )
+
+
+async def handle(
+    env: Environment, membership: Membership, call: Call, request: FindCoordinatorRequest
+) -> FindCoordinatorResponse:
     keys = request.coordinator_keys if call.version >= 4 else [request.key]
     topic = _TOPICS.get(request.key_type)
-    if keys and topic is not None and topic not in node.image.topics:
+    if keys and topic is not None and topic not in env.image.topics:
         with contextlib.suppress(TimeoutError):
-            created = node.membership.create_missing_topic(topic)
-            await within(node.clock, _CREATION_TIMEOUT_MS, created)
-    await node.membership.doubts.settled
-    found = [_locate(call, topic, key) for key in keys]
+            created = membership.create_missing_topic(topic)
+            await within(env.clock, _CREATION_TIMEOUT_MS, created)
+    await membership.doubts.settled
+    found = [_locate(env, call, topic, key) for key in keys]
     if call.version >= 4:
         return FindCoordinatorResponse(coordinators=found)
     [only] = found
@@ -49,10 +74,10 @@ async def handle(call: Call, request: FindCoordinatorRequest) -> FindCoordinator
     )
 
 
-def _locate(call: Call, topic_name: str | None, key: str) -> Coordinator:
+def _locate(env: Environment, call: Call, topic_name: str | None, key: str) -> Coordinator:
     if topic_name is None:
         return _nobody(key, ErrorCode.INVALID_REQUEST, "The key type must be 0 or 1.")
-    image = call.node.image
+    image = env.image
     topic = image.topics.get(topic_name)
     if topic is None:
         message = f"{topic_name} can't be created now; see the controller's log."
@@ -62,8 +87,30 @@ def _locate(call: Call, topic_name: str | None, key: str) -> Coordinator:
     if leader is None or leader.fenced:
         message = f"{topic_name}-{index} has no leader."
         return _nobody(key, ErrorCode.COORDINATOR_NOT_AVAILABLE, message)
-    return Coordinator(key, leader.id, *call.address_of(leader))
+    return Coordinator(key, leader.id, *address_of(env, call, leader))
 
 
 def _nobody(key: str, code: ErrorCode, message: str) -> Coordinator:
     return Coordinator(key, node_id=-1, port=-1, error_code=code, error_message=message)
+
+
+def authorize(guard: Guard, request: FindCoordinatorRequest) -> Reply:
+    is_listing = len(request.coordinator_keys) > 1
+
+    def may_find(key: str) -> bool:
+        if request.key_type == _GROUP_KEY:
+            # A tool that asks for many is sorting out a list, as `client.admin.rights` does.
+            return guard.group(Operation.DESCRIBE, key, quiet=is_listing)
+        if request.key_type == _TRANSACTION_KEY:
+            return guard.transaction(Operation.DESCRIBE, key)
+        return guard.cluster(Operation.CLUSTER_ACTION)
+
+    codes = {_GROUP_KEY: GROUP_DENIED, _TRANSACTION_KEY: TRANSACTION_DENIED}
+    code = codes.get(request.key_type, CLUSTER_DENIED)
+    if guard.call.version < 4:
+        if may_find(request.key):
+            return guard.serve(request)
+        return FindCoordinatorResponse(error_code=code, node_id=-1, port=-1)
+    request.coordinator_keys, denied = split(request.coordinator_keys, may_find)
+    refusals = [Coordinator(key, -1, "", -1, code) for key in denied]
+    return guard.serve(request, lambda response: response.coordinators.extend(refusals))

@@ -5,19 +5,28 @@ v3 adds static members.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.heartbeat import HeartbeatRequest, HeartbeatResponse
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import needs_group
 from millweir.server.pending import Pending
 
 
-@serves(HeartbeatRequest, 0, 4)
-def handle(call: Call, request: HeartbeatRequest) -> HeartbeatResponse | Pending[HeartbeatResponse]:
+def endpoint(groups: GroupService) -> Endpoint:
+    return Endpoint(HeartbeatRequest, 0, 4, partial(handle, groups), needs_group(Operation.READ))
+
+
+def handle(
+    groups: GroupService, call: Call, request: HeartbeatRequest
+) -> HeartbeatResponse | Pending[HeartbeatResponse]:
     if not request.group_id:
         return HeartbeatResponse(error_code=ErrorCode.INVALID_GROUP_ID)
-    return ask_coordinator(
-        call,
+    return groups.ask(
         request.group_id,
         lambda coordinator: HeartbeatResponse(error_code=coordinator.heartbeat(request)),
         _refuse,

@@ -5,6 +5,8 @@ v3 takes many members, by member or instance id, each with a result of its own.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.leave_group import (
     LeaveGroupRequest,
@@ -12,16 +14,29 @@ from millweir.protocol.messages.leave_group import (
     MemberIdentity,
     MemberResponse,
 )
+from millweir.security.acls import Operation
 from millweir.server.groups.coordinator import GroupCoordinator
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import needs_group
 from millweir.server.node.parts import Parts
 from millweir.server.pending import Pending
 
 
-@serves(LeaveGroupRequest, 0, 5, Parts("members"))
+def endpoint(groups: GroupService) -> Endpoint:
+    return Endpoint(
+        LeaveGroupRequest,
+        0,
+        5,
+        partial(handle, groups),
+        needs_group(Operation.READ),
+        Parts("members"),
+    )
+
+
 def handle(
-    call: Call, request: LeaveGroupRequest
+    groups: GroupService, call: Call, request: LeaveGroupRequest
 ) -> LeaveGroupResponse | Pending[LeaveGroupResponse]:
     if not request.group_id:
         return LeaveGroupResponse(error_code=ErrorCode.INVALID_GROUP_ID)
@@ -38,6 +53,6 @@ def handle(
             ]
         )
 
-    return ask_coordinator(
-        call, request.group_id, leave, lambda error: LeaveGroupResponse(error_code=error.code)
+    return groups.ask(
+        request.group_id, leave, lambda error: LeaveGroupResponse(error_code=error.code)
     )

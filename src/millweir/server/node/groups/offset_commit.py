@@ -6,6 +6,8 @@ and GROUP_ID_NOT_FOUND; v10 names topics by id.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.offset_commit import (
     OffsetCommitRequest,
@@ -16,16 +18,30 @@ from millweir.protocol.messages.offset_commit import (
 from millweir.server.groups.commits import CommitRequest
 from millweir.server.groups.context import Committer
 from millweir.server.groups.coordinator import GroupCoordinator
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.authorization import authorize_commit
 from millweir.server.node.groups.commit_topics import Commits
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import Guard
 from millweir.server.node.parts import Parts
 from millweir.server.pending import Pending
 
 
-@serves(OffsetCommitRequest, 2, 10, Parts("topics", "partitions"))
+def endpoint(env: Environment, groups: GroupService) -> Endpoint:
+    return Endpoint(
+        OffsetCommitRequest,
+        2,
+        10,
+        partial(handle, env, groups),
+        authorize,
+        Parts("topics", "partitions"),
+    )
+
+
 def handle(
-    call: Call, request: OffsetCommitRequest
+    env: Environment, groups: GroupService, call: Call, request: OffsetCommitRequest
 ) -> OffsetCommitResponse | Pending[OffsetCommitResponse]:
     results = [
         OffsetCommitResponseTopic(
@@ -36,7 +52,7 @@ def handle(
         for topic in request.topics
     ]
     response = OffsetCommitResponse(topics=[topic for topic in results if topic.partitions])
-    commits = Commits(call.node.image, request.topics, results, by_id=call.version >= 10)
+    commits = Commits(env.image, request.topics, results, by_id=call.version >= 10)
     if not commits.offsets:
         return response
     asked = CommitRequest(
@@ -58,4 +74,9 @@ def handle(
         commits.refuse(ErrorCode.ILLEGAL_GENERATION if unknown_to_client else error.code)
         return response
 
-    return ask_coordinator(call, request.group_id, store, refuse)
+    return groups.ask(request.group_id, store, refuse)
+
+
+def authorize(guard: Guard, request: OffsetCommitRequest) -> Reply:
+    kinds = OffsetCommitResponseTopic, OffsetCommitResponsePartition
+    return authorize_commit(guard, request, *kinds, by_id=guard.call.version >= 10)

@@ -7,7 +7,9 @@ v10 names topics by id.
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import islice
+from typing import Any
 
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.offset_fetch import (
@@ -21,33 +23,44 @@ from millweir.protocol.messages.offset_fetch import (
     OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
 )
+from millweir.security.acls import Operation
 from millweir.server.groups.commits import FetchedOffset, fetch
 from millweir.server.groups.coordinator import GroupCoordinator
 from millweir.server.groups.offsets import TopicPartition
 from millweir.server.metadata.image import ClusterImage
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import GROUP_DENIED, TOPIC_DENIED, Guard, refusal, split
 from millweir.server.node.parts import Parts
 from millweir.server.pending import Pending
 
 _PARTS = Parts("groups", "topics", "partition_indexes", "partitions")
 
 
-@serves(OffsetFetchRequest, 1, 10, _PARTS)
-async def handle(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
+def endpoint(env: Environment, groups: GroupService) -> Endpoint:
+    return Endpoint(OffsetFetchRequest, 1, 10, partial(handle, env, groups), authorize, _PARTS)
+
+
+async def handle(
+    env: Environment, groups: GroupService, call: Call, request: OffsetFetchRequest
+) -> OffsetFetchResponse:
     if call.version >= 8:
-        groups = []
+        described = []
         for wanted in request.groups:
-            groups.append(found := await _read(call, wanted, request.require_stable))
+            described.append(
+                found := await _read(env, groups, call, wanted, request.require_stable)
+            )
             await call.step(2 + sum(1 + len(topic.partitions) for topic in found.topics))
-        return OffsetFetchResponse(groups=groups)
+        return OffsetFetchResponse(groups=described)
     group = OffsetFetchRequestGroup(request.group_id, topics=None)
     if request.topics is not None:
         group.topics = [
             OffsetFetchRequestTopics(topic.name, partition_indexes=topic.partition_indexes)
             for topic in request.topics
         ]
-    answer = await _read(call, group, request.require_stable)
+    answer = await _read(env, groups, call, group, request.require_stable)
     if answer.error_code and call.version < 2:
         answer.topics = [_refused(topic, answer.error_code) for topic in group.topics or ()]
     topics = [await _before_v8(call, topic) for topic in answer.topics]
@@ -55,9 +68,13 @@ async def handle(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse
 
 
 async def _read(
-    call: Call, group: OffsetFetchRequestGroup, require_stable: bool
+    env: Environment,
+    groups: GroupService,
+    call: Call,
+    group: OffsetFetchRequestGroup,
+    require_stable: bool,
 ) -> OffsetFetchResponseGroup:
-    answer = await _ask(call, group, require_stable)
+    answer = await _ask(env, groups, call, group, require_stable)
     if not isinstance(answer, list):
         return answer
     indexes: dict[str, list[int]] = {}
@@ -67,7 +84,7 @@ async def _read(
     keys = ((name, index) for name in sorted(indexes) for index in sorted(indexes[name]))
     whole = OffsetFetchResponseGroup(group.group_id)
     while some := list(islice(keys, _PARTS.size)):
-        part = await _ask(call, group, require_stable, some)
+        part = await _ask(env, groups, call, group, require_stable, some)
         assert not isinstance(part, list)
         if part.error_code:
             return part
@@ -77,6 +94,8 @@ async def _read(
 
 
 def _ask(
+    env: Environment,
+    groups: GroupService,
     call: Call,
     group: OffsetFetchRequestGroup,
     require_stable: bool,
@@ -88,7 +107,7 @@ def _ask(
         committed = coordinator.context.offsets.of(group.group_id)
         if group.topics is None and among is None and len(committed) > _PARTS.size:
             return list(committed)
-        image = call.node.image
+        image = env.image
         wanted, unknown = [], []
         for topic in group.topics or ():
             if call.version >= 10:
@@ -109,8 +128,7 @@ def _ask(
         topics = [_topic(image, name, partitions) for name, partitions in found]
         return OffsetFetchResponseGroup(group.group_id, topics + unknown)
 
-    return ask_coordinator(
-        call,
+    return groups.ask(
         group.group_id,
         read,
         lambda error: OffsetFetchResponseGroup(group.group_id, error_code=error.code),
@@ -147,3 +165,57 @@ async def _before_v8(call: Call, topic: OffsetFetchResponseTopics) -> OffsetFetc
         )
         await call.step()
     return OffsetFetchResponseTopic(topic.name, partitions)
+
+
+def authorize(guard: Guard, request: OffsetFetchRequest) -> Reply:
+    if guard.call.version < 8:
+        return _authorize_before_v8(guard, request)
+    request.groups, denied = split(
+        request.groups, lambda g: guard.group(Operation.DESCRIBE, g.group_id)
+    )
+    lists_all = {group.group_id for group in request.groups if group.topics is None}
+
+    def amend(response: OffsetFetchResponse) -> None:
+        for group in response.groups:
+            group.topics = _shown(guard, group.topics, lists_all=group.group_id in lists_all)
+        response.groups += [
+            OffsetFetchResponseGroup(each.group_id, [], GROUP_DENIED) for each in denied
+        ]
+
+    return guard.serve(request, amend)
+
+
+def _authorize_before_v8(guard: Guard, request: OffsetFetchRequest) -> Reply:
+    def amend(response: OffsetFetchResponse) -> None:
+        response.topics = _shown(guard, response.topics, lists_all=request.topics is None)
+
+    if guard.group(Operation.DESCRIBE, request.group_id):
+        return guard.serve(request, amend)
+    if guard.call.version >= 2:
+        return refusal(request, GROUP_DENIED)
+    refusals = [
+        OffsetFetchResponseTopic(
+            topic.name,
+            [
+                OffsetFetchResponsePartition(index, -1, error_code=GROUP_DENIED)
+                for index in topic.partition_indexes
+            ],
+        )
+        for topic in request.topics or ()
+    ]
+    return OffsetFetchResponse(topics=refusals)
+
+
+def _shown(guard: Guard, topics: list[Any], *, lists_all: bool) -> list[Any]:
+    shown = []
+    for topic in topics:
+        is_unknown_id = guard.call.version >= 10 and not topic.name
+        if not is_unknown_id and not guard.topic(Operation.DESCRIBE, topic.name, quiet=lists_all):
+            if lists_all:
+                continue
+            topic.partitions = [
+                type(each)(each.partition_index, -1, error_code=TOPIC_DENIED)
+                for each in topic.partitions
+            ]
+        shown.append(topic)
+    return shown

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.names import OFFSETS_TOPIC
@@ -13,11 +13,10 @@ from millweir.server.groups.coordinator import GroupCoordinator
 from millweir.server.metadata.image import Changes
 from millweir.server.node.call import Call
 from millweir.server.node.coordinators import Coordinators
+from millweir.server.node.environment import Environment
 from millweir.server.node.service import Service
 from millweir.server.pending import Pending
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
+from millweir.server.replica.replicas import Replicas
 
 T = TypeVar("T")
 
@@ -26,12 +25,10 @@ MAX_CLIENT_ID = 8000
 
 
 class GroupService(Service):
-    FEATURES: ClassVar[Mapping[str, int]] = {"group.version": 1}
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
+    def __init__(self, env: Environment, replicas: Replicas) -> None:
+        self._env = env
         self.shards = Coordinators(
-            node, OFFSETS_TOPIC, lambda journal: GroupCoordinator(journal, node)
+            env, replicas, OFFSETS_TOPIC, lambda journal: GroupCoordinator(journal, env)
         )
         self._topic_sizes: dict[bytes, int] = {}
 
@@ -45,7 +42,7 @@ class GroupService(Service):
         deleted = bool(changes.deleted_topics)
         for topic in changes.deleted_topics:
             self._topic_sizes.pop(topic.id, None)
-        topics = self.node.image.topics_by_id
+        topics = self._env.image.topics_by_id
         # Most changes to partitions are elections, which no assignment depends on.
         grown = {
             topic_id: len(topics[topic_id].partitions)
@@ -55,6 +52,29 @@ class GroupService(Service):
         self._topic_sizes.update(grown)
         if grown or deleted:
             self.shards.notify(lambda machine: machine.on_topics_changed(deleted=deleted))
+        if changes.acls or changes.acl_records:
+            self.shards.notify(GroupCoordinator.on_acls_changed)
+
+    def ask(
+        self,
+        group_id: str,
+        operation: Callable[[GroupCoordinator], T | Pending[T]],
+        refuse: Callable[[KafkaError], T],
+    ) -> Pending[T]:
+        """Run an operation on the group's coordinator. `refuse` turns an error into a result."""
+        asked = self.shards.run(group_id, operation)
+        if asked.done and asked.error is None:
+            return asked
+        answer: Pending[T] = Pending()
+
+        def settle(_: object) -> None:
+            if isinstance(asked.error, KafkaError):
+                answer.resolve(refuse(asked.error))
+            else:
+                answer.follow(asked)
+
+        asked.then(settle)
+        return answer
 
     def write_marker(
         self,
@@ -84,28 +104,9 @@ def _marker_code(error: BaseException | None) -> ErrorCode:
     return error.code
 
 
-def ask_coordinator(
-    call: Call,
-    group_id: str,
-    operation: Callable[[GroupCoordinator], T | Pending[T]],
-    refuse: Callable[[KafkaError], T],
-) -> Pending[T]:
-    """The operation's result, or what `refuse` makes of its error."""
-    asked = call.node.service(GroupService).shards.run(group_id, operation)
-    if asked.done and asked.error is None:
-        return asked
-    answer: Pending[T] = Pending()
-
-    def settle(_: object) -> None:
-        if isinstance(asked.error, KafkaError):
-            answer.resolve(refuse(asked.error))
-        else:
-            answer.follow(asked)
-
-    asked.then(settle)
-    return answer
-
-
 def client_of(call: Call) -> Client:
     # Kafka shows an address as Java prints it, and tools expect the slash.
-    return Client(call.client_id[:MAX_CLIENT_ID], f"/{call.client_host}", call.version)
+    host = f"/{call.client_host}"
+    return Client(
+        call.client_id[:MAX_CLIENT_ID], host, call.version, call.connection.topic_filter()
+    )

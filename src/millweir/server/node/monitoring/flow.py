@@ -10,16 +10,15 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 from itertools import compress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from millweir.server.metadata.image import Changes
+from millweir.server.node.environment import Environment
 from millweir.server.node.monitoring.arrivals import Arrivals
 from millweir.server.node.monitoring.reports import Rates
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import Steps
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 INTERVAL_MS = 2000
 _SAMPLES = 300
@@ -38,11 +37,12 @@ class _Sample(NamedTuple):
 
 
 class Flow:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, env: Environment, replicas: Replicas) -> None:
+        self._env = env
+        self._replicas = replicas
         self.rates: dict[str, Rates] = {}
         """Of the topics that had traffic in the last interval."""
-        self.started_ms = self._sampled_ms = node.clock.wall_ms()
-        self._node = node
+        self.started_ms = self._sampled_ms = env.clock.wall_ms()
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
         self._counted: dict[str, tuple[int, int, int, int]] = {}
         self._found_ends: dict[tuple[bytes, int], int] = {}
@@ -54,7 +54,7 @@ class Flow:
             for index in range(len(topic.partitions)):
                 self._forget((topic.id, index))
         for key in changes.partitions:
-            replica = self._node.replicas.by_id(*key)
+            replica = self._replicas.by_id(*key)
             if replica is None:
                 self._forget(key)
             elif not self._is_written(replica.topic) and replica.log.end_offset:
@@ -62,16 +62,16 @@ class Flow:
 
     def pause_ms(self) -> float:
         """Until the wall clock's next beat, so that the samples of all nodes line up."""
-        return 1.5 * INTERVAL_MS - (self._node.clock.wall_ms() + INTERVAL_MS / 2) % INTERVAL_MS
+        return 1.5 * INTERVAL_MS - (self._env.clock.wall_ms() + INTERVAL_MS / 2) % INTERVAL_MS
 
     async def sample(self) -> None:
-        now_ms, steps = self._node.clock.wall_ms(), Steps(self._node.clock)
+        now_ms, steps = self._env.clock.wall_ms(), Steps(self._env.clock)
         seconds = max(now_ms - self._sampled_ms, 1) / 1000
         by_topic: dict[str, Rates] = {}
         columns = [array("f") for _ in Rates._fields[1:]]
-        for name in list(self._node.replicas.traffic):
+        for name in list(self._replicas.traffic):
             await steps.take()
-            if (traffic := self._node.replicas.traffic.get(name)) is None:
+            if (traffic := self._replicas.traffic.get(name)) is None:
                 continue
             counts = (
                 traffic.records_in,
@@ -107,22 +107,22 @@ class Flow:
     def arrival_of(self, replica: Replica, offset: int) -> int | None:
         """None for a record that was here before the node started."""
         key = replica.topic_id, replica.index
-        lately_ms = (self._sampled_ms + self._node.clock.wall_ms()) // 2
+        lately_ms = (self._sampled_ms + self._env.clock.wall_ms()) // 2
         if key in self._arrivals:
             return self._arrivals[key].time_of(offset, lately_ms)
         is_new = self._is_written(replica.topic) and offset >= self._found_ends.get(key, 0)
         return lately_ms if is_new else None
 
     def _is_written(self, topic: str) -> bool:
-        traffic = self._node.replicas.traffic[topic]
+        traffic = self._replicas.traffic[topic]
         return bool(traffic.bytes_in or traffic.replicated_bytes)
 
     async def _note_arrivals(self, name: str, now_ms: int, steps: Steps) -> None:
-        topic = self._node.image.topics[name]
+        topic = self._env.image.topics[name]
         for index in range(len(topic.partitions)):
             await steps.take(_ARRIVAL_WORK)
             key = topic.id, index
-            if (replica := self._node.replicas.by_id(*key)) is None:
+            if (replica := self._replicas.by_id(*key)) is None:
                 continue
             if key not in self._arrivals:
                 if replica.log.end_offset == self._found_ends.get(key, 0):

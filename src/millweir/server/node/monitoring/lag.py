@@ -6,7 +6,6 @@ It asks the leaders a few partitions at a time, and does all else in steps.
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,6 +14,7 @@ from millweir.protocol.messages.list_groups import ListedGroup, ListGroupsReques
 from millweir.protocol.messages.vitals import VitalsRequest
 from millweir.protocol.names import OFFSETS_TOPIC
 from millweir.server.metadata.settings import monitoring as settings
+from millweir.server.node.environment import Environment
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.monitoring.offsets import GroupOffset, offsets_of, state_of
 from millweir.server.node.monitoring.reports import (
@@ -27,10 +27,8 @@ from millweir.server.node.monitoring.reports import (
 )
 from millweir.server.node.monitoring.trend import Trend
 from millweir.server.node.monitoring.viewer import Viewer
+from millweir.server.node.peer import Peers
 from millweir.server.tasks import Steps, next_turn, sleep, within
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
@@ -43,15 +41,17 @@ _decode_positions = msgspec.msgpack.Decoder(list[Position | None]).decode
 
 
 class LagWatch:
-    def __init__(self, node: Node) -> None:
-        self.groups: dict[str, GroupLag] = {}
-        self._node = node
+    def __init__(self, env: Environment, peers: Peers, groups: GroupService) -> None:
+        self._env = env
+        self._peers = peers
+        self._groups = groups
+        self.lags: dict[str, GroupLag] = {}
         self._trends: dict[str, Trend] = {}
         self._judging: set[str] = set()
 
     def pause_ms(self) -> float:
-        offsets = sum(len(lag.partitions) for lag in self.groups.values())
-        interval_ms = self._node.settings[settings.LAG_CHECK_INTERVAL_MS]
+        offsets = sum(len(lag.partitions) for lag in self.lags.values())
+        interval_ms = self._env.settings[settings.LAG_CHECK_INTERVAL_MS]
         return interval_ms * max(1, offsets / _OFFSETS_PER_INTERVAL)
 
     async def report(
@@ -59,7 +59,7 @@ class LagWatch:
     ) -> GroupLag | None:
         """None unless the viewer sees all of its topics too, since every figure sums them up."""
         await steps.take()
-        lag = self.groups.get(name)
+        lag = self.lags.get(name)
         if lag is None or not viewer.sees_group(name):
             return None
         trend = self._trends[name]
@@ -76,9 +76,9 @@ class LagWatch:
         return msgspec.structs.replace(lag, history=history)
 
     async def measure(self, only: str | None = None) -> None:
-        if OFFSETS_TOPIC not in self._node.image.topics:
+        if OFFSETS_TOPIC not in self._env.image.topics:
             return
-        steps = Steps(self._node.clock)
+        steps = Steps(self._env.clock)
         silent: set[int] = set()
         for name in await self._names(steps) if only is None else [only]:
             await steps.take(_GROUP_WORK)
@@ -92,7 +92,7 @@ class LagWatch:
         """Of the groups that are here, and of those that were."""
         names = dict.fromkeys(self._trends)
         try:
-            listed = await self._node.call(self._node.id, ListGroupsRequest(), 5, _TIMEOUT_MS)
+            listed = await self._peers.call(self._env.node_id, ListGroupsRequest(), 5, _TIMEOUT_MS)
         except OSError:
             return names
         for group in listed.groups:
@@ -101,10 +101,10 @@ class LagWatch:
         return names
 
     async def _measure(self, name: str, silent: set[int], steps: Steps) -> None:
-        clock, shards = self._node.clock, self._node.service(GroupService).shards
+        clock, shards = self._env.clock, self._groups.shards
         asked = shards.run(name, lambda coordinator: state_of(coordinator, name))
         state = await within(clock, _TIMEOUT_MS, asked)
-        offsets = await offsets_of(self._node, state, steps) if state else []
+        offsets = await offsets_of(self._env, self._peers, state, steps) if state else []
         if state is None or not offsets:
             return self._forget(name)
         positions = await self._locate(offsets, silent, steps)
@@ -123,7 +123,7 @@ class LagWatch:
         positions: dict[int, Position],
         steps: Steps,
     ) -> None:
-        name, now_ms = group.group_id, self._node.clock.wall_ms()
+        name, now_ms = group.group_id, self._env.clock.wall_ms()
         trend = self._trends.get(name) or Trend(now_ms)
         partitions = []
         for number, offset in enumerate(offsets):
@@ -134,10 +134,10 @@ class LagWatch:
             elif last is not None:
                 partitions.append(last)
         if partitions:
-            window_ms = self._node.settings[settings.LAG_WINDOW_MS]
+            window_ms = self._env.settings[settings.LAG_WINDOW_MS]
             lag = await trend.observe(group, partitions, now_ms, window_ms, steps.take)
-            _log_change(self.groups.get(name), lag)
-            self.groups[name], self._trends[name] = lag, trend
+            _log_change(self.lags.get(name), lag)
+            self.lags[name], self._trends[name] = lag, trend
 
     async def _locate(
         self, offsets: list[GroupOffset], silent: set[int], steps: Steps
@@ -146,7 +146,7 @@ class LagWatch:
         positions = {}
         for leader, led in (await self._by_leader(offsets, steps)).items():
             for first in range(0, len(led), _OFFSETS_PER_TURN):
-                await sleep(self._node.clock, 1)  # clients first
+                await sleep(self._env.clock, 1)  # clients first
                 if leader in silent:
                     break
                 numbers = led[first : first + _OFFSETS_PER_TURN]
@@ -154,7 +154,7 @@ class LagWatch:
                 question = Locate([(at.topic, at.partition, at.reads_from) for at in asked])
                 request = VitalsRequest(msgspec.msgpack.encode(question))
                 try:
-                    response = await self._node.call(leader, request, 0, _TIMEOUT_MS)
+                    response = await self._peers.call(leader, request, 0, _TIMEOUT_MS)
                 except OSError:
                     silent.add(leader)
                     break
@@ -167,7 +167,7 @@ class LagWatch:
         by_leader: dict[int, list[int]] = {}
         for number, each in enumerate(offsets):
             await steps.take()
-            topic = self._node.image.topics.get(each.topic)
+            topic = self._env.image.topics.get(each.topic)
             if topic and each.partition < len(topic.partitions):
                 by_leader.setdefault(topic.partitions[each.partition].leader, []).append(number)
         return by_leader
@@ -178,7 +178,7 @@ class LagWatch:
         records = position.end - position.unread
         if at.progress is not None:
             records = min(records, at.progress.lag(position.end))
-        warn_at = self._node.settings[settings.LAG_RETENTION_WARNING_RATIO]
+        warn_at = self._env.settings[settings.LAG_RETENTION_WARNING_RATIO]
         retention: Retention = "near" if records and position.retention_used >= warn_at else "ok"
         if _has_lost_records(at, position, last):
             retention = "lost"
@@ -188,7 +188,7 @@ class LagWatch:
         )
 
     def _forget(self, group: str) -> None:
-        self.groups.pop(group, None)
+        self.lags.pop(group, None)
         self._trends.pop(group, None)
 
 

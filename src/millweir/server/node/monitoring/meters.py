@@ -16,7 +16,8 @@ from millweir.server.pending import Pending
 
 if TYPE_CHECKING:
     from millweir.protocol.fields import Request
-    from millweir.server.node.call import Call, Endpoint, Reply
+    from millweir.server.node.call import Call, Reply
+    from millweir.server.node.endpoint import Endpoint
 
 BUCKETS_MS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 30_000)
 _FREQUENT = (ProduceRequest.API_KEY, FetchRequest.API_KEY)
@@ -34,7 +35,7 @@ class ApiMeter:
 
     def time(self, endpoint: Endpoint, call: Call, request: Request[Any]) -> Reply:
         """Serve a request, and note how long it takes until its reply is ready."""
-        clock = call.node.clock
+        clock = call.clock
         began_ms = clock.monotonic_ms()
 
         def note(_: object = None) -> None:

@@ -1,16 +1,20 @@
-"""The part of a node that watches it. `runtime.serve` adds it; a simulated node has none."""
+"""The part of a node that watches it. A simulated node does not start it."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import millweir
 from millweir.server.metadata.image import Changes
-from millweir.server.node.call import endpoints
+from millweir.server.node.cluster.membership import Membership
+from millweir.server.node.endpoint import Endpoints
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.listener import Listener
 from millweir.server.node.monitoring.flow import Flow
 from millweir.server.node.monitoring.lag import LagWatch
+from millweir.server.node.monitoring.meters import Meters
 from millweir.server.node.monitoring.positions import Positions
 from millweir.server.node.monitoring.reports import (
     ApiReport,
@@ -20,35 +24,49 @@ from millweir.server.node.monitoring.reports import (
     TopicReport,
 )
 from millweir.server.node.monitoring.viewer import Viewer
+from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import Steps, Task, sleep, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
 
 class Monitor(Service):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
+    def __init__(
+        self,
+        env: Environment,
+        replicas: Replicas,
+        peers: Peers,
+        membership: Membership,
+        listener: Listener,
+        endpoints: Endpoints,
+        meters: Meters,
+        groups: GroupService,
+    ) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._membership = membership
+        self._listener = listener
+        self._endpoints = endpoints
+        self._meters = meters
         self.console: str | None = None
         """The address of the node's HTTP port."""
-        self.flow = Flow(node)
-        self.positions = Positions(node, self.flow)
-        self.lag = LagWatch(node)
+        self.flow = Flow(env, replicas)
+        self.positions = Positions(env, replicas, self.flow)
+        self.lag = LagWatch(env, peers, groups)
         self._tasks: list[Task[None]] = []
 
     @property
     def is_ready(self) -> bool:
         """Whether the node serves, and the cluster sends it clients."""
-        me = self.node.image.brokers.get(self.node.id) if self._tasks else None
-        return me is not None and self.node.listener.serving and not (me.fenced or me.shutting_down)
+        me = self._env.image.brokers.get(self._env.node_id) if self._tasks else None
+        return me is not None and self._listener.serving and not (me.fenced or me.shutting_down)
 
     def start(self) -> None:
         self._tasks = [
-            spawn(self.node.clock, self._repeat(self.flow.pause_ms, self.flow.sample)),
-            spawn(self.node.clock, self._repeat(self.lag.pause_ms, self.lag.measure)),
+            spawn(self._env.clock, self._repeat(self.flow.pause_ms, self.flow.sample)),
+            spawn(self._env.clock, self._repeat(self.lag.pause_ms, self.lag.measure)),
         ]
 
     def on_image(self, changes: Changes) -> None:
@@ -62,30 +80,30 @@ class Monitor(Service):
         self, pause_ms: Callable[[], float], work: Callable[[], Awaitable[None]]
     ) -> None:
         while True:
-            await sleep(self.node.clock, pause_ms())
+            await sleep(self._env.clock, pause_ms())
             try:
                 await work()
             except Exception:  # No record depends on this, so it must not stop the node.
                 _log.exception("a measurement failed")
 
     async def report(self, question: ReadNode, viewer: Viewer, steps: Steps) -> NodeReport:
-        node, meters = self.node, self.node.meters
-        disk_bytes, disk_free_bytes = node.disk.space()
+        meters = self._meters
+        disk_bytes, disk_free_bytes = self._env.disk.space()
         report = NodeReport(
-            id=node.id,
+            id=self._env.node_id,
             version=millweir.__version__,
-            host_id=node.options.host_id,
+            host_id=self._env.host_id,
             started_ms=self.flow.started_ms,
-            is_controller=node.membership.is_controller,
+            is_controller=self._membership.is_controller,
             is_ready=self.is_ready,
-            nodes={id: not broker.fenced for id, broker in node.image.brokers.items()},
-            offline_partitions=len(node.image.leaderless),
-            connections=node.listener.connection_count,
+            nodes={id: not broker.fenced for id, broker in self._env.image.brokers.items()},
+            offline_partitions=len(self._env.image.leaderless),
+            connections=self._listener.connection_count,
             disk_bytes=disk_bytes,
             disk_free_bytes=disk_free_bytes,
             topics={},
             apis={
-                _name_of(key): ApiReport(meter.requests, meter.buckets, meter.total_ms)
+                self._name_of(key): ApiReport(meter.requests, meter.buckets, meter.total_ms)
                 for key, meter in meters.items()
             },
             throttled={
@@ -93,9 +111,9 @@ class Monitor(Service):
                 for quota, count in meters.throttled.items()
             },
         )
-        for name in list(node.replicas.traffic):
+        for name in list(self._replicas.traffic):
             await steps.take()
-            if viewer.sees_topic(name) and (traffic := node.replicas.traffic.get(name)):
+            if viewer.sees_topic(name) and (traffic := self._replicas.traffic.get(name)):
                 report.topics[name] = TopicReport(traffic, self.flow.rates.get(name))
         await self._count_replicas(report, question.sizes_of, steps)
         if question.history:
@@ -104,9 +122,9 @@ class Monitor(Service):
 
     async def _count_replicas(self, report: NodeReport, sizes_of: str | None, steps: Steps) -> None:
         """The node's own counts cover hidden topics too, or a sick node could look healthy."""
-        for replica in self.node.replicas:
+        for replica in self._replicas:
             await steps.take()
-            if self.node.replicas.get(replica.topic, replica.index) is not replica:
+            if self._replicas.get(replica.topic, replica.index) is not replica:
                 continue
             log, state = replica.log, replica.state
             if (topic := report.topics.get(replica.topic)) is not None:
@@ -123,6 +141,5 @@ class Monitor(Service):
                 report.under_replicated += len(state.isr) < len(state.replicas) - len(state.adding)
                 report.under_min_isr += len(state.isr) < state.min_isr
 
-
-def _name_of(api_key: int) -> str:
-    return endpoints()[api_key].request.__name__.removesuffix("Request")
+    def _name_of(self, api_key: int) -> str:
+        return self._endpoints[api_key].request.__name__.removesuffix("Request")

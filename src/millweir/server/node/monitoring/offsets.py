@@ -8,7 +8,7 @@ subscribe to or, if that is not known, of those in which it has committed.
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from millweir.protocol.messages.list_groups import ListedGroup
 from millweir.protocol.messages.list_offsets import (
@@ -21,13 +21,12 @@ from millweir.server.groups.commits import is_orphan
 from millweir.server.groups.coordinator import GroupCoordinator
 from millweir.server.groups.offsets import Commits
 from millweir.server.metadata.settings.shares import AUTO_OFFSET_RESET, duration_ms
+from millweir.server.node.environment import Environment
 from millweir.server.node.monitoring.reports import NO_OFFSET
+from millweir.server.node.peer import Peers
 from millweir.server.shares.group import ShareGroup
 from millweir.server.shares.stored import NOT_STARTED, ProgressValue
 from millweir.server.tasks import Steps
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _LOG_START, _LOG_END = 0, 2**62
 _TIMEOUT_MS = 10_000
@@ -63,22 +62,24 @@ def state_of(coordinator: GroupCoordinator, name: str) -> GroupState | None:
     return GroupState(listed, coordinator.context.offsets.of(name).copy(), group.subscribed_topics)
 
 
-async def offsets_of(node: Node, state: GroupState, steps: Steps) -> list[GroupOffset]:
+async def offsets_of(
+    env: Environment, peers: Peers, state: GroupState, steps: Steps
+) -> list[GroupOffset]:
     """By topic and partition."""
     if state.queue is not None:
-        return await _of_queue(node, state.queue, steps)
+        return await _of_queue(env, peers, state.queue, steps)
     committed: dict[str, dict[int, int]] = {}
     whole = set(state.subscribed)
     for (name, index), commit in state.commits.items():
         await steps.take()
-        if commit.value.offset >= 0 and not is_orphan(node.image, name, commit.value):
+        if commit.value.offset >= 0 and not is_orphan(env.image, name, commit.value):
             committed.setdefault(name, {})[index] = commit.value.offset
             if not state.subscribed and commit.value.metadata != ASSIGNED_ONLY:
                 whole.add(name)
     found = []
     for name in sorted(whole.union(committed)):
         await steps.take()
-        topic, offsets = node.image.topics.get(name), committed.get(name, {})
+        topic, offsets = env.image.topics.get(name), committed.get(name, {})
         for index in range(len(topic.partitions) if topic else 0):
             await steps.take()
             if index in offsets:
@@ -88,37 +89,41 @@ async def offsets_of(node: Node, state: GroupState, steps: Steps) -> list[GroupO
     return found
 
 
-async def _of_queue(node: Node, queue: ShareGroup, steps: Steps) -> list[GroupOffset]:
-    topics = node.image.topics_by_id
+async def _of_queue(
+    env: Environment, peers: Peers, queue: ShareGroup, steps: Steps
+) -> list[GroupOffset]:
+    topics = env.image.topics_by_id
     known = {topics[id].name: topic for id, topic in queue.topics.items() if id in topics}
-    strategy = node.settings.for_group(AUTO_OFFSET_RESET, node.image.group_configs.get(queue.id))
+    strategy = env.settings.for_group(AUTO_OFFSET_RESET, env.image.group_configs.get(queue.id))
     found = []
     for name in sorted(known):
-        topic = node.image.topics_by_id.get(known[name].topic_id)
+        topic = env.image.topics_by_id.get(known[name].topic_id)
         for index in range(len(topic.partitions) if topic else 0):
             await steps.take()
             progress = queue.progress_in(known[name], index)
             if progress.end != NOT_STARTED:
                 found.append(GroupOffset(name, index, progress.start, progress.start, progress))
-            elif (start := await _first_offset(node, name, index, strategy, steps)) is not None:
+            elif (
+                start := await _first_offset(env, peers, name, index, strategy, steps)
+            ) is not None:
                 found.append(GroupOffset(name, index, NO_OFFSET, start))
     return found
 
 
 async def _first_offset(
-    node: Node, name: str, index: int, strategy: str, steps: Steps
+    env: Environment, peers: Peers, name: str, index: int, strategy: str, steps: Steps
 ) -> int | None:
     """Where a queue would start if a worker came now. None if the leader does not say."""
     if strategy in ("earliest", "latest"):
         return _LOG_START if strategy == "earliest" else _LOG_END
     await steps.take(100)
-    if (topic := node.image.topics.get(name)) is None or index >= len(topic.partitions):
+    if (topic := env.image.topics.get(name)) is None or index >= len(topic.partitions):
         return None
-    since_ms = max(0, node.clock.wall_ms() - duration_ms(strategy))
+    since_ms = max(0, env.clock.wall_ms() - duration_ms(strategy))
     asked = ListOffsetsTopic(name, [ListOffsetsPartition(index, timestamp=since_ms)])
     leader = topic.partitions[index].leader
     try:
-        response = await node.call(leader, ListOffsetsRequest(-1, 0, [asked]), 9, _TIMEOUT_MS)
+        response = await peers.call(leader, ListOffsetsRequest(-1, 0, [asked]), 9, _TIMEOUT_MS)
     except OSError:
         return None
     [answer] = response.topics[0].partitions

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from millweir.failure import MillweirError
 from millweir.protocol.errors import KafkaError
 from millweir.records.batch import NO_TIMESTAMP, headers
 from millweir.records.errors import BadBatch
+from millweir.server.node.environment import Environment
 from millweir.server.node.monitoring.flow import Flow
 from millweir.server.node.monitoring.reports import Position
 from millweir.server.node.storage.cold_reads import read_bytes
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import Steps
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _READ_BYTES = 2048
 _MAX_READS = 16
@@ -31,15 +30,16 @@ class _Unread(NamedTuple):
 
 
 class Positions:
-    def __init__(self, node: Node, flow: Flow) -> None:
-        self._node = node
+    def __init__(self, env: Environment, replicas: Replicas, flow: Flow) -> None:
+        self._env = env
+        self._replicas = replicas
         self._flow = flow
         # A group that stands still would otherwise keep a cold part of its log in use.
         self._known: dict[tuple[bytes, int, int], _Unread] = {}
 
     async def locate(self, topic: str, index: int, offset: int, steps: Steps) -> Position | None:
         await steps.take()
-        replica = self._node.replicas.get(topic, index)
+        replica = self._replicas.get(topic, index)
         if replica is None or not replica.knows_its_end:
             return None
         log = replica.log
@@ -50,7 +50,7 @@ class Positions:
             unread = await self._first_unread(replica, max(offset, start), end, steps)
         except (OSError, KafkaError, BadBatch, MillweirError):
             unread = _Unread(max(offset, start), is_record=False)
-        if self._node.replicas.get(topic, index) is not replica:
+        if self._replicas.get(topic, index) is not replica:
             return None
         if unread.offset >= end:
             return Position(start, end, end, 0, 0.0)
@@ -58,7 +58,7 @@ class Positions:
         if arrived_ms is None:
             started_ms = self._flow.started_ms
             arrived_ms = unread.timestamp if 0 <= unread.timestamp < started_ms else started_ms
-        waited_ms = max(0, self._node.clock.wall_ms() - arrived_ms)
+        waited_ms = max(0, self._env.clock.wall_ms() - arrived_ms)
         return Position(start, end, unread.offset, waited_ms, log.retention_used(unread.offset))
 
     async def _first_unread(self, replica: Replica, offset: int, end: int, steps: Steps) -> _Unread:
@@ -78,7 +78,7 @@ class Positions:
 
     async def _look(self, replica: Replica, offset: int, end: int) -> _Unread:
         """Passes over markers and aborted records, which no group has to commit."""
-        disk, log = self._node.disk, replica.log
+        disk, log = self._env.disk, replica.log
         batches = await read_bytes(disk, log, offset, _READ_BYTES, end, min_one=False)
         if not batches:
             is_dated = self._flow.arrival_of(replica, offset) is not None

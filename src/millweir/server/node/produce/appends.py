@@ -23,13 +23,14 @@ from millweir.records.errors import OverAllowance
 from millweir.server.log import admission
 from millweir.server.log.config import LogConfig
 from millweir.server.node.call import Call, Hangup
+from millweir.server.node.cluster_view import LeaderHints
 from millweir.server.node.commits import (
     DISK_TIMEOUT_MS,
     PartitionOutcome,
     at_least_for_the_disk,
     when_settled,
 )
-from millweir.server.node.leader_hints import LeaderHints
+from millweir.server.node.environment import Environment
 from millweir.server.node.produce.refused_records import NAMES_RECORDS, name_records
 from millweir.server.node.side_jobs import SideJobs
 from millweir.server.pending import Pending
@@ -76,14 +77,14 @@ def admit_now(call: Call, replica: Replica, batch: Batch) -> Admitted:
     """As `admit_inline`, and counts the work against the request."""
     config, before = replica.log.config, decompressed_so_far()
     try:
-        return admit_inline(batch, config, call.node.clock.wall_ms(), call.spent)
+        return admit_inline(batch, config, call.clock.wall_ms(), call.spent)
     finally:
         is_counted = batch[FLAGS_AT] & CODEC_MASK or not admission.recompresses(NONE, config)
         call.spent += decompressed_so_far() - before if is_counted else len(batch)
 
 
 async def admit(
-    call: Call, replica: Replica, batch: Batch, result: PartitionProduceResponse
+    jobs: SideJobs, call: Call, replica: Replica, batch: Batch, result: PartitionProduceResponse
 ) -> Admitted | KafkaError:
     """Check a batch, on a thread if need be. Its memory must stay as it is meanwhile."""
     if batch[FLAGS_AT] & CODEC_MASK and call.spent >= MAX_PLAIN_SIZE_OF_REQUEST:
@@ -95,8 +96,8 @@ async def admit(
         return error.with_traceback(None)
     except OverAllowance:
         pass
-    jobs = call.node.service(SideJobs)
-    job = partial(_admit_aside, batch, replica.log.config, call.node.clock.wall_ms(), result)
+
+    job = partial(_admit_aside, batch, replica.log.config, call.clock.wall_ms(), result)
     admitted, decompressed = await jobs.batches.run(job)
     if jobs.is_stopped:
         raise Hangup("the node is stopping")
@@ -193,7 +194,12 @@ def refuse(result: PartitionProduceResponse, error: KafkaError) -> None:
 
 
 def reply(
-    call: Call, request: ProduceRequest, response: ProduceResponse, waits: Waits, failed: bool
+    env: Environment,
+    call: Call,
+    request: ProduceRequest,
+    response: ProduceResponse,
+    waits: Waits,
+    failed: bool,
 ) -> ProduceResponse | Pending[Any] | None:
     if not request.acks:
         if failed:
@@ -201,12 +207,12 @@ def reply(
         return None
     if waits:
         call.exclusive, call.waits = False, len(waits)
-        finish = partial(_with_hints, call, response)
+        finish = partial(_with_hints, env, call, response)
         if (timeout_ms := request.timeout_ms) < DISK_TIMEOUT_MS:
             names = [data.name for data in request.topic_data]
-            timeout_ms = at_least_for_the_disk(call.node.image, timeout_ms, names)
-        return when_settled(call.node.clock, timeout_ms, waits, finish)
-    return _with_hints(call, response) if failed else response
+            timeout_ms = at_least_for_the_disk(env.image, timeout_ms, names)
+        return when_settled(call.clock, timeout_ms, waits, finish)
+    return _with_hints(env, call, response) if failed else response
 
 
 def _is_one_batch(batch: Batch) -> bool:
@@ -221,12 +227,12 @@ def _hang_up_on_error(response: ProduceResponse) -> None:
                 raise Hangup(f"a write with acks=0 failed with {error_name(result.error_code)}")
 
 
-def _with_hints(call: Call, response: ProduceResponse) -> ProduceResponse:
+def _with_hints(env: Environment, call: Call, response: ProduceResponse) -> ProduceResponse:
     hints = None
     for topic in response.responses:
         for result in topic.partition_responses:
             if result.error_code:
-                hints = hints or LeaderHints(call)
+                hints = hints or LeaderHints(env, call)
                 leader = hints.leader_of(topic.name, result.index, result.error_code)
                 result.current_leader = LeaderIdAndEpoch(*leader)
     if hints is not None:

@@ -8,6 +8,7 @@ v12 adds a partition to its transaction unasked, and v13 names topics by id.
 from __future__ import annotations
 
 from collections.abc import Coroutine
+from functools import partial
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from millweir.protocol.messages.produce import (
     PartitionProduceResponse,
     ProduceRequest,
     ProduceResponse,
+    TopicProduceData,
     TopicProduceResponse,
 )
 from millweir.protocol.names import is_internal
@@ -27,16 +29,22 @@ from millweir.records.batch import (
 )
 from millweir.records.codecs import ZSTD
 from millweir.records.errors import OverAllowance
+from millweir.security.acls import Operation
 from millweir.server.access.quotas import PRODUCE
 from millweir.server.coordination import ProducerIdAndEpoch
-from millweir.server.node.call import MAX_INLINE_FRAME, Call, Hangup, Reply, serves
+from millweir.server.node.call import Call, Hangup, Reply
+from millweir.server.node.client_quotas import ClientQuotas
+from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import TOPIC_DENIED, TRANSACTION_DENIED, Guard
 from millweir.server.node.parts import Parts
 from millweir.server.node.produce import appends
-from millweir.server.node.transactions.service import TransactionService
-from millweir.server.node.transactions.verifier import Verdicts
+from millweir.server.node.side_jobs import SideJobs
+from millweir.server.node.transactions.verifier import TransactionVerifier, Verdicts
 from millweir.server.node.transactions.wire import fence_code
 from millweir.server.pending import Pending
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 
 _FLAGS_AT = ATTRIBUTES_AT + 1
 _PRODUCER = Struct(">43xqh")
@@ -50,14 +58,33 @@ class _Held(NamedTuple):
     result: PartitionProduceResponse
 
 
-@serves(
-    ProduceRequest,
-    0,
-    13,
-    Parts("topic_data", "partition_data", *_ANSWERS, size=200, has_records=True),
-)
-def handle(call: Call, request: ProduceRequest) -> Reply | Coroutine[Any, Any, Any]:
-    version, acks, node = call.version, request.acks, call.node
+def endpoint(
+    env: Environment,
+    replicas: Replicas,
+    quotas: ClientQuotas,
+    jobs: SideJobs,
+    verifier: TransactionVerifier,
+) -> Endpoint:
+    return Endpoint(
+        ProduceRequest,
+        0,
+        13,
+        partial(handle, env, replicas, quotas, jobs, verifier),
+        authorize,
+        Parts("topic_data", "partition_data", *_ANSWERS, size=200, has_records=True),
+    )
+
+
+def handle(
+    env: Environment,
+    replicas: Replicas,
+    quotas: ClientQuotas,
+    jobs: SideJobs,
+    verifier: TransactionVerifier,
+    call: Call,
+    request: ProduceRequest,
+) -> Reply | Coroutine[Any, Any, Any]:
+    version, acks = call.version, request.acks
     if version < 3:
         raise Hangup(f"Produce v{version} carries a message format that Kafka 4 dropped")
     topics = []
@@ -66,7 +93,7 @@ def handle(call: Call, request: ProduceRequest) -> Reply | Coroutine[Any, Any, A
     failed = False
     for data in request.topic_data:
         if version >= 13:
-            topic = node.image.topics_by_id.get(data.topic_id)
+            topic = env.image.topics_by_id.get(data.topic_id)
             data.name = topic.name if topic else ""
         results = []
         for partition in data.partition_data:
@@ -74,9 +101,9 @@ def handle(call: Call, request: ProduceRequest) -> Reply | Coroutine[Any, Any, A
             results.append(result)
             try:
                 batch = partition.records
-                replica = _target(call, data.name, partition.index, acks, batch)
+                replica = _target(replicas, call, data.name, partition.index, acks, batch)
                 must_ask = batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(
-                    call, request, replica, batch
+                    verifier, call, request, replica, batch
                 )
                 if must_ask or held:  # No batch overtakes one that is held.
                     held.append(_Held(replica, _keep(batch), result))
@@ -88,12 +115,12 @@ def handle(call: Call, request: ProduceRequest) -> Reply | Coroutine[Any, Any, A
                 appends.refuse(result, error)
                 failed = True
         topics.append(TopicProduceResponse(data.name, data.topic_id, results))
-    response = ProduceResponse(topics, call.charge(PRODUCE, call.size))
+    response = ProduceResponse(topics, quotas.charge(call, PRODUCE, call.size))
     if held:
-        return _append_held(call, request, response, held, waits)
+        return _append_held(env, jobs, verifier, call, request, response, held, waits)
     if acks and not waits and not failed:
         return response
-    return appends.reply(call, request, response, waits, failed)
+    return appends.reply(env, call, request, response, waits, failed)
 
 
 def _keep(batch: memoryview) -> appends.Batch:
@@ -101,15 +128,24 @@ def _keep(batch: memoryview) -> appends.Batch:
     return batch if len(batch) > MAX_INLINE_FRAME else bytearray(batch)
 
 
-def _must_ask(call: Call, request: ProduceRequest, replica: Replica, batch: appends.Batch) -> bool:
+def _must_ask(
+    verifier: TransactionVerifier,
+    call: Call,
+    request: ProduceRequest,
+    replica: Replica,
+    batch: appends.Batch,
+) -> bool:
     """Whether a transactional batch must wait for its coordinator's word."""
     if request.transactional_id is None:
         raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
-    gate = call.node.service(TransactionService).gate
-    return not gate.is_open(replica, _producer(batch), add=call.version >= 12)
+
+    return not verifier.is_open(replica, _producer(batch), add=call.version >= 12)
 
 
 async def _append_held(
+    env: Environment,
+    jobs: SideJobs,
+    verifier: TransactionVerifier,
     call: Call,
     request: ProduceRequest,
     response: ProduceResponse,
@@ -120,29 +156,32 @@ async def _append_held(
     unconfirmed = []
     for each in held:
         replica, batch, result = each
-        admitted = await appends.admit(call, replica, batch, result)
+        admitted = await appends.admit(jobs, call, replica, batch, result)
         try:
             # Asked only now: a marker may have ended the transaction during the check.
-            if batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(call, request, replica, batch):
+            if batch[_FLAGS_AT] & TRANSACTIONAL and _must_ask(
+                verifier, call, request, replica, batch
+            ):
                 unconfirmed.append((each, admitted))
             elif wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
                 waits.append((result, wait))
         except KafkaError as error:
             appends.refuse(result, error)
     if unconfirmed:
-        await _append_when_confirmed(call, request, unconfirmed, waits)
-    answer = appends.reply(call, request, response, waits, failed=True)
+        await _append_when_confirmed(verifier, call, request, unconfirmed, waits)
+    answer = appends.reply(env, call, request, response, waits, failed=True)
     call.connection.reconsider()
     return await answer if isinstance(answer, Pending) else answer
 
 
 def _append_when_confirmed(
+    verifier: TransactionVerifier,
     call: Call,
     request: ProduceRequest,
     held: list[tuple[_Held, appends.Admitted | KafkaError]],
     waits: appends.Waits,
 ) -> Pending[None]:
-    gate, add = call.node.service(TransactionService).gate, call.version >= 12
+    add = call.version >= 12
     producer = _producer(held[0][0].batch)
     done: Pending[None] = Pending()
 
@@ -153,19 +192,19 @@ def _append_when_confirmed(
                 if (header.producer_id, header.producer_epoch) != producer:
                     raise KafkaError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
                 _check_verdict(verdicts.result()[replica.topic, replica.index], call.version)
-                gate.check_turn(replica, header, add=add)
+                verifier.check_turn(replica, header, add=add)
                 if wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
                     waits.append((result, wait))
             except KafkaError as error:
                 if error.code in _SENT_AGAIN:
-                    gate.note_turned_away(replica, header)
+                    verifier.note_turned_away(replica, header)
                 elif error.code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
                     result.log_start_offset = replica.log.start_offset
                 appends.refuse(result, error)
         done.resolve(None)
 
     replicas = [each.replica for each, _ in held]
-    gate.admit(request.transactional_id or "", producer, replicas, add=add).then(append)
+    verifier.admit(request.transactional_id or "", producer, replicas, add=add).then(append)
     return done
 
 
@@ -184,10 +223,12 @@ def _check_verdict(code: ErrorCode, version: int) -> None:
         raise KafkaError(fence_code(code, knows_fenced=False))
 
 
-def _target(call: Call, topic: str, index: int, acks: int, batch: memoryview | None) -> Replica:
+def _target(
+    replicas: Replicas, call: Call, topic: str, index: int, acks: int, batch: memoryview | None
+) -> Replica:
     if not topic and call.version >= 13:
         raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
-    replica = call.node.replicas.leader(topic, index)
+    replica = replicas.leader(topic, index)
     if batch is None or len(batch) < HEADER_SIZE:
         raise KafkaError(ErrorCode.INVALID_RECORD, "a partition's records must be one whole batch")
     if call.version < 7 and read_header(batch, 0).codec == ZSTD:
@@ -197,3 +238,30 @@ def _target(call: Call, topic: str, index: int, acks: int, batch: memoryview | N
     if is_internal(topic):
         raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION, f"{topic} is an internal topic")
     return replica
+
+
+def authorize(guard: Guard, request: ProduceRequest) -> Reply:
+    call, name = guard.call, request.transactional_id
+    allowed: list[TopicProduceData]
+    if name is not None and not guard.transaction(Operation.WRITE, name):
+        code, allowed, denied = TRANSACTION_DENIED, [], request.topic_data
+    else:
+        code = TOPIC_DENIED
+        allowed, denied = guard.topics(
+            Operation.WRITE, request.topic_data, by_id=call.version >= 13
+        )
+    if not denied:
+        return guard.serve(request)
+    refusals = [
+        TopicProduceResponse(
+            topic.name,
+            topic.topic_id,
+            [PartitionProduceResponse(each.index, code, -1) for each in topic.partition_data],
+        )
+        for topic in denied
+    ]
+    request.topic_data = allowed
+    reply = guard.serve(request, lambda response: response.responses.extend(refusals))
+    if not request.acks:
+        raise Hangup(f"a write with acks=0 failed with {code.name}")
+    return reply

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from struct import Struct
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -29,14 +28,16 @@ from millweir.protocol.names import is_internal
 from millweir.records.batch import ATTRIBUTES_AT, CODEC_MASK, HEADER_SIZE, TRANSACTIONAL
 from millweir.records.errors import OverAllowance
 from millweir.server.metadata.image import Changes
+from millweir.server.metadata.settings.security import authorizes
 from millweir.server.node.call import Call, Caller, Reply
+from millweir.server.node.client_quotas import ClientQuotas
+from millweir.server.node.environment import Environment
+from millweir.server.node.monitoring.meters import Meters
 from millweir.server.node.produce import appends
 from millweir.server.node.produce.refused_records import NAMES_RECORDS
 from millweir.server.node.service import Service
 from millweir.server.replica.replica import Replica
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
+from millweir.server.replica.replicas import Replicas
 
 MAX_ROUTES = 10_000
 _FIRST_VERSION = 7  # the first that takes every codec
@@ -64,10 +65,15 @@ class _Route(msgspec.Struct, frozen=True, gc=False):
 
 
 class Repeats(Service):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
+    def __init__(
+        self, env: Environment, replicas: Replicas, meters: Meters, quotas: ClientQuotas
+    ) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._quotas = quotas
+        self._has_acls = authorizes(env.settings)
         self._routes: dict[bytes, _Route] = {}
-        self._meter = node.meters[ProduceRequest.API_KEY]
+        self._meter = meters[ProduceRequest.API_KEY]
 
     def on_image(self, changes: Changes) -> None:
         self._routes.clear()
@@ -101,7 +107,7 @@ class Repeats(Service):
         replica, acks, header = route.replica, route.request.acks, None
         if flags & CODEC_MASK:
             try:
-                now_ms = self.node.clock.wall_ms()
+                now_ms = self._env.clock.wall_ms()
                 _, header = appends.admit_inline(batch, replica.log.config, now_ms, 0)
             except (OverAllowance, KafkaError):
                 return None
@@ -113,7 +119,7 @@ class Repeats(Service):
             meter.requests += 1
             call, response, result = self._spell_out(caller, route, correlation_id, size)
             appends.explain_refusal(replica, batch, error, result)
-            return call, appends.reply(call, route.request, response, [], failed=True)
+            return call, appends.reply(self._env, call, route.request, response, [], failed=True)
         meter.requests += 1
         base_offset, last_offset, time, _ = appended
         start_offset = replica.log.start_offset
@@ -127,14 +133,13 @@ class Repeats(Service):
         result.base_offset, result.log_start_offset = base_offset, start_offset
         result.log_append_time_ms = time
         waits: appends.Waits = [] if wait is None else [(result, wait)]
-        return call, appends.reply(call, route.request, response, waits, failed=False)
+        return call, appends.reply(self._env, call, route.request, response, waits, failed=False)
 
     def learn(self, call: Call, request: ProduceRequest, frame: memoryview) -> Struct | None:
         """Make a route of a request that was served, if it is fit. Returns its opening."""
-        node = self.node
         if (
-            node.realm is not None
-            or node.quotas.limits
+            self._has_acls
+            or self._quotas.are_set
             or call.version < _FIRST_VERSION
             or len(frame) > _MAX_FRAME
             or len(call.client_id) > _MAX_CLIENT_ID
@@ -145,7 +150,7 @@ class Repeats(Service):
         ):
             return None
         topic = request.topic_data[0]
-        replica = node.replicas.get(topic.name, topic.partition_data[0].index)
+        replica = self._replicas.get(topic.name, topic.partition_data[0].index)
         if replica is None or not replica.is_leader or is_internal(topic.name):
             return None
         if replica.log.config.compression_type != "producer":
@@ -180,7 +185,7 @@ class Repeats(Service):
     def _spell_out(
         self, caller: Caller, route: _Route, correlation_id: int, size: int
     ) -> tuple[Call, ProduceResponse, PartitionProduceResponse]:
-        call = Call(self.node, caller, route.version, route.client_id, correlation_id, size)
+        call = Call(self._env.clock, caller, route.version, route.client_id, correlation_id, size)
         result = PartitionProduceResponse(route.replica.index, 0, -1)
         return call, _response(route.request.topic_data[0], result), result
 

@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.act_as import ActAsRequest, ActAsResponse
-from millweir.server.node.call import Call, serves
+from millweir.security.acls import ANONYMOUS, Operation
+from millweir.server.metadata.settings.security import authenticates, authorizes
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import CLUSTER_DENIED, Guard, refusal
 
 
-@serves(ActAsRequest, 0, 0)
-async def handle(call: Call, request: ActAsRequest) -> ActAsResponse:
-    if call.node.realm is None:
+def endpoint(env: Environment) -> Endpoint:
+    return Endpoint(ActAsRequest, 0, 0, partial(handle, env), authorize)
+
+
+async def handle(env: Environment, call: Call, request: ActAsRequest) -> ActAsResponse:
+    if not authorizes(env.settings):
         return ActAsResponse(ErrorCode.SECURITY_DISABLED)
     accepted = await call.connection.act_as(request.user, request.host, request.password)
     return ActAsResponse(ErrorCode.NONE if accepted else ErrorCode.SASL_AUTHENTICATION_FAILED)
+
+
+def authorize(guard: Guard, request: ActAsRequest) -> Reply:
+    """For super users; but without authentication a console is nobody, like its visitors."""
+    is_unnamed = request.user == ANONYMOUS and not authenticates(guard.env.settings)
+    if is_unnamed and guard.cluster(Operation.CLUSTER_ACTION):
+        return guard.serve(request)
+    return refusal(request, CLUSTER_DENIED)

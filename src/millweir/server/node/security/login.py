@@ -11,7 +11,7 @@ the same user with the same mechanism; once it has expired, any other request en
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -23,20 +23,19 @@ from millweir.protocol.messages.sasl_authenticate import (
     SaslAuthenticateResponse,
 )
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest, SaslHandshakeResponse
+from millweir.security.acls import Operation
 from millweir.security.credentials import MECHANISMS
 from millweir.security.scram import NotAuthentic, ScramServer, read_plain
 from millweir.server.metadata.settings import security
 from millweir.server.metadata.settings.node import MAX_CONNECTIONS
-from millweir.server.node.call import Call, Endpoint, Handler, Hangup, endpoints
-from millweir.server.node.connection import Connection
-from millweir.server.node.security.guard import endpoints_for
+from millweir.server.node.call import Call, Hangup
+from millweir.server.node.connection import Connection, ConnectionContext
+from millweir.server.node.endpoint import Endpoints, Handler
+from millweir.server.node.guard import Permissions
+from millweir.server.node.security.realm import Realm
 from millweir.server.pending import Pending
 from millweir.server.ports import Link
 from millweir.server.tasks import sleep, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
-    from millweir.server.node.security.realm import Realm
 
 _MAX_FIRST_FRAME = 16 << 10
 _WRONG = "the user name or the password is wrong"
@@ -45,59 +44,65 @@ _SASL_APIS = (SaslHandshakeRequest.API_KEY, SaslAuthenticateRequest.API_KEY)
 
 class GuardedConnection(Connection):
     __slots__ = (
+        "_all_endpoints",
         "_bare_tokens",
         "_claimed",
         "_deadline",
+        "_env",
         "_expires_at_ms",
         "_is_super",
         "_mechanism",
         "_realm",
         "_scram",
-        "refused_topics",
     )
 
     def __init__(
-        self, node: Node, realm: Realm, link: Link, on_end: Callable[[Connection], object]
+        self,
+        context: ConnectionContext,
+        realm: Realm,
+        link: Link,
+        on_end: Callable[[Connection], object],
     ) -> None:
-        super().__init__(node, link, on_end)
-        self.refused_topics: set[bytes] = set()
-        """The topics that were kept out of its share sessions."""
+        super().__init__(context, link, on_end)
+
+        self._env = env = context.env
+        self._all_endpoints = context.endpoints
         self._realm = realm
         self._is_super = False
         self._mechanism = self._claimed = ""
         self._scram: ScramServer | None = None
         self._bare_tokens = False
         self._expires_at_ms: float | None = None
-        self._endpoints = _only(SaslHandshakeRequest.API_KEY, self._shake_hands)
-        self._endpoints[ApiVersionsRequest.API_KEY] = endpoints()[ApiVersionsRequest.API_KEY]
-        timeout_ms = node.settings[security.AUTHENTICATION_TIMEOUT_MS]
-        self._deadline = node.clock.call_later(timeout_ms, self._on_deadline)
+        self._endpoints = self._only(SaslHandshakeRequest.API_KEY, self._shake_hands)
+        self._endpoints[ApiVersionsRequest.API_KEY] = context.endpoints[ApiVersionsRequest.API_KEY]
+        timeout_ms = env.settings[security.AUTHENTICATION_TIMEOUT_MS]
+        self._deadline = env.clock.call_later(timeout_ms, self._on_deadline)
         link.limit_frames(_MAX_FIRST_FRAME)
         realm.strangers[self] = None
         if not realm.authenticates:
             self._become(self.user)
-        elif len(realm.strangers) > max(node.settings[MAX_CONNECTIONS], 64):
+        elif len(realm.strangers) > max(env.settings[MAX_CONNECTIONS], 64):
             next(iter(realm.strangers)).close()
 
     def on_frame(self, frame: memoryview) -> None:
         if self._bare_tokens:
             self._link.pause()
-            spawn(self._node.clock, self._exchange(bytes(frame))).then(self._send_bare)
+            spawn(self._clock, self._exchange(bytes(frame))).then(self._send_bare)
             return
         if self._expires_at_ms is not None:
             api_key = int.from_bytes(frame[:2])
-            if api_key not in _SASL_APIS and self._node.clock.monotonic_ms() >= self._expires_at_ms:
+            if api_key not in _SASL_APIS and self._clock.monotonic_ms() >= self._expires_at_ms:
                 self._close_for(Hangup(f"the session of {self.user!r} has expired"))
                 return
-            is_signed_in = self._endpoints is endpoints_for(is_super=self._is_super)
+            is_signed_in = self._endpoints is self._realm.endpoints_for(is_super=self._is_super)
             if api_key == SaslHandshakeRequest.API_KEY and is_signed_in:
-                self._endpoints = _only(api_key, self._shake_hands_again)
+                self._endpoints = self._only(api_key, self._shake_hands_again)
         super().on_frame(frame)
 
     def close(self) -> None:
         self._deadline.cancel()
         self._realm.strangers.pop(self, None)
-        self._realm.members.pop(self, None)
+        self._realm.signed_in.pop(self, None)
         super().close()
         self._endpoints = {}  # a stranger's refer back to this connection
 
@@ -112,16 +117,21 @@ class GuardedConnection(Connection):
         self._become(user)
         return True
 
+    def topic_filter(self) -> Callable[[str], bool]:
+        if self._is_super:
+            return super().topic_filter()
+        return partial(Permissions(self._realm, self).topic, Operation.DESCRIBE, quiet=True)
+
     def _become(self, user: str, *, is_node: bool = False) -> None:
         if self._closed:
             return
         self.user = user
         self._is_super = is_node or user in self._realm.super_users
-        self._endpoints = endpoints_for(is_super=self._is_super)
+        self._endpoints = self._realm.endpoints_for(is_super=self._is_super)
         self._deadline.cancel()
         self._link.limit_frames(None)
         self._realm.strangers.pop(self, None)
-        self._realm.members[self] = None
+        self._realm.signed_in[self] = None
 
     def _may_be_a_node(self) -> bool:
         return self._is_super or not self._realm.authenticates
@@ -130,7 +140,7 @@ class GuardedConnection(Connection):
         if self in self._realm.strangers:
             if self._realm.uses_sasl:
                 # Nodes sign in to each other on their way to being ready.
-                is_due = api_key in _SASL_APIS or self._node.listener.serving
+                is_due = api_key in _SASL_APIS or self._listener.serving
                 return is_due or self._hold_early(frame)
             self._read_certificate()
         elif not self._realm.authenticates and self._is_early_controller():
@@ -139,8 +149,7 @@ class GuardedConnection(Connection):
 
     def _is_early_controller(self) -> bool:
         """Others ask it before it has joined, and so before its realm has heard of the ACLs."""
-        node = self._node
-        return not node.listener.serving and node.image.controller_id == node.id
+        return not self._listener.serving and self._env.image.controller_id == self._env.node_id
 
     def _refuse_version(self, call: Call, api_key: int) -> Response:
         if self in self._realm.strangers and api_key not in self._endpoints:
@@ -153,8 +162,8 @@ class GuardedConnection(Connection):
         if self._early is None:
             self.close()
         else:  # The wait is the node's doing.
-            timeout_ms = self._node.settings[security.AUTHENTICATION_TIMEOUT_MS]
-            self._deadline = self._node.clock.call_later(timeout_ms, self._on_deadline)
+            timeout_ms = self._env.settings[security.AUTHENTICATION_TIMEOUT_MS]
+            self._deadline = self._clock.call_later(timeout_ms, self._on_deadline)
 
     def _read_certificate(self) -> None:
         certificate = self._link.peer_certificate
@@ -167,13 +176,13 @@ class GuardedConnection(Connection):
         self._become(user or certificate.subject, is_node=certificate.is_own)
 
     def _shake_hands(self, call: Call, request: SaslHandshakeRequest) -> SaslHandshakeResponse:
-        offered = list(self._node.settings[security.SASL_ENABLED_MECHANISMS])
+        offered = list(self._env.settings[security.SASL_ENABLED_MECHANISMS])
         if request.mechanism not in (*offered, security.NODE_MECHANISM):
             self._end_soon()
             return SaslHandshakeResponse(ErrorCode.UNSUPPORTED_SASL_MECHANISM, offered)
         self._mechanism = request.mechanism
         self._bare_tokens = call.version == 0
-        self._endpoints = _only(SaslAuthenticateRequest.API_KEY, self._authenticate)
+        self._endpoints = self._only(SaslAuthenticateRequest.API_KEY, self._authenticate)
         return SaslHandshakeResponse(ErrorCode.NONE, offered)
 
     def _shake_hands_again(
@@ -186,7 +195,7 @@ class GuardedConnection(Connection):
         return self._shake_hands(call, request)
 
     def _authenticate(self, _: Call, request: SaslAuthenticateRequest) -> Pending[Response]:
-        return spawn(self._node.clock, self._exchange(request.auth_bytes))
+        return spawn(self._clock, self._exchange(request.auth_bytes))
 
     def _send_bare(self, reply: Pending[SaslAuthenticateResponse]) -> None:
         """After SaslHandshake v0, a frame is a token and nothing else."""
@@ -204,7 +213,7 @@ class GuardedConnection(Connection):
                 return await self._plain(token)
             return self._scram_step(token)
         except NotAuthentic as error:
-            if self._node.listener.serving:
+            if self._listener.serving:
                 await self._hold_back(self._claimed, self.peer_host, str(error))
             elif self._claimed != self._realm.own_user:
                 self.close()  # The users may not be known yet, and a refusal makes clients give up.
@@ -236,31 +245,30 @@ class GuardedConnection(Connection):
         self._become(self._claimed)
         # The cluster's own password changes only with a restart, which ends every session.
         is_own = self._claimed == self._realm.own_user
-        lifetime_ms = 0 if is_own else self._node.settings[security.MAX_REAUTH_MS]
+        lifetime_ms = 0 if is_own else self._env.settings[security.MAX_REAUTH_MS]
         if lifetime_ms:
-            self._expires_at_ms = self._node.clock.monotonic_ms() + lifetime_ms
+            self._expires_at_ms = self._clock.monotonic_ms() + lifetime_ms
         return SaslAuthenticateResponse(0, None, last_token, lifetime_ms)
 
     def _check_claim(self) -> None:
         if self._expires_at_ms is not None and self._claimed != self.user:
             raise NotAuthentic("a session can be renewed only by its own user")
         if self._claimed != self._realm.own_user:
-            if self._mechanism not in self._node.settings[security.SASL_ENABLED_MECHANISMS]:
+            if self._mechanism not in self._env.settings[security.SASL_ENABLED_MECHANISMS]:
                 raise NotAuthentic(f"{self._mechanism} is not in sasl.enabled.mechanisms")
-            if not self._node.listener.serving:
+            if not self._listener.serving:
                 raise NotAuthentic("the node is still starting")
 
     async def _hold_back(self, user: str, host: str, cause: str) -> None:
         # A name that is nobody's may be a password in the wrong field.
         who = repr(user) if self._realm.is_user(user) else "an unknown user"
         self._realm.note("%s at %s could not sign in: %s", who, ascii(host)[1:-1], cause)
-        await sleep(self._node.clock, self._node.settings[security.FAILED_AUTHENTICATION_DELAY_MS])
+        await sleep(self._clock, self._env.settings[security.FAILED_AUTHENTICATION_DELAY_MS])
 
     def _end_soon(self) -> None:
         """Close once the reply that is being made has left."""
         self._endpoints = {}
-        self._node.clock.call_soon(self.close)
+        self._clock.call_soon(self.close)
 
-
-def _only(api_key: int, handler: Handler[Any]) -> dict[int, Endpoint]:
-    return {api_key: replace(endpoints()[api_key], handler=handler)}
+    def _only(self, api_key: int, handler: Handler) -> Endpoints:
+        return {api_key: replace(self._all_endpoints[api_key], handler=handler)}

@@ -6,9 +6,10 @@ import hmac
 import logging
 import secrets
 from collections import deque
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
+
+from msgspec.structs import replace
 
 from millweir.security.credentials import (
     FEWEST_ITERATIONS,
@@ -22,14 +23,14 @@ from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.access.subjects import SubjectRules
 from millweir.server.metadata.image import Changes
 from millweir.server.metadata.settings import security
-from millweir.server.node.security.login import GuardedConnection
+from millweir.server.node.call import Call
+from millweir.server.node.connection import Connection
+from millweir.server.node.endpoint import Endpoint, Endpoints
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import Guard, Rule
 from millweir.server.node.security.signing_in import SigningInNetwork
 from millweir.server.pending import Pending
-from millweir.server.ports import Link, Network
-
-if TYPE_CHECKING:
-    from millweir.server.node.connection import Connection
-    from millweir.server.node.node import Node
+from millweir.server.ports import Network
 
 _log = logging.getLogger(__name__)
 
@@ -38,31 +39,41 @@ _MAX_WAITING = 4096
 
 
 class Realm:
-    def __init__(self, node: Node) -> None:
-        settings = node.settings
+    def __init__(self, env: Environment) -> None:
+        self.env = env
+        settings = env.settings
         self.authenticates = security.authenticates(settings)
         self.uses_sasl = security.uses_sasl(settings)
         self.own_user = settings[security.SASL_USERNAME]
         self.super_users = security.super_users(settings)
         self.subjects = SubjectRules(settings)
         self.authorizer = Authorizer(())
-        self.strangers: dict[GuardedConnection, None] = {}
+        self.strangers: dict[Connection, None] = {}
         """The connections that have not yet said who they are, the oldest first."""
-        self.members: dict[GuardedConnection, None] = {}
-        self._node = node
+        self.signed_in: dict[Connection, None] = {}
+        self._for_users: Endpoints = {}
+        self._for_super_users: Endpoints = {}
         self._hush = LogThrottle()
         self._secret = secrets.token_bytes(32)
         self._own: dict[Mechanism, list[Credential]] = {}
         self._proven: set[bytes] = set()
         self._checks: deque[tuple[str, str, Pending[bool]]] = deque()
 
-    def accept(self, link: Link, on_end: Callable[[Connection], object]) -> Connection:
-        return GuardedConnection(self._node, self, link, on_end)
+    def protect(self, endpoints: Endpoints) -> None:
+        """Put each API behind its rule. One without a rule is left out, so nobody is served it."""
+        for key, endpoint in endpoints.items():
+            if endpoint.rule is not None:
+                guarded = partial(self._apply, endpoint.rule, endpoint)
+                self._for_users[key] = replace(endpoint, handler=guarded)
+                self._for_super_users[key] = endpoint
+
+    def endpoints_for(self, *, is_super: bool) -> Endpoints:
+        return self._for_super_users if is_super else self._for_users
 
     def signing_in(self, network: Network) -> Network:
         """The network as this node must use it to reach the others."""
         return (
-            SigningInNetwork(network, self._node.settings, self.note) if self.uses_sasl else network
+            SigningInNetwork(network, self.env.settings, self.note) if self.uses_sasl else network
         )
 
     def on_image(self, changes: Changes) -> None:
@@ -72,21 +83,21 @@ class Realm:
             (self.authorizer.add if record.exists else self.authorizer.remove)(record.acl)
         if changes.users:
             self._proven.clear()
-            self._node.clock.call_soon(self._drop_deleted_users)
+            self.env.clock.call_soon(self._drop_deleted_users)
 
     def read_acls(self) -> None:
-        lenient = self._node.settings[security.ALLOW_EVERYONE_IF_NO_ACL_FOUND]
-        self.authorizer = Authorizer(self._node.image.acls, lenient)
+        lenient = self.env.settings[security.ALLOW_EVERYONE_IF_NO_ACL_FOUND]
+        self.authorizer = Authorizer(self.env.image.acls, lenient)
 
     def is_user(self, user: str) -> bool:
         """Without SASL, the users are whoever the authority signs for."""
-        return not self.uses_sasl or user == self.own_user or user in self._node.image.users
+        return not self.uses_sasl or user == self.own_user or user in self.env.image.users
 
     def credentials(self, user: str, mechanism: Mechanism) -> list[Credential]:
         """Never none: a decoy stands in, so that a stranger can't tell which users exist."""
         if self.uses_sasl and user == self.own_user:
             return self._own_credentials(mechanism)
-        if stored := self._node.image.users.get(user, {}).get(mechanism):
+        if stored := self.env.image.users.get(user, {}).get(mechanism):
             return [stored]
         return [Credential(self._digest(user), FEWEST_ITERATIONS, secrets.token_bytes(32), b"")]
 
@@ -104,15 +115,18 @@ class Realm:
 
     def note(self, message: str, *arguments: object) -> None:
         """Log a refusal, but not each time that it is repeated."""
-        if self._hush.is_news((message, arguments), self._node.clock.monotonic_ms()):
+        if self._hush.is_news((message, arguments), self.env.clock.monotonic_ms()):
             _log.warning(message, *arguments)
+
+    def _apply(self, rule: Rule, endpoint: Endpoint, call: Call, request: Any) -> Any:
+        return rule(Guard(self, call, endpoint.serve), request)
 
     def _check_next(self) -> None:
         user, password, _ = self._checks[0]
-        mechanism = Mechanism(min(self._node.image.users.get(user) or [Mechanism.SCRAM_SHA_256]))
+        mechanism = Mechanism(min(self.env.image.users.get(user) or [Mechanism.SCRAM_SHA_256]))
         first = self.credentials(user, mechanism)[0]
         job = partial(_credential, mechanism, password, first.salt, first.iterations)
-        self._node.disk.run(job).then(partial(self._finish_check, mechanism))
+        self.env.disk.run(job).then(partial(self._finish_check, mechanism))
 
     def _finish_check(self, mechanism: Mechanism, hashed: Pending[Credential]) -> None:
         user, password, verdict = self._checks.popleft()
@@ -131,7 +145,7 @@ class Realm:
 
     def _own_credentials(self, mechanism: Mechanism) -> list[Credential]:
         if mechanism not in self._own:
-            settings, salt = self._node.settings, self._digest(self.own_user)
+            settings, salt = self.env.settings, self._digest(self.own_user)
             passwords = settings[security.SASL_PASSWORD], settings[security.SASL_ALTERNATE_PASSWORD]
             self._own[mechanism] = [
                 _credential(mechanism, each, salt, FEWEST_ITERATIONS) for each in passwords if each
@@ -142,7 +156,7 @@ class Realm:
         return hmac.digest(self._secret, ascii(texts).encode(), "sha256")
 
     def _drop_deleted_users(self) -> None:
-        for connection in [each for each in self.members if not self.is_user(each.user)]:
+        for connection in [each for each in self.signed_in if not self.is_user(each.user)]:
             connection.close()
 
 

@@ -12,17 +12,27 @@ from millweir.protocol.messages.sasl_authenticate import (
     SaslAuthenticateResponse,
 )
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest, SaslHandshakeResponse
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import anyone
 
 _MAX_TOKEN_REQUEST = 16 << 10  # as before a client has signed in, so also when it renews
 
 
-@serves(SaslHandshakeRequest, 0, 1)
+def handshake_endpoint() -> Endpoint:
+    return Endpoint(SaslHandshakeRequest, 0, 1, handshake, anyone)
+
+
 def handshake(call: Call, request: SaslHandshakeRequest) -> SaslHandshakeResponse:
     return SaslHandshakeResponse(ErrorCode.ILLEGAL_SASL_STATE)
 
 
-@serves(SaslAuthenticateRequest, 0, 2, max_bytes=_MAX_TOKEN_REQUEST)
+def authenticate_endpoint() -> Endpoint:
+    return Endpoint(
+        SaslAuthenticateRequest, 0, 2, authenticate, anyone, max_bytes=_MAX_TOKEN_REQUEST
+    )
+
+
 def authenticate(call: Call, request: SaslAuthenticateRequest) -> SaslAuthenticateResponse:
     message = "SaslAuthenticate request received after successful authentication"
     return SaslAuthenticateResponse(ErrorCode.ILLEGAL_SASL_STATE, message)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.metadata.image import PartitionKey
 from millweir.server.metadata.settings.shares import RENEW_ENABLE
 from millweir.server.node.call import Call
-from millweir.server.node.leader_hints import LeaderHints
+from millweir.server.node.cluster_view import LeaderHints
+from millweir.server.node.environment import Environment
 from millweir.server.node.shares.service import ShareService
 from millweir.server.node.shares.source import group_setting
 from millweir.server.pending import Pending
@@ -17,9 +17,6 @@ from millweir.server.ports import Clock
 from millweir.server.shares.sessions import ShareSession
 from millweir.server.shares.window import Acknowledgement, AcknowledgeType, check_acknowledgements
 from millweir.server.tasks import Steps, within
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 SAVE_TIMEOUT_MS = 10_000
 MAX_ELEMENTS = 50_000
@@ -31,9 +28,12 @@ Outcome = tuple[ErrorCode, str | None]
 class Acknowledging:
     """Once applied, they are stored in the background, until `outcomes` is asked."""
 
-    def __init__(self, call: Call, session: ShareSession) -> None:
+    def __init__(
+        self, env: Environment, shares: ShareService, call: Call, session: ShareSession
+    ) -> None:
+        self._env = env
+        self._shares = shares
         self._call = call
-        self._node = call.node
         self._session = session
         self._refused: dict[PartitionKey, Outcome] = {}
         self._saving: dict[PartitionKey, Pending[ErrorCode]] = {}
@@ -41,11 +41,11 @@ class Acknowledging:
     async def apply(
         self, partitions: Iterable[tuple[PartitionKey, Sequence[Acknowledgement]]], *, renews: bool
     ) -> None:
-        service, session = self._node.service(ShareService), self._session
+        session = self._session
         for key, acknowledgements in partitions:
             work = 1
             try:
-                queue = service.queue(session.group_id, key)
+                queue = self._shares.queue(session.group_id, key)
                 work = queue.work + sum(len(each.acknowledge_types) for each in acknowledgements)
                 check_acknowledgements(acknowledgements, renews=renews)
                 if renews:
@@ -57,13 +57,13 @@ class Acknowledging:
             await self._call.step(work)
 
     async def outcomes(self) -> dict[PartitionKey, Outcome]:
-        codes = await stored(self._node.clock, list(self._saving.values()))
+        codes = await stored(self._env.clock, list(self._saving.values()))
         saved = {key: (code, None) for key, code in zip(self._saving, codes, strict=True)}
         return {**saved, **self._refused}
 
     def _check_renewals(self, group_id: str, acknowledgements: Sequence[Acknowledgement]) -> None:
         renewing = any(AcknowledgeType.RENEW in each.acknowledge_types for each in acknowledgements)
-        if renewing and not group_setting(self._node, group_id, RENEW_ENABLE):
+        if renewing and not group_setting(self._env, group_id, RENEW_ENABLE):
             message = f"Locks cannot be renewed while the group's {RENEW_ENABLE.name} is false."
             raise KafkaError(ErrorCode.INVALID_RECORD_STATE, message)
 
@@ -84,9 +84,11 @@ async def stored(clock: Clock, saves: Sequence[Pending[ErrorCode]]) -> list[Erro
     return codes
 
 
-def leader_hint(node: Node, hints: LeaderHints, key: PartitionKey, code: int) -> tuple[int, int]:
+def leader_hint(
+    env: Environment, hints: LeaderHints, key: PartitionKey, code: int
+) -> tuple[int, int]:
     """The leader to go to instead. Clients take (0, 0) for no hint here, as Kafka sends it."""
-    topic = node.image.topics_by_id.get(key[0])
+    topic = env.image.topics_by_id.get(key[0])
     if topic is None or code != ErrorCode.NOT_LEADER_OR_FOLLOWER:
         return 0, 0
     return hints.leader_of(topic.name, key[1], code)

@@ -12,23 +12,37 @@ from millweir.protocol.messages.alter_share_group_offsets import (
     AlterShareGroupOffsetsResponsePartition,
     AlterShareGroupOffsetsResponseTopic,
 )
+from millweir.security.acls import Operation
 from millweir.server.groups.coordinator import GroupCoordinator
 from millweir.server.metadata.image import PartitionKey
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import GROUP_DENIED, TOPIC_DENIED, Guard, refusal, split
 from millweir.server.shares.stored import NOT_STARTED
 
 MAX_ELEMENTS = 20_000
 MAX_OFFSETS_PER_WRITE = 500
 
 
-@serves(AlterShareGroupOffsetsRequest, 0, 0, max_elements=MAX_ELEMENTS)
+def endpoint(env: Environment, groups: GroupService) -> Endpoint:
+    return Endpoint(
+        AlterShareGroupOffsetsRequest,
+        0,
+        0,
+        partial(handle, env, groups),
+        authorize,
+        max_elements=MAX_ELEMENTS,
+    )
+
+
 async def handle(
-    call: Call, request: AlterShareGroupOffsetsRequest
+    env: Environment, groups: GroupService, call: Call, request: AlterShareGroupOffsetsRequest
 ) -> AlterShareGroupOffsetsResponse:
     if not request.group_id:
         return _refuse(KafkaError(ErrorCode.INVALID_GROUP_ID))
-    image = call.node.image
+    image = env.image
     offsets: dict[PartitionKey, int] = {}
     response = AlterShareGroupOffsetsResponse()
     for wanted in request.topics:
@@ -57,7 +71,7 @@ async def handle(
 
     listed = list(offsets.items())
     for first in range(0, max(1, len(listed)), MAX_OFFSETS_PER_WRITE):
-        answer = await ask_coordinator(call, request.group_id, partial(reset, first), _refuse)
+        answer = await groups.ask(request.group_id, partial(reset, first), _refuse)
         if answer.error_code:
             return answer
         await call.step(2 * min(MAX_OFFSETS_PER_WRITE, len(listed) - first))
@@ -66,3 +80,23 @@ async def handle(
 
 def _refuse(error: KafkaError) -> AlterShareGroupOffsetsResponse:
     return AlterShareGroupOffsetsResponse(error_code=error.code, error_message=error.message)
+
+
+def authorize(guard: Guard, request: AlterShareGroupOffsetsRequest) -> Reply:
+    if not guard.group(Operation.READ, request.group_id):
+        return refusal(request, GROUP_DENIED)
+    request.topics, denied = split(
+        request.topics, lambda t: guard.topic(Operation.READ, t.topic_name)
+    )
+    refusals = [
+        AlterShareGroupOffsetsResponseTopic(
+            topic.topic_name,
+            NO_UUID,
+            [
+                AlterShareGroupOffsetsResponsePartition(each.partition_index, TOPIC_DENIED)
+                for each in topic.partitions
+            ],
+        )
+        for topic in denied
+    ]
+    return guard.serve(request, lambda r: None if r.error_code else r.responses.extend(refusals))

@@ -6,18 +6,15 @@ says no.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.names import OFFSETS_TOPIC
 from millweir.server.coordination import partition_for
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
+from millweir.server.replica.replica import Replica
 from millweir.server.shares.messages import ShareProgressRequest, ShareProgressResponse
 from millweir.server.shares.stored import ProgressValue, StoredRun
 from millweir.server.tasks import sleep
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
-    from millweir.server.replica.replica import Replica
 
 _CALL_TIMEOUT_MS = 10_000
 _FIRST_RETRY_MS = 20
@@ -31,9 +28,10 @@ _REFUSALS = {
 
 
 class Claim:
-    def __init__(self, node: Node, replica: Replica, group_id: str) -> None:
+    def __init__(self, env: Environment, peers: Peers, replica: Replica, group_id: str) -> None:
+        self._env = env
+        self._peers = peers
         self.leader_epoch = replica.leader_epoch
-        self._node = node
         self._group_id = group_id
         self._partition = replica.topic_id, replica.index
         self._token = 0
@@ -54,7 +52,7 @@ class Claim:
         delay_ms = _FIRST_RETRY_MS
         while True:
             try:
-                response = await self._node.call(self._coordinator(), request, 0, _CALL_TIMEOUT_MS)
+                response = await self._peers.call(self._coordinator(), request, 0, _CALL_TIMEOUT_MS)
             except (ConnectionError, TimeoutError):
                 pass
             else:
@@ -62,11 +60,11 @@ class Claim:
                     return response
                 if response.error_code in _REFUSALS:
                     raise KafkaError(_REFUSALS[ErrorCode(response.error_code)])
-            await sleep(self._node.clock, delay_ms)
+            await sleep(self._env.clock, delay_ms)
             delay_ms = min(2 * delay_ms, _MAX_RETRY_MS)
 
     def _coordinator(self) -> int:
-        topic = self._node.image.topics.get(OFFSETS_TOPIC)
+        topic = self._env.image.topics.get(OFFSETS_TOPIC)
         if topic is None:
             raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
         return topic.partitions[partition_for(self._group_id, len(topic.partitions))].leader

@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode, KafkaError, error_name
@@ -28,14 +28,13 @@ from millweir.records.read import read_records_between
 from millweir.server.metadata.image import Topic
 from millweir.server.metadata.settings import GroupSetting
 from millweir.server.metadata.settings.shares import DEAD_LETTER_COPY, DEAD_LETTER_TOPIC
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.shares.letter_topic import letter_topic
 from millweir.server.node.shares.source import group_setting, read_batches
+from millweir.server.replica.replica import Replica
 from millweir.server.shares.window import RecordState, StateBatch
 from millweir.server.tasks import sleep
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
-    from millweir.server.replica.replica import Replica
 
 T = TypeVar("T")
 
@@ -56,8 +55,9 @@ _CAUSES = {
 
 
 class DeadLetters:
-    def __init__(self, node: Node, replica: Replica, group_id: str) -> None:
-        self._node = node
+    def __init__(self, env: Environment, peers: Peers, replica: Replica, group_id: str) -> None:
+        self._env = env
+        self._peers = peers
         self._replica = replica
         self._group_id = group_id
         self._reported = ""
@@ -78,10 +78,12 @@ class DeadLetters:
 
     async def _persist(self, write: Callable[[Topic], Awaitable[T]]) -> T | None:
         """None if the group skips its letters."""
-        node, replica, delay_ms = self._node, self._replica, _FIRST_RETRY_MS
+        replica, delay_ms = self._replica, _FIRST_RETRY_MS
         while not self.are_skipped:
             try:
-                topic = await letter_topic(node, self._group_id, replica.topic, replica.index)
+                topic = await letter_topic(
+                    self._env, self._peers, self._group_id, replica.topic, replica.index
+                )
                 result = await write(topic)
             except (MillweirError, KafkaError, OSError) as error:
                 # The first tries fail in the ordinary course of an election or a topic's creation.
@@ -90,7 +92,7 @@ class DeadLetters:
             else:
                 self._reported = ""
                 return result
-            await sleep(node.clock, delay_ms)
+            await sleep(self._env.clock, delay_ms)
             delay_ms = min(2 * delay_ms, _MAX_RETRY_MS)
         return None
 
@@ -111,7 +113,7 @@ class DeadLetters:
 
     async def _originals(self, runs: list[StateBatch]) -> tuple[dict[int, Record], int, int]:
         """The first of the records that are still there, the last offset covered, and a codec."""
-        disk, log, first = self._node.disk, self._replica.log, runs[0].first
+        disk, log, first = self._env.disk, self._replica.log, runs[0].first
         if first < log.start_offset:
             return {}, log.start_offset - 1, 0
         limit = min(runs[-1].last + 1, log.end_offset)
@@ -140,12 +142,12 @@ class DeadLetters:
 
     async def _write(self, topic: Topic, letters: list[Record], codec: int) -> None:
         index = self._replica.index % len(topic.partitions)
-        build = partial(build_batch, letters, timestamp=self._node.clock.wall_ms(), codec=codec)
-        batch = await self._node.disk.run(build)
+        build = partial(build_batch, letters, timestamp=self._env.clock.wall_ms(), codec=codec)
+        batch = await self._env.disk.run(build)
         data = TopicProduceData(topic.name, topic.id, [PartitionProduceData(index, batch)])
         request = ProduceRequest(None, -1, _TIMEOUT_MS, [data])
         leader = topic.partitions[index].leader
-        response = await self._node.call(leader, request, 13, 2 * _TIMEOUT_MS)
+        response = await self._peers.call(leader, request, 13, 2 * _TIMEOUT_MS)
         result = response.responses[0].partition_responses[0]
         too_large = (ErrorCode.MESSAGE_TOO_LARGE, ErrorCode.RECORD_LIST_TOO_LARGE)
         if result.error_code in too_large and len(letters) > 1:
@@ -170,7 +172,7 @@ class DeadLetters:
             )
 
     def _setting(self, setting: GroupSetting[T]) -> T:
-        return group_setting(self._node, self._group_id, setting)
+        return group_setting(self._env, self._group_id, setting)
 
 
 def _up_to(runs: list[StateBatch], last: int) -> list[StateBatch]:

@@ -10,6 +10,8 @@ from millweir.protocol.messages.share_fetch import ShareFetchRequest
 from millweir.server.access.quotas import FETCH
 from millweir.server.metadata.image import PartitionKey
 from millweir.server.node.call import Call
+from millweir.server.node.client_quotas import ClientQuotas
+from millweir.server.node.environment import Environment
 from millweir.server.node.shares.acknowledging import stored
 from millweir.server.node.shares.service import ShareService
 from millweir.server.node.shares.share_partition import Delivery, FetchLimits, SharePartition
@@ -26,22 +28,31 @@ _RECHECK_MS = 5  # How often a fetch that has some bytes, but too few, counts th
 
 
 class ShareFetch:
-    def __init__(self, call: Call, request: ShareFetchRequest, session: ShareSession) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        quotas: ClientQuotas,
+        shares: ShareService,
+        call: Call,
+        request: ShareFetchRequest,
+        session: ShareSession,
+    ) -> None:
+        self._env = env
+        self._shares = shares
         self.errors: dict[PartitionKey, ErrorCode] = {}
         self._call = call
-        self._node = call.node
         self._request = request
         self._session = session
         self._queues: dict[PartitionKey, SharePartition] = {}
         self._taken: dict[PartitionKey, Delivery] = {}
         self._woken: Pending[None] = Pending()
         self._is_over = False
-        rate = call.node.quotas.rate(FETCH, call.user, call.client_id)
+        rate = quotas.rate(call, FETCH)
         self._max_bytes = int(min(request.max_bytes, _MAX_BYTES, rate or _MAX_BYTES))
 
     async def take(self) -> dict[PartitionKey, Delivery]:
         """The deliveries, all of them stored."""
-        clock = self._node.clock
+        clock = self._env.clock
         self._is_over = self._request.max_wait_ms <= 0
         timer = clock.call_later(max(0, self._request.max_wait_ms), self._expire)
         self._session.on_close.append(self._give_back)
@@ -66,24 +77,23 @@ class ShareFetch:
             await self._open_queues()
             self._listen()
             if not self._is_over and not self.errors and await self._has_too_little():
-                await sleep(self._node.clock, _RECHECK_MS)
+                await sleep(self._env.clock, _RECHECK_MS)
                 continue
             passed_over = await self._take_round()
             if self._taken or self.errors or self._is_over or self._session.closed:
                 return
             if passed_over:
-                await sleep(self._node.clock, 0)
+                await sleep(self._env.clock, 0)
             else:
                 await self._woken
 
     async def _open_queues(self) -> None:
-        service = self._node.service(ShareService)
         for key in list(self._session.partitions):
             queue = self._queues.get(key)
             try:
                 # A group that was reset has new progress to claim, which is no error.
                 if queue is None or queue.error == ErrorCode.FENCED_STATE_EPOCH:
-                    queue = self._queues[key] = service.queue(self._session.group_id, key)
+                    queue = self._queues[key] = self._shares.queue(self._session.group_id, key)
                     await self._call.step(queue.work)
                 if queue.error:
                     self.errors[key] = queue.error

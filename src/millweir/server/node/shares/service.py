@@ -2,42 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.metadata.image import Changes, PartitionKey
 from millweir.server.metadata.settings.shares import MAX_SHARE_SESSIONS
 from millweir.server.node.call import Caller
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.node.shares.letter_topic import correct_letter_topics
 from millweir.server.node.shares.reminders import Reminders
 from millweir.server.node.shares.share_partition import SharePartition
 from millweir.server.ports import Timer
+from millweir.server.replica.replicas import Replicas
 from millweir.server.shares.sessions import ShareSession, ShareSessions
 from millweir.server.tasks import Task, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _IDLE_MS = 60_000
 
 
 class ShareService(Service):
-    FEATURES: ClassVar[Mapping[str, int]] = {"share.version": 2}
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.sessions = ShareSessions(node.settings[MAX_SHARE_SESSIONS])
+    def __init__(
+        self, env: Environment, replicas: Replicas, peers: Peers, groups: GroupService
+    ) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._peers = peers
+        self.sessions = ShareSessions(env.settings[MAX_SHARE_SESSIONS])
         self._queues: dict[str, dict[PartitionKey, SharePartition]] = {}
+        self._refused_topics: dict[Caller, set[bytes]] = {}
         self._sweep: Timer | None = None
-        self._reminders = Reminders(node)
+        self._reminders = Reminders(env, peers, groups)
         self._correcting: Task[None] | None = None
 
     def start(self) -> None:
         self._reminders.begin()
-        self._correcting = spawn(self.node.clock, correct_letter_topics(self.node))
+        self._correcting = spawn(self._env.clock, correct_letter_topics(self._env, self._peers))
 
     def on_image(self, changes: Changes) -> None:
         if changes.partitions:
@@ -54,6 +56,13 @@ class ShareService(Service):
         while self._queues:
             for queue in self._queues.popitem()[1].values():
                 queue.close(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+
+    def refused_topics(self, caller: Caller) -> set[bytes]:
+        """The topics that ACLs have kept out of this connection's share sessions."""
+        if caller not in self._refused_topics:
+            self._refused_topics[caller] = set()
+            caller.on_close(partial(self._refused_topics.pop, caller))
+        return self._refused_topics[caller]
 
     def open_session(
         self, caller: Caller, group_id: str | None, member_id: str | None
@@ -75,15 +84,15 @@ class ShareService(Service):
         """The group's queue, which may still be loading. Raises unless this node leads it."""
         queue = self._queues.get(group_id, {}).get(key)
         if queue is None or queue.error:
-            topic = self.node.image.topics_by_id.get(key[0])
+            topic = self._env.image.topics_by_id.get(key[0])
             if topic is None:
                 raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
             queue = SharePartition(
-                self.node, self.node.replicas.leader(topic.name, key[1]), group_id
+                self._env, self._peers, self._replicas.leader(topic.name, key[1]), group_id
             )
             self._queues.setdefault(group_id, {})[key] = queue
             queue.start()
-            self._sweep = self._sweep or self.node.clock.call_later(_IDLE_MS, self._drop_idle)
+            self._sweep = self._sweep or self._env.clock.call_later(_IDLE_MS, self._drop_idle)
         queue.used = True
         return queue
 
@@ -95,5 +104,5 @@ class ShareService(Service):
                 queue.used = False
             if not queues:
                 del self._queues[group_id]
-        clock = self.node.clock
+        clock = self._env.clock
         self._sweep = clock.call_later(_IDLE_MS, self._drop_idle) if self._queues else None

@@ -6,6 +6,7 @@ v2 adds an exact limit on records, and renewing locks, which a request does with
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cache, partial
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.share_fetch import (
@@ -18,11 +19,16 @@ from millweir.protocol.messages.share_fetch import (
     ShareFetchRequest,
     ShareFetchResponse,
 )
+from millweir.security.acls import Operation
 from millweir.server.access.quotas import FETCH
 from millweir.server.metadata.image import PartitionKey
 from millweir.server.metadata.settings.shares import LOCK_DURATION_MS
-from millweir.server.node.call import Call, serves
-from millweir.server.node.leader_hints import LeaderHints
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.client_quotas import ClientQuotas
+from millweir.server.node.cluster_view import LeaderHints
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import GROUP_DENIED, TOPIC_DENIED, Guard, refusal, split
 from millweir.server.node.shares.acknowledging import MAX_ELEMENTS, Acknowledging, leader_hint
 from millweir.server.node.shares.fetching import RECORD_LIMIT_MODE, ShareFetch
 from millweir.server.node.shares.service import ShareService
@@ -34,34 +40,49 @@ Named = list[tuple[PartitionKey, list[AcknowledgementBatch]]]
 _MAX_UNKNOWN = 10_000
 
 
-@serves(ShareFetchRequest, 1, 2, max_elements=MAX_ELEMENTS)
-async def handle(call: Call, request: ShareFetchRequest) -> ShareFetchResponse:
-    service = call.node.service(ShareService)
+def endpoint(env: Environment, quotas: ClientQuotas, shares: ShareService) -> Endpoint:
+    return Endpoint(
+        ShareFetchRequest,
+        1,
+        2,
+        partial(handle, env, quotas, shares),
+        partial(authorize, shares),
+        max_elements=MAX_ELEMENTS,
+    )
+
+
+async def handle(
+    env: Environment,
+    quotas: ClientQuotas,
+    shares: ShareService,
+    call: Call,
+    request: ShareFetchRequest,
+) -> ShareFetchResponse:
     named = [
         ((topic.topic_id, partition.partition_index), partition.acknowledgement_batches)
         for topic in request.topics
         for partition in topic.partitions
     ]
     try:
-        session = _session(call, request, named)
-        _check_unknown_partitions(call, session, named)
+        session = _session(shares, call, request, named)
+        _check_unknown_partitions(env, shares, session, named)
     except KafkaError as error:
         return ShareFetchResponse(error_code=error.code, error_message=error.message)
 
     acknowledged = (each for each in named if each[1])
-    acknowledging = Acknowledging(call, session)
+    acknowledging = Acknowledging(env, shares, call, session)
     await acknowledging.apply(acknowledged, renews=request.is_renew_ack)
     results = _Results({key: PartitionData(key[1]) for key, _ in named})
     if request.share_session_epoch == CLOSE_EPOCH:
-        service.end_session(session)
+        shares.end_session(session)
     else:
-        await _update_partitions(call, service, session, request, named)
+        await _update_partitions(shares, call, session, request, named)
         # With no room for records it only acknowledges or renews, and does not wait.
         if request.max_bytes > 0 and request.max_records > 0:
-            await _fetch(call, request, session, results)
+            await _fetch(env, quotas, shares, call, request, session, results)
     for key, outcome in (await acknowledging.outcomes()).items():
         results[key].acknowledge_error_code, results[key].acknowledge_error_message = outcome
-    return await _respond(call, session, results)
+    return await _respond(env, quotas, call, session, results)
 
 
 class _Results(dict[PartitionKey, PartitionData]):
@@ -70,35 +91,39 @@ class _Results(dict[PartitionKey, PartitionData]):
         return data
 
 
-def _session(call: Call, request: ShareFetchRequest, named: Named) -> ShareSession:
-    service, epoch = call.node.service(ShareService), request.share_session_epoch
+def _session(
+    shares: ShareService, call: Call, request: ShareFetchRequest, named: Named
+) -> ShareSession:
+    epoch = request.share_session_epoch
     limits = (request.max_bytes, request.min_bytes, request.max_records, request.max_wait_ms)
     if request.is_renew_ack and any(limits):
         problem = "A request that renews locks fetches nothing, so its limits must be 0."
     elif not 0 <= request.share_acquire_mode <= RECORD_LIMIT_MODE:
         problem = f"There is no acquire mode {request.share_acquire_mode}."
     elif epoch != OPEN_EPOCH:
-        return service.sessions.resume(request.group_id, request.member_id, epoch)
+        return shares.sessions.resume(request.group_id, request.member_id, epoch)
     elif any(batches for _, batches in named):
         problem = "A request that opens a session has nothing to acknowledge."
     else:
-        return service.open_session(call.connection, request.group_id, request.member_id)
+        return shares.open_session(call.connection, request.group_id, request.member_id)
     raise KafkaError(ErrorCode.INVALID_REQUEST, problem)
 
 
-def _check_unknown_partitions(call: Call, session: ShareSession, named: Named) -> None:
+def _check_unknown_partitions(
+    env: Environment, shares: ShareService, session: ShareSession, named: Named
+) -> None:
     """A session keeps those that this node has yet to hear of, so they need a bound."""
     new = {key for key, _ in named if key not in session.partitions}
-    known = call.node.image.partition
+    known = env.image.partition
     if new and sum(known(*key) is None for key in (*new, *session.partitions)) > _MAX_UNKNOWN:
-        call.node.service(ShareService).end_session(session)
+        shares.end_session(session)
         message = f"The session names more than {_MAX_UNKNOWN} partitions that do not exist."
         raise KafkaError(ErrorCode.INVALID_REQUEST, message)
 
 
 async def _update_partitions(
+    shares: ShareService,
     call: Call,
-    service: ShareService,
     session: ShareSession,
     request: ShareFetchRequest,
     named: Named,
@@ -107,7 +132,7 @@ async def _update_partitions(
         if key not in session.partitions:
             session.partitions[key], work = None, 1
             with suppress(KafkaError):  # The fetch will meet it again, and report it.
-                queue = service.queue(session.group_id, key)
+                queue = shares.queue(session.group_id, key)
                 queue.confirm()
                 work = queue.work
             await call.step(work)
@@ -117,9 +142,15 @@ async def _update_partitions(
 
 
 async def _fetch(
-    call: Call, request: ShareFetchRequest, session: ShareSession, results: _Results
+    env: Environment,
+    quotas: ClientQuotas,
+    shares: ShareService,
+    call: Call,
+    request: ShareFetchRequest,
+    session: ShareSession,
+    results: _Results,
 ) -> None:
-    fetch = ShareFetch(call, request, session)
+    fetch = ShareFetch(env, quotas, shares, call, request, session)
     for key, delivery in (await fetch.take()).items():
         results[key].records = delivery.records
         results[key].acquired_records = [
@@ -129,17 +160,63 @@ async def _fetch(
         results[key].error_code = code
 
 
-async def _respond(call: Call, session: ShareSession, results: _Results) -> ShareFetchResponse:
-    hints = LeaderHints(call)
+async def _respond(
+    env: Environment, quotas: ClientQuotas, call: Call, session: ShareSession, results: _Results
+) -> ShareFetchResponse:
+    hints = LeaderHints(env, call)
     topics: dict[bytes, list[PartitionData]] = {}
     for key, data in results.items():
         if code := data.error_code or data.acknowledge_error_code:
-            data.current_leader = LeaderIdAndEpoch(*leader_hint(call.node, hints, key, code))
+            data.current_leader = LeaderIdAndEpoch(*leader_hint(env, hints, key, code))
         topics.setdefault(key[0], []).append(data)
         await call.step()
     return ShareFetchResponse(
-        throttle_time_ms=call.charge(FETCH, sum(len(data.records) for data in results.values())),
-        acquisition_lock_timeout_ms=group_setting(call.node, session.group_id, LOCK_DURATION_MS),
+        throttle_time_ms=quotas.charge(
+            call, FETCH, sum(len(data.records) for data in results.values())
+        ),
+        acquisition_lock_timeout_ms=group_setting(env, session.group_id, LOCK_DURATION_MS),
         responses=[ShareFetchableTopicResponse(*each) for each in topics.items()],
         node_endpoints=[NodeEndpoint(*found) for found in hints.endpoints.values()],
     )
+
+
+def authorize(shares: ShareService, guard: Guard, request: ShareFetchRequest) -> Reply:
+    def may_read(topic_id: bytes) -> bool:
+        return guard.topic_by_id(Operation.READ, topic_id)
+
+    if not guard.group(Operation.READ, request.group_id or ""):
+        return refusal(request, GROUP_DENIED)
+    refused, epoch = shares.refused_topics(guard.call.connection), request.share_session_epoch
+    if epoch == OPEN_EPOCH:
+        refused.clear()
+    elif epoch > OPEN_EPOCH and any(map(may_read, refused)):
+        # The worker takes them to be in its session. In a new one it will name them again.
+        refused.clear()
+        return refusal(request, ErrorCode.SHARE_SESSION_NOT_FOUND)
+
+    may_read_now = cache(may_read)
+    request.topics, denied = split(request.topics, lambda topic: may_read_now(topic.topic_id))
+    acknowledges = {
+        (topic.topic_id, each.partition_index): bool(each.acknowledgement_batches)
+        for topic in denied
+        for each in topic.partitions
+    }
+    # Before the fetch: records that were locked and then withheld would use up their deliveries.
+    sessions = shares.sessions
+    if epoch != OPEN_EPOCH and (session := sessions.find(request.group_id, request.member_id)):
+        for key in [key for key in session.partitions if not may_read_now(key[0])]:
+            del session.partitions[key]
+            acknowledges.setdefault(key, False)
+    refusals: dict[bytes, list[PartitionData]] = {}
+    for (topic_id, index), acknowledged in acknowledges.items():
+        data = PartitionData(index, TOPIC_DENIED, None, TOPIC_DENIED * acknowledged)
+        refusals.setdefault(topic_id, []).append(data)
+    refused.update(refusals)
+
+    def amend(response: ShareFetchResponse) -> None:
+        if not response.error_code:
+            # An id that was no topic's when the fetch began may be one's by now.
+            response.responses = [each for each in response.responses if may_read(each.topic_id)]
+            response.responses += [ShareFetchableTopicResponse(*each) for each in refusals.items()]
+
+    return guard.serve(request, amend)

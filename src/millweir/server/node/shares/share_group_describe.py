@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.share_group_describe import (
     Assignment,
@@ -12,39 +14,56 @@ from millweir.protocol.messages.share_group_describe import (
     TopicPartitions,
 )
 from millweir.server.access.operations import GROUP_OPERATIONS
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.authorization import authorize_describe
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import Guard
 from millweir.server.node.parts import Parts
 from millweir.server.pending import Pending
 from millweir.server.shares.group import ShareGroup
 
 
-@serves(ShareGroupDescribeRequest, 1, 1, Parts("group_ids", "groups"))
-async def handle(call: Call, request: ShareGroupDescribeRequest) -> ShareGroupDescribeResponse:
-    asked = [_ask(call, group_id) for group_id in dict.fromkeys(request.group_ids)]
-    groups = [await _describe(call, await answer) for answer in asked]
-    for group in groups:
+def endpoint(env: Environment, groups: GroupService) -> Endpoint:
+    return Endpoint(
+        ShareGroupDescribeRequest,
+        1,
+        1,
+        partial(handle, env, groups),
+        authorize,
+        Parts("group_ids", "groups"),
+    )
+
+
+async def handle(
+    env: Environment, groups: GroupService, call: Call, request: ShareGroupDescribeRequest
+) -> ShareGroupDescribeResponse:
+    asked = [_ask(groups, group_id) for group_id in dict.fromkeys(request.group_ids)]
+    described = [await _describe(env, call, await answer) for answer in asked]
+    for group in described:
         if request.include_authorized_operations and not group.error_code:
             group.authorized_operations = GROUP_OPERATIONS
-    return ShareGroupDescribeResponse(groups=groups)
+    return ShareGroupDescribeResponse(groups=described)
 
 
-def _ask(call: Call, group_id: str) -> Pending[ShareGroup | DescribedGroup]:
+def _ask(groups: GroupService, group_id: str) -> Pending[ShareGroup | DescribedGroup]:
     if not group_id:
         return Pending.of(DescribedGroup(ErrorCode.INVALID_GROUP_ID))
-    return ask_coordinator(
-        call,
+    return groups.ask(
         group_id,
         lambda coordinator: coordinator.shares.group(group_id),
         lambda error: DescribedGroup(error.code, error.message, group_id),
     )
 
 
-async def _describe(call: Call, group: ShareGroup | DescribedGroup) -> DescribedGroup:
+async def _describe(
+    env: Environment, call: Call, group: ShareGroup | DescribedGroup
+) -> DescribedGroup:
     """A member that leaves meanwhile may be left out."""
     if isinstance(group, DescribedGroup):
         return group
-    members, image = [], call.node.image
+    members, image = [], env.image
     for member_id in list(group.members):
         if (member := group.members.get(member_id)) is None:
             continue
@@ -60,3 +79,7 @@ async def _describe(call: Call, group: ShareGroup | DescribedGroup) -> Described
         await call.step(1 + len(member.topics))
     epoch = group.epoch
     return DescribedGroup(0, None, group.id, group.state, epoch, epoch, "simple", members)
+
+
+def authorize(guard: Guard, request: ShareGroupDescribeRequest) -> Reply:
+    return authorize_describe(guard, request, DescribedGroup, ("assignment",))

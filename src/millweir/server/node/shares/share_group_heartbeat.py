@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.share_group_heartbeat import (
     ShareGroupHeartbeatRequest,
     ShareGroupHeartbeatResponse,
 )
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator, client_of
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.groups.authorization import authorize_heartbeat
+from millweir.server.node.groups.service import GroupService, client_of
 from millweir.server.pending import Pending
 from millweir.server.shares.coordinator import JOIN_EPOCH, LEAVE_EPOCH
 from millweir.server.shares.sessions import MAX_MEMBER_ID
@@ -16,15 +20,25 @@ from millweir.server.shares.sessions import MAX_MEMBER_ID
 MAX_TOPICS = 5000
 
 
-@serves(ShareGroupHeartbeatRequest, 1, 1, max_elements=MAX_TOPICS, max_bytes=2 << 20)
+def endpoint(groups: GroupService) -> Endpoint:
+    return Endpoint(
+        ShareGroupHeartbeatRequest,
+        1,
+        1,
+        partial(handle, groups),
+        authorize_heartbeat,
+        max_elements=MAX_TOPICS,
+        max_bytes=2 << 20,
+    )
+
+
 def handle(
-    call: Call, request: ShareGroupHeartbeatRequest
+    groups: GroupService, call: Call, request: ShareGroupHeartbeatRequest
 ) -> ShareGroupHeartbeatResponse | Pending[ShareGroupHeartbeatResponse]:
     if problem := _problem(request):
         return _refuse(KafkaError(ErrorCode.INVALID_REQUEST, problem))
     client = client_of(call)
-    return ask_coordinator(
-        call,
+    return groups.ask(
         request.group_id,
         lambda coordinator: coordinator.shares.heartbeat(request, client.id, client.host),
         _refuse,

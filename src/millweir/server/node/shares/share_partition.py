@@ -10,26 +10,25 @@ from __future__ import annotations
 import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records.errors import BadBatch
 from millweir.server.log.segment import NotCached
 from millweir.server.metadata.settings import GroupSetting
 from millweir.server.metadata.settings import shares as settings
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.shares.claim import Claim
 from millweir.server.node.shares.dead_letters import DeadLetters
 from millweir.server.node.shares.source import deliverable_batches, group_setting, read_batches
 from millweir.server.node.storage.cold_reads import offset_for_timestamp
 from millweir.server.pending import Pending
 from millweir.server.ports import Timer
+from millweir.server.replica.replica import Replica
 from millweir.server.shares.stored import NOT_STARTED, ProgressValue
 from millweir.server.shares.window import Acknowledgement, StateBatch, Window, WindowLimits
 from millweir.server.tasks import Task, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
-    from millweir.server.replica.replica import Replica
 
 T = TypeVar("T")
 
@@ -60,18 +59,18 @@ class Delivery(NamedTuple):
 
 
 class SharePartition:
-    def __init__(self, node: Node, replica: Replica, group_id: str) -> None:
+    def __init__(self, env: Environment, peers: Peers, replica: Replica, group_id: str) -> None:
+        self._env = env
         self.error = ErrorCode.NONE
         """Why it has ended, once it has."""
         self.used = True
         """Set by each request, and cleared by whoever looks for idle queues."""
         self.waiting: dict[Callable[[], object], None] = {}
         """Called when there may be something to deliver, or the queue has ended."""
-        self._node = node
         self._replica = replica
         self._group_id = group_id
-        self._claim = Claim(node, replica, group_id)
-        self._dead_letters = DeadLetters(node, replica, group_id)
+        self._claim = Claim(env, peers, replica, group_id)
+        self._dead_letters = DeadLetters(env, peers, replica, group_id)
         self._window = Window(0, (), self._rules())
         self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
         self._loaded = False
@@ -88,7 +87,7 @@ class SharePartition:
 
     def start(self) -> None:
         self._replica.watch(self._on_replica)
-        self._saving = spawn(self._node.clock, self._load_and_save())
+        self._saving = spawn(self._env.clock, self._load_and_save())
 
     def close(self, error: ErrorCode) -> None:
         if self.error:
@@ -159,9 +158,9 @@ class SharePartition:
         data = b""
         try:
             enough = min(limit, offset + min(appetite.records, MAX_RECORDS_PER_READ))
-            data = await read_batches(self._node.disk, log, offset, appetite.size, enough)
+            data = await read_batches(self._env.disk, log, offset, appetite.size, enough)
             if not data and appetite.takes_any:
-                data = await read_batches(self._node.disk, log, offset, None, limit)
+                data = await read_batches(self._env.disk, log, offset, None, limit)
             if not data or self.error:
                 return None
             return self._lock(member_id, appetite, offset, data)
@@ -176,7 +175,7 @@ class SharePartition:
         batches, last = deliverable_batches(self._replica.log, data, self._committed_only)
         window.survey(offset, last, ((batch.first, batch.last) for batch in batches))
         most = appetite.records if appetite.is_exact else last - offset + 1
-        runs = window.acquire(offset, last, most, member_id, self._node.clock.monotonic_ms())
+        runs = window.acquire(offset, last, most, member_id, self._env.clock.monotonic_ms())
         firsts, lasts = [run.first for run in runs], [run.last for run in runs]
         wanted = [
             batch.data
@@ -199,7 +198,7 @@ class SharePartition:
         if not self._loaded:
             message = "The partition has a new leader, and its locks ended with the old one."
             raise KafkaError(ErrorCode.INVALID_RECORD_STATE, message)
-        self._window.acknowledge(member_id, acknowledgements, self._node.clock.monotonic_ms())
+        self._window.acknowledge(member_id, acknowledgements, self._env.clock.monotonic_ms())
         return self._changed()
 
     def release_all(self, member_id: str) -> None:
@@ -235,7 +234,7 @@ class SharePartition:
                 await self._claim.save(window.end, window.stored_runs())
                 self._last_save.resolve(ErrorCode.NONE)
                 if dead and (self._burying is None or self._burying.done):
-                    self._burying = spawn(self._node.clock, self._bury(dead))
+                    self._burying = spawn(self._env.clock, self._bury(dead))
         except KafkaError as error:
             self.close(error.code)
         except (BadBatch, OSError) as error:
@@ -250,8 +249,8 @@ class SharePartition:
         latest = self._replica.high_watermark
         if strategy in ("earliest", "latest"):
             return latest if strategy == "latest" else log.start_offset
-        since = max(0, self._node.clock.wall_ms() - settings.duration_ms(strategy))
-        found = await offset_for_timestamp(self._node.disk, log, since, latest)
+        since = max(0, self._env.clock.wall_ms() - settings.duration_ms(strategy))
+        found = await offset_for_timestamp(self._env.disk, log, since, latest)
         return latest if found is None else found[0]
 
     async def _bury(self, stored: list[StateBatch]) -> None:
@@ -271,7 +270,7 @@ class SharePartition:
         self._deleted = min(first, earlier[0]), max(last, earlier[1])
         self._dirty.resolve(None)
         if self._telling is None or self._telling.done:
-            self._telling = spawn(self._node.clock, self._tell_of_deleted())
+            self._telling = spawn(self._env.clock, self._tell_of_deleted())
 
     async def _tell_of_deleted(self) -> None:
         while self._deleted:
@@ -286,13 +285,13 @@ class SharePartition:
             self._lock_timer[1].cancel()
             self._lock_timer = None
         if deadline_ms is not None:
-            clock = self._node.clock
+            clock = self._env.clock
             delay_ms = max(1.0, deadline_ms - clock.monotonic_ms())
             self._lock_timer = deadline_ms, clock.call_later(delay_ms, self._expire_locks)
 
     def _expire_locks(self) -> None:
         self._lock_timer = None
-        if self._window.expire(self._node.clock.monotonic_ms()):
+        if self._window.expire(self._env.clock.monotonic_ms()):
             self._changed()
         else:
             self._watch_locks()
@@ -320,4 +319,4 @@ class SharePartition:
         )
 
     def _setting(self, setting: GroupSetting[T]) -> T:
-        return group_setting(self._node, self._group_id, setting)
+        return group_setting(self._env, self._group_id, setting)

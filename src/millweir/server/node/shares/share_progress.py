@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from millweir.security.acls import Operation
 from millweir.server.groups.coordinator import GroupCoordinator
-from millweir.server.node.call import Call, serves
-from millweir.server.node.groups.service import ask_coordinator
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import needs_cluster
 from millweir.server.pending import Pending
 from millweir.server.shares.messages import ShareProgressRequest, ShareProgressResponse
 from millweir.server.shares.stored import ProgressKey
 
 
-@serves(ShareProgressRequest, 0, 0)
-def handle(call: Call, request: ShareProgressRequest) -> Pending[ShareProgressResponse]:
+def endpoint(groups: GroupService) -> Endpoint:
+    return Endpoint(
+        ShareProgressRequest, 0, 0, partial(handle, groups), needs_cluster(Operation.CLUSTER_ACTION)
+    )
+
+
+def handle(
+    groups: GroupService, call: Call, request: ShareProgressRequest
+) -> Pending[ShareProgressResponse]:
     key, progress = ProgressKey(request.group_id, request.topic_id, request.index), request.progress
 
     def operate(coordinator: GroupCoordinator) -> ShareProgressResponse:
@@ -23,6 +35,4 @@ def handle(call: Call, request: ShareProgressRequest) -> Pending[ShareProgressRe
 
     # The connection is shared by all the queues of a node, whose writes can commit together.
     call.exclusive = False
-    return ask_coordinator(
-        call, request.group_id, operate, lambda error: ShareProgressResponse(error.code)
-    )
+    return groups.ask(request.group_id, operate, lambda error: ShareProgressResponse(error.code))

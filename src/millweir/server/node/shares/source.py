@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from millweir.records.batch import headers
+from millweir.server.log.log import Log
 from millweir.server.metadata.settings import GroupSetting
+from millweir.server.node.environment import Environment
 from millweir.server.node.storage.checked_reads import read_sound
 from millweir.server.ports import Disk
-
-if TYPE_CHECKING:
-    from millweir.server.log.log import Log
-    from millweir.server.node.node import Node
 
 T = TypeVar("T")
 
@@ -22,8 +20,8 @@ class ShareBatch(NamedTuple):
     data: memoryview
 
 
-def group_setting(node: Node, group_id: str, setting: GroupSetting[T]) -> T:
-    return node.settings.for_group(setting, node.image.group_configs.get(group_id))
+def group_setting(env: Environment, group_id: str, setting: GroupSetting[T]) -> T:
+    return env.settings.for_group(setting, env.image.group_configs.get(group_id))
 
 
 async def read_batches(disk: Disk, log: Log, offset: int, size: int | None, limit: int) -> bytes:

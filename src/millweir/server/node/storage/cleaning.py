@@ -9,7 +9,6 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from millweir.protocol.messages.compaction import CompactionNews, CompactionRequest
 from millweir.records.errors import BadBatch
@@ -23,12 +22,12 @@ from millweir.server.metadata.settings.compaction import (
     LOG_CLEANER_ENABLE,
     LOG_CLEANER_IO_MAX_BYTES_PER_SECOND,
 )
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import Task, sleep, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
@@ -39,16 +38,18 @@ _PARTITIONS_A_TURN = 200
 
 
 class CompactionService(Service):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
+    def __init__(self, env: Environment, replicas: Replicas, peers: Peers) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._peers = peers
         self._standings: dict[Replica, CompactionState] = {}
         self._retry_at_ms: dict[Replica, float] = {}
         self._tasks: list[Task[None]] = []
 
     def start(self) -> None:
-        self._tasks = [spawn(self.node.clock, self._poll_for_ever())]
-        if self.node.settings[LOG_CLEANER_ENABLE]:
-            self._tasks.append(spawn(self.node.clock, self._clean_for_ever()))
+        self._tasks = [spawn(self._env.clock, self._poll_for_ever())]
+        if self._env.settings[LOG_CLEANER_ENABLE]:
+            self._tasks.append(spawn(self._env.clock, self._clean_for_ever()))
 
     def stop(self) -> None:
         for task in self._tasks:
@@ -57,12 +58,12 @@ class CompactionService(Service):
     def standing(self, replica: Replica) -> CompactionState:
         standing = self._standings.get(replica)
         if standing is None:
-            standing = self._standings[replica] = CompactionState(self.node.disk, replica.log)
+            standing = self._standings[replica] = CompactionState(self._env.disk, replica.log)
         standing.refresh(replica.leader_epoch, replica.state.replicas)
         return standing
 
     def _backoff_ms(self) -> int:
-        return max(self.node.settings[LOG_CLEANER_BACKOFF_MS], _LEAST_BACKOFF_MS)
+        return max(self._env.settings[LOG_CLEANER_BACKOFF_MS], _LEAST_BACKOFF_MS)
 
     def _is_compacted(self, replica: Replica) -> bool:
         log = replica.log
@@ -72,23 +73,23 @@ class CompactionService(Service):
 
     async def _clean_for_ever(self) -> None:
         while True:
-            await sleep(self.node.clock, self._backoff_ms())
+            await sleep(self._env.clock, self._backoff_ms())
             while await self._clean_all_due():
                 pass
 
     async def _clean_all_due(self) -> bool:
         """Returns whether any clean came to its end."""
         due = []
-        for number, replica in enumerate(filter(self._is_compacted, self.node.replicas), 1):
+        for number, replica in enumerate(filter(self._is_compacted, self._replicas), 1):
             if plan := self._plan(replica):
                 due.append((plan.urgency, replica))
             if number % _PARTITIONS_A_TURN == 0:
-                await sleep(self.node.clock, 0)
+                await sleep(self._env.clock, 0)
         due.sort(key=lambda each: -each[0])
         return any([await self._clean(replica) for _, replica in due])
 
     def _plan(self, replica: Replica) -> Plan | None:
-        clock, log = self.node.clock, replica.log
+        clock, log = self._env.clock, replica.log
         if not self._is_compacted(replica) or log.contents.awaits_repair:
             return None
         if clock.monotonic_ms() < self._retry_at_ms.get(replica, 0):
@@ -103,17 +104,19 @@ class CompactionService(Service):
         return standing.plan(stable_offset, clock.wall_ms())
 
     async def _clean(self, replica: Replica) -> bool:
-        node, plan = self.node, self._plan(replica)
+        plan = self._plan(replica)
         if plan is None:
             return False
         limits = Limits(
-            node.settings[LOG_CLEANER_DEDUPE_BUFFER_SIZE],
-            node.settings[LOG_CLEANER_IO_MAX_BYTES_PER_SECOND],
+            self._env.settings[LOG_CLEANER_DEDUPE_BUFFER_SIZE],
+            self._env.settings[LOG_CLEANER_IO_MAX_BYTES_PER_SECOND],
         )
-        secret, started_ms = node.random.getrandbits(128), node.clock.monotonic_ms()
+        secret, started_ms = self._env.random.getrandbits(128), self._env.clock.monotonic_ms()
         try:
-            outcome = await Cleaner(replica.log, node.disk, node.clock, plan, limits, secret).run()
-            now_ms = node.clock.wall_ms()
+            outcome = await Cleaner(
+                replica.log, self._env.disk, self._env.clock, plan, limits, secret
+            ).run()
+            now_ms = self._env.clock.wall_ms()
             self.standing(replica).record(outcome.cleaned, outcome.first_leftover, now_ms)
         except Overtaken:
             return False
@@ -128,20 +131,20 @@ class CompactionService(Service):
             outcome.cleaned,
             outcome.bytes_before,
             outcome.bytes_after,
-            node.clock.monotonic_ms() - started_ms,
+            self._env.clock.monotonic_ms() - started_ms,
         )
         return True
 
     def _put_off(self, replica: Replica, error: Exception) -> None:
         _log.error("can't compact %s, and will try again: %s", replica, error)
         delay_ms = _RETRY_BACKOFFS * self._backoff_ms()
-        self._retry_at_ms[replica] = self.node.clock.monotonic_ms() + delay_ms
+        self._retry_at_ms[replica] = self._env.clock.monotonic_ms() + delay_ms
 
     # Agreeing on the floor
 
     async def _poll_for_ever(self) -> None:
         while True:
-            await sleep(self.node.clock, self._backoff_ms())
+            await sleep(self._env.clock, self._backoff_ms())
             for table in (self._standings, self._retry_at_ms):
                 for replica in [each for each in table if not each.state.replicas]:
                     del table[replica]
@@ -149,23 +152,24 @@ class CompactionService(Service):
 
     async def _poll(self) -> None:
         """One round, over every partition that this node leads and shares."""
-        node = self.node
         news: dict[int, list[CompactionNews]] = defaultdict(list)
         reports: dict[tuple[bytes, int], dict[int, Report]] = {}
         terms: dict[Replica, object] = {}
-        for replica in filter(self._is_compacted, node.replicas):
+        for replica in filter(self._is_compacted, self._replicas):
             if replica.is_leader and len(replica.state.replicas) > 1:
                 standing, key = self.standing(replica), (replica.topic_id, replica.index)
                 terms[replica] = standing.term
-                reports[key] = {node.id: standing.report(node.clock.wall_ms())}
+                reports[key] = {self._env.node_id: standing.report(self._env.clock.wall_ms())}
                 for each in replica.state.replicas:
                     news[each].append(
                         CompactionNews(*key, replica.leader_epoch, *standing.consensus)
                     )
         calls = {
-            broker_id: node.call(broker_id, CompactionRequest(partitions), 0, _POLL_TIMEOUT_MS)
+            broker_id: self._peers.call(
+                broker_id, CompactionRequest(partitions), 0, _POLL_TIMEOUT_MS
+            )
             for broker_id, partitions in news.items()
-            if broker_id != node.id and self._is_live(broker_id)
+            if broker_id != self._env.node_id and self._is_live(broker_id)
         }
         for broker_id, call in calls.items():
             with suppress(ConnectionError, TimeoutError):
@@ -177,5 +181,5 @@ class CompactionService(Service):
                 standing.end_round(reports[replica.topic_id, replica.index])
 
     def _is_live(self, broker_id: int) -> bool:
-        broker = self.node.image.brokers.get(broker_id)
+        broker = self._env.image.brokers.get(broker_id)
         return broker is not None and not broker.fenced

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from millweir.server.log.log import Log
 from millweir.server.log.segment import NotCached
 from millweir.server.log.time_search import Found, Scans
 from millweir.server.ports import Disk
-
-if TYPE_CHECKING:
-    from millweir.server.log.log import Log
 
 T = TypeVar("T")
 

@@ -2,27 +2,47 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.messages.compaction import (
     CompactionReport,
     CompactionRequest,
     CompactionResponse,
 )
 from millweir.server.log.compaction.plan import Consensus
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import nodes_only
 from millweir.server.node.parts import Parts
 from millweir.server.node.storage.cleaning import CompactionService
+from millweir.server.replica.replicas import Replicas
 
 
-@serves(CompactionRequest, 0, 0, Parts("partitions", "reports"))
-def handle(call: Call, request: CompactionRequest) -> CompactionResponse:
-    node = call.node
-    service = node.service(CompactionService)
+def endpoint(env: Environment, replicas: Replicas, cleaner: CompactionService) -> Endpoint:
+    return Endpoint(
+        CompactionRequest,
+        0,
+        0,
+        partial(handle, env, replicas, cleaner),
+        nodes_only,
+        Parts("partitions", "reports"),
+    )
+
+
+def handle(
+    env: Environment,
+    replicas: Replicas,
+    cleaner: CompactionService,
+    call: Call,
+    request: CompactionRequest,
+) -> CompactionResponse:
     reports = []
     for news in request.partitions:
-        replica = node.replicas.by_id(news.topic_id, news.partition)
+        replica = replicas.by_id(news.topic_id, news.partition)
         if replica and not replica.is_leader and replica.leader_epoch == news.leader_epoch:
-            standing = service.standing(replica)
+            standing = cleaner.standing(replica)
             standing.consensus = Consensus(news.floor, news.wanted)
-            report = standing.report(node.clock.wall_ms())
+            report = standing.report(env.clock.wall_ms())
             reports.append(CompactionReport(news.topic_id, news.partition, *report))
     return CompactionResponse(reports)

@@ -5,6 +5,8 @@ The versions differ only in their encoding.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.delete_records import (
     DeleteRecordsPartition,
@@ -14,23 +16,40 @@ from millweir.protocol.messages.delete_records import (
     DeleteRecordsTopicResult,
 )
 from millweir.protocol.names import is_internal
-from millweir.server.node.call import Call, serves
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call, Reply
 from millweir.server.node.commits import (
     DISK_TIMEOUT_MS,
     PartitionOutcome,
     at_least_for_the_disk,
     when_settled,
 )
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.guard import TOPIC_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 from millweir.server.pending import Pending
+from millweir.server.replica.replicas import Replicas
 
 _HIGH_WATERMARK = -1
 _DELETE_WORK = 100
 """Of one partition, as `Call.step` counts: it may roll a segment, and writes a checkpoint."""
 
 
-@serves(DeleteRecordsRequest, 0, 2, Parts("topics", "partitions"))
-async def handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse:
+def endpoint(env: Environment, replicas: Replicas) -> Endpoint:
+    return Endpoint(
+        DeleteRecordsRequest,
+        0,
+        2,
+        partial(handle, env, replicas),
+        authorize,
+        Parts("topics", "partitions"),
+    )
+
+
+async def handle(
+    env: Environment, replicas: Replicas, call: Call, request: DeleteRecordsRequest
+) -> DeleteRecordsResponse:
     response = DeleteRecordsResponse()
     waits: list[tuple[PartitionOutcome, Pending[ErrorCode]]] = []
     for topic in request.topics:
@@ -39,7 +58,7 @@ async def handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResp
             result = DeleteRecordsPartitionResult(asked.partition_index, -1)
             results.append(result)
             try:
-                waits.append((result, _delete(call, topic.name, asked, result)))
+                waits.append((result, _delete(replicas, topic.name, asked, result)))
             except KafkaError as error:
                 result.error_code = error.code
             except OSError:
@@ -51,14 +70,17 @@ async def handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResp
         return response
     if (timeout_ms := request.timeout_ms) < DISK_TIMEOUT_MS:
         names = [topic.name for topic in request.topics]
-        timeout_ms = at_least_for_the_disk(call.node.image, timeout_ms, names)
-    return await when_settled(call.node.clock, timeout_ms, waits, lambda: response)
+        timeout_ms = at_least_for_the_disk(env.image, timeout_ms, names)
+    return await when_settled(call.clock, timeout_ms, waits, lambda: response)
 
 
 def _delete(
-    call: Call, topic: str, asked: DeleteRecordsPartition, result: DeleteRecordsPartitionResult
+    replicas: Replicas,
+    topic: str,
+    asked: DeleteRecordsPartition,
+    result: DeleteRecordsPartitionResult,
 ) -> Pending[ErrorCode]:
-    replica = call.node.replicas.leader(topic, asked.partition_index)
+    replica = replicas.leader(topic, asked.partition_index)
     if is_internal(topic):
         raise KafkaError(ErrorCode.INVALID_TOPIC_EXCEPTION)
     if not replica.log.config.deletes and replica.log.config.compacts:
@@ -73,3 +95,18 @@ def _delete(
         return flush.done and flush.error is None and result.low_watermark >= offset
 
     return replica.when(is_everywhere)
+
+
+def authorize(guard: Guard, request: DeleteRecordsRequest) -> Reply:
+    request.topics, denied = split(request.topics, lambda t: guard.topic(Operation.DELETE, t.name))
+    refusals = [
+        DeleteRecordsTopicResult(
+            topic.name,
+            [
+                DeleteRecordsPartitionResult(each.partition_index, -1, TOPIC_DENIED)
+                for each in topic.partitions
+            ],
+        )
+        for topic in denied
+    ]
+    return guard.serve(request, lambda response: response.topics.extend(refusals))

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.messages.scrub import ReadCopyRequest, ReadCopyResponse
 from millweir.server.log.scrub import CopyStatus, read_copy
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import nodes_only
+from millweir.server.replica.replicas import Replicas
 
 
-@serves(ReadCopyRequest, 0, 0)
-def handle(call: Call, request: ReadCopyRequest) -> ReadCopyResponse:
-    replica = call.node.replicas.by_id(request.topic_id, request.partition)
+def endpoint(replicas: Replicas) -> Endpoint:
+    return Endpoint(ReadCopyRequest, 0, 0, partial(handle, replicas), nodes_only)
+
+
+def handle(replicas: Replicas, call: Call, request: ReadCopyRequest) -> ReadCopyResponse:
+    replica = replicas.by_id(request.topic_id, request.partition)
     if replica is None:
         return ReadCopyResponse(CopyStatus.LATER)
     try:

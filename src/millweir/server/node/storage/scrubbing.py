@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -23,13 +22,13 @@ from millweir.server.metadata.settings.scrub import (
     LOG_SCRUB_BYTES_PER_SECOND,
     LOG_SCRUB_INTERVAL_MS,
 )
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.pending import Pending
 from millweir.server.replica.replica import Replica
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import Task, sleep, spawn
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 _log = logging.getLogger(__name__)
 
@@ -54,14 +53,16 @@ class _Case(msgspec.Struct):
 
 
 class ScrubService(Service):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
+    def __init__(self, env: Environment, replicas: Replicas, peers: Peers) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._peers = peers
         self._cases: dict[Replica, _Case] = {}
         self._passes: Task[None] | None = None
 
     def start(self) -> None:
-        if self.node.settings[LOG_SCRUB_INTERVAL_MS] >= 0:
-            self._passes = spawn(self.node.clock, self._scrub_for_ever())
+        if self._env.settings[LOG_SCRUB_INTERVAL_MS] >= 0:
+            self._passes = spawn(self._env.clock, self._scrub_for_ever())
 
     def stop(self) -> None:
         for task in (self._passes, *(case.task for case in self._cases.values())):
@@ -70,7 +71,7 @@ class ScrubService(Service):
 
     def on_image(self, changes: Changes) -> None:
         for key in changes.partitions:
-            if replica := self.node.replicas.by_id(*key):
+            if replica := self._replicas.by_id(*key):
                 replica.log.on_damage = partial(self.suspect, replica)
                 if replica.log.contents.awaits_repair:
                     self._attend(replica)
@@ -91,16 +92,16 @@ class ScrubService(Service):
 
     def suspect(self, replica: Replica) -> None:
         """Someone has met bytes that are no batch, here or, as a follower, at the leader."""
-        node, case = self.node, self._cases.setdefault(replica, _Case())
-        if node.clock.monotonic_ms() < case.trusted_until_ms:
+        case = self._cases.setdefault(replica, _Case())
+        if self._env.clock.monotonic_ms() < case.trusted_until_ms:
             return
         case.hurried = True
         if case.checked.done:
-            case.trusted_until_ms = node.clock.monotonic_ms() + _SUSPICION_REST_MS
+            case.trusted_until_ms = self._env.clock.monotonic_ms() + _SUSPICION_REST_MS
             self.check(replica)
             if not replica.is_leader:
                 request = VerifyRequest(replica.topic_id, replica.index, SUSPECT)
-                node.call(replica.state.leader, request, 0, _COPY_TIMEOUT_MS)
+                self._peers.call(replica.state.leader, request, 0, _COPY_TIMEOUT_MS)
 
     def report(self, replica: Replica) -> VerifyResponse:
         """The repairs since the last report, and the damage that remains."""
@@ -115,23 +116,22 @@ class ScrubService(Service):
         return VerifyResponse(True, log.size, case.problem, damage)
 
     async def _scrub_for_ever(self) -> None:
-        node = self.node
-        interval_ms = max(node.settings[LOG_SCRUB_INTERVAL_MS], 1)
-        await sleep(node.clock, min(interval_ms, _FIRST_PASS_MS))
+        interval_ms = max(self._env.settings[LOG_SCRUB_INTERVAL_MS], 1)
+        await sleep(self._env.clock, min(interval_ms, _FIRST_PASS_MS))
         while True:
-            for replica in node.replicas:
+            for replica in self._replicas:
                 if replica.log.end_offset and replica.state.replicas:
                     self.check(replica, hurried=False)
                     await self.checked(replica)
-            await sleep(node.clock, interval_ms)
+            await sleep(self._env.clock, interval_ms)
 
     def _attend(self, replica: Replica) -> None:
         case = self._cases.setdefault(replica, _Case())
         if case.task is None or case.task.done:
-            case.task = spawn(self.node.clock, self._work_on(replica, case))
+            case.task = spawn(self._env.clock, self._work_on(replica, case))
 
     async def _work_on(self, replica: Replica, case: _Case) -> None:
-        log, clock = replica.log, self.node.clock
+        log, clock = replica.log, self._env.clock
         await sleep(clock, 0)  # not inside the read that raised the suspicion
         while not log.is_closed and (case.must_check or log.contents.awaits_repair):
             await self._attempt(replica, case)
@@ -162,13 +162,13 @@ class ScrubService(Service):
 
     async def _pause(self, case: _Case, size: int) -> None:
         if not case.hurried:
-            rate = self.node.settings[LOG_SCRUB_BYTES_PER_SECOND]
-            await sleep(self.node.clock, size / rate * 1000)
+            rate = self._env.settings[LOG_SCRUB_BYTES_PER_SECOND]
+            await sleep(self._env.clock, size / rate * 1000)
 
     async def _ask_others(self, replica: Replica, first: int, end: int) -> ReplicaCopy:
         lacking_until, undecided = end, not replica.state.replicas
         for broker_id in replica.state.replicas:
-            if broker_id != self.node.id:
+            if broker_id != self._env.node_id:
                 copy = await self._ask(broker_id, replica, first, end)
                 if copy.answer is CopyStatus.HELD:
                     return copy
@@ -183,7 +183,7 @@ class ScrubService(Service):
     async def _ask(self, broker_id: int, replica: Replica, first: int, end: int) -> ReplicaCopy:
         request = ReadCopyRequest(replica.topic_id, replica.index, first, end)
         try:
-            reply = await self.node.call(broker_id, request, 0, _COPY_TIMEOUT_MS)
+            reply = await self._peers.call(broker_id, request, 0, _COPY_TIMEOUT_MS)
         except (ConnectionError, TimeoutError):
             return ReplicaCopy(CopyStatus.LATER)
         copy = ReplicaCopy(CopyStatus(reply.answer), reply.end_offset, reply.batches, reply.aborted)

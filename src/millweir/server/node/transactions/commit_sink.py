@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.commit_sink import CommitSinkRequest, CommitSinkResponse
 from millweir.protocol.names import SINK_PREFIX
+from millweir.security.acls import Operation
 from millweir.server.coordination import ProducerIdAndEpoch
-from millweir.server.node.call import MAX_INLINE_FRAME, Call, serves
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint
+from millweir.server.node.guard import TRANSACTION_DENIED, Guard, refusal
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.transactions.sinks import NO_BATCH, finish_batch, sink_of
 
 MAX_TASKS = 10_000
 
 
-@serves(CommitSinkRequest, 0, 0, max_elements=MAX_TASKS, max_bytes=MAX_INLINE_FRAME)
-async def handle(call: Call, request: CommitSinkRequest) -> CommitSinkResponse:
+def endpoint(transactions: TransactionService) -> Endpoint:
+    return Endpoint(
+        CommitSinkRequest,
+        0,
+        0,
+        partial(handle, transactions),
+        authorize,
+        max_elements=MAX_TASKS,
+        max_bytes=MAX_INLINE_FRAME,
+    )
+
+
+async def handle(
+    transactions: TransactionService, call: Call, request: CommitSinkRequest
+) -> CommitSinkResponse:
     sink, batch_id = request.sink, request.batch_id
     members = {
         each.transactional_id: ProducerIdAndEpoch(each.producer_id, each.producer_epoch)
@@ -22,7 +40,7 @@ async def handle(call: Call, request: CommitSinkRequest) -> CommitSinkResponse:
     }
     try:
         _check(sink, batch_id, list(members))
-        last: int = await call.node.service(TransactionService).run(
+        last: int = await transactions.run(
             sink, lambda machine: finish_batch(machine, sink, batch_id, request.commit, members)
         )
     except KafkaError as error:
@@ -39,3 +57,10 @@ def _check(sink: str, batch_id: int, members: list[str]) -> None:
     for member in members:
         if sink_of(member) != sink:
             raise KafkaError(ErrorCode.INVALID_REQUEST, f"{member} does not belong to {sink}")
+
+
+def authorize(guard: Guard, request: CommitSinkRequest) -> Reply:
+    names = [request.sink, *(member.transactional_id for member in request.members)]
+    if all(guard.transaction(Operation.WRITE, name) for name in names):
+        return guard.serve(request)
+    return refusal(request, TRANSACTION_DENIED)

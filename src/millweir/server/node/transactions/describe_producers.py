@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_producers import (
     DescribeProducersRequest,
@@ -11,26 +13,43 @@ from millweir.protocol.messages.describe_producers import (
     TopicResponse,
 )
 from millweir.protocol.names import topic_name_problem
-from millweir.server.node.call import Call, serves
+from millweir.security.acls import Operation
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import TOPIC_DENIED, Guard, split
 from millweir.server.node.parts import Parts
+from millweir.server.replica.replicas import Replicas
 
 
-@serves(DescribeProducersRequest, 0, 0, Parts("topics", "partition_indexes", "partitions"))
-async def handle(call: Call, request: DescribeProducersRequest) -> DescribeProducersResponse:
+def endpoint(replicas: Replicas) -> Endpoint:
+    return Endpoint(
+        DescribeProducersRequest,
+        0,
+        0,
+        partial(handle, replicas),
+        authorize,
+        Parts("topics", "partition_indexes", "partitions"),
+    )
+
+
+async def handle(
+    replicas: Replicas, call: Call, request: DescribeProducersRequest
+) -> DescribeProducersResponse:
     topics = []
     for topic in request.topics:
-        partitions = [await _describe(call, topic.name, index) for index in topic.partition_indexes]
+        partitions = [
+            await _describe(replicas, call, topic.name, index) for index in topic.partition_indexes
+        ]
         topics.append(TopicResponse(topic.name, partitions))
     return DescribeProducersResponse(topics=topics)
 
 
-async def _describe(call: Call, topic: str, index: int) -> PartitionResponse:
-    node = call.node
+async def _describe(replicas: Replicas, call: Call, topic: str, index: int) -> PartitionResponse:
     if problem := topic_name_problem(topic):
         return PartitionResponse(index, ErrorCode.INVALID_TOPIC_EXCEPTION, problem)
     try:
         # A follower answers too, so that replicas can be compared.
-        replica = node.replicas.get(topic, index) or node.replicas.leader(topic, index)
+        replica = replicas.get(topic, index) or replicas.leader(topic, index)
     except KafkaError as error:
         return PartitionResponse(index, error.code, error.message)
     producers = replica.log.producers
@@ -49,3 +68,15 @@ async def _describe(call: Call, topic: str, index: int) -> PartitionResponse:
                 )
             )
     return PartitionResponse(index, active_producers=states)
+
+
+def authorize(guard: Guard, request: DescribeProducersRequest) -> Reply:
+    request.topics, denied = split(request.topics, lambda t: guard.topic(Operation.READ, t.name))
+    refusals = [
+        TopicResponse(
+            topic.name,
+            [PartitionResponse(i, TOPIC_DENIED) for i in topic.partition_indexes],
+        )
+        for topic in denied
+    ]
+    return guard.serve(request, lambda response: response.topics.extend(refusals))

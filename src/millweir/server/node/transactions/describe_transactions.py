@@ -12,20 +12,34 @@ from millweir.protocol.messages.describe_transactions import (
     TransactionState,
 )
 from millweir.protocol.nesting import by_topic
-from millweir.server.node.call import GROUP_WORK, Call, serves
+from millweir.security.acls import Operation
+from millweir.server.node.call import GROUP_WORK, Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.guard import TRANSACTION_DENIED, Guard, split
 from millweir.server.node.parts import Parts
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.transactions.coordinator import TransactionCoordinator
 
 
-@serves(DescribeTransactionsRequest, 0, 0, Parts("transactional_ids", "transaction_states"))
-async def handle(call: Call, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse:
-    service = call.node.service(TransactionService)
+def endpoint(transactions: TransactionService) -> Endpoint:
+    return Endpoint(
+        DescribeTransactionsRequest,
+        0,
+        0,
+        partial(handle, transactions),
+        authorize,
+        Parts("transactional_ids", "transaction_states"),
+    )
+
+
+async def handle(
+    transactions: TransactionService, call: Call, request: DescribeTransactionsRequest
+) -> DescribeTransactionsResponse:
     names = request.transactional_ids
     answers = []
     for name in names:
         await call.step(GROUP_WORK)
-        answers.append(service.run(name, partial(_describe, name)))
+        answers.append(transactions.run(name, partial(_describe, name)))
     states = []
     for name, answer in zip(names, answers, strict=True):
         try:
@@ -48,3 +62,20 @@ def _describe(name: str, coordinator: TransactionCoordinator) -> TransactionStat
         producer_epoch=found.producer.epoch,
         topics=[TopicData(*each) for each in by_topic(found.partitions).items()],
     )
+
+
+def authorize(guard: Guard, request: DescribeTransactionsRequest) -> Reply:
+    request.transactional_ids, denied = split(
+        request.transactional_ids, lambda name: guard.transaction(Operation.DESCRIBE, name)
+    )
+
+    def amend(response: DescribeTransactionsResponse) -> None:
+        for state in response.transaction_states:
+            state.topics = [
+                t for t in state.topics if guard.topic(Operation.DESCRIBE, t.topic, True)
+            ]
+        response.transaction_states += [
+            TransactionState(TRANSACTION_DENIED, name) for name in denied
+        ]
+
+    return guard.serve(request, amend)

@@ -9,7 +9,6 @@ healthy producer nothing but connecting again.
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from millweir.protocol.messages.describe_producers import (
     DescribeProducersRequest,
@@ -18,20 +17,20 @@ from millweir.protocol.messages.describe_producers import (
 )
 from millweir.protocol.names import OFFSETS_TOPIC
 from millweir.server.node.call import Caller
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.transactions.wire import CALL_TIMEOUT_MS
 from millweir.server.pending import Pending
 from millweir.server.ports import Timer
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 MAX_SILENCE_MS = 2000
 """Over the second for which librdkafka does not repeat a search for a coordinator."""
 
 
 class LateOffsets:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, env: Environment, peers: Peers) -> None:
+        self._env = env
+        self._peers = peers
         self._timers: dict[Caller, Timer] = {}
 
     def stop(self) -> None:
@@ -43,11 +42,11 @@ class LateOffsets:
         if (timer := self._timers.get(caller)) is not None:
             timer.cancel()
         check = partial(self._check, caller, caller.calls, producer_id, index)
-        self._timers[caller] = self._node.clock.call_later(MAX_SILENCE_MS, check)
+        self._timers[caller] = self._env.clock.call_later(MAX_SILENCE_MS, check)
 
     def _check(self, caller: Caller, calls: int, producer_id: int, index: int) -> None:
         del self._timers[caller]
-        topic = self._node.image.topics.get(OFFSETS_TOPIC)
+        topic = self._env.image.topics.get(OFFSETS_TOPIC)
         if caller.calls != calls or topic is None:
             return
 
@@ -65,4 +64,4 @@ class LateOffsets:
                 caller.hang_up(f"producer {producer_id} may be stuck before it sends its offsets")
 
         request = DescribeProducersRequest([TopicRequest(OFFSETS_TOPIC, [index])])
-        self._node.call(topic.partitions[index].leader, request, 0, CALL_TIMEOUT_MS).then(judge)
+        self._peers.call(topic.partitions[index].leader, request, 0, CALL_TIMEOUT_MS).then(judge)

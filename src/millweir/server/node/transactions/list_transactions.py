@@ -5,14 +5,19 @@ v1 filters by how long ago the transaction began, and v2 by a regular expression
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.list_transactions import (
     ListTransactionsRequest,
     ListTransactionsResponse,
     TransactionState,
 )
+from millweir.security.acls import Operation
 from millweir.server.groups.consumer.regex import Scan
-from millweir.server.node.call import MAX_INLINE_FRAME, Call, serves
+from millweir.server.node.call import Call
+from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint
+from millweir.server.node.guard import Guard
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.tasks import sleep
 from millweir.server.transactions.state import TransactionStatus
@@ -22,12 +27,25 @@ _STATES = {state.value for state in TransactionStatus} | {"Dead", "PrepareEpochF
 """The last two are Kafka's, and no transaction is ever in them here."""
 
 
-@serves(ListTransactionsRequest, 0, 2, max_elements=_MAX_FILTERS, max_bytes=MAX_INLINE_FRAME)
-async def handle(call: Call, request: ListTransactionsRequest) -> ListTransactionsResponse:
-    states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
-    duration_ms, now_ms = request.duration_filter, call.node.clock.wall_ms()
+def endpoint(transactions: TransactionService) -> Endpoint:
+    return Endpoint(
+        ListTransactionsRequest,
+        0,
+        2,
+        partial(handle, transactions),
+        authorize,
+        max_elements=_MAX_FILTERS,
+        max_bytes=MAX_INLINE_FRAME,
+    )
 
-    shards = call.node.service(TransactionService).shards
+
+async def handle(
+    transactions: TransactionService, call: Call, request: ListTransactionsRequest
+) -> ListTransactionsResponse:
+    states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
+    duration_ms, now_ms = request.duration_filter, call.clock.wall_ms()
+
+    shards = transactions.shards
     found = []
     try:
         for partition in shards.partitions:
@@ -55,6 +73,15 @@ async def _matching(
 ) -> list[TransactionState]:
     scan = Scan(pattern, [each.transactional_id for each in found])
     while not scan.advance():
-        await sleep(call.node.clock, 0)
+        await sleep(call.clock, 0)
     matches = set(scan.matches)
     return [each for each in found if each.transactional_id in matches]
+
+
+async def authorize(guard: Guard, request: ListTransactionsRequest) -> ListTransactionsResponse:
+    response = await guard.response_to(request)
+    response.transaction_states = await guard.allowed_of(
+        response.transaction_states,
+        lambda state: guard.transaction(Operation.DESCRIBE, state.transactional_id, quiet=True),
+    )
+    return response

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.write_txn_markers import (
@@ -14,12 +13,11 @@ from millweir.protocol.messages.write_txn_markers import (
     WriteTxnMarkersResponse,
 )
 from millweir.protocol.nesting import by_topic
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.transactions.wire import CALL_TIMEOUT_MS
 from millweir.server.pending import Pending
 from millweir.server.transactions.state import Marker, Partition
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 MAX_PARTITIONS_PER_REQUEST = 50
 _DONE = (ErrorCode.NONE, ErrorCode.INVALID_PRODUCER_EPOCH)
@@ -27,12 +25,16 @@ _DONE = (ErrorCode.NONE, ErrorCode.INVALID_PRODUCER_EPOCH)
 
 
 def send_markers(
-    node: Node, marker: Marker, coordinator_epoch: int, partitions: Sequence[Partition]
+    env: Environment,
+    peers: Peers,
+    marker: Marker,
+    coordinator_epoch: int,
+    partitions: Sequence[Partition],
 ) -> Pending[list[Partition]]:
     """Resolves with the partitions that still need the marker. A deleted one needs none."""
     by_leader: dict[int, list[Partition]] = {}
     for name, index in partitions:
-        topic = node.image.topics.get(name)
+        topic = env.image.topics.get(name)
         if topic is not None and index < len(topic.partitions):
             by_leader.setdefault(topic.partitions[index].leader, []).append((name, index))
     left = by_leader.pop(-1, [])
@@ -70,10 +72,10 @@ def send_markers(
                 coordinator_epoch,
                 transaction_version=version,
             )
-            reply = node.call(leader, WriteTxnMarkersRequest([entry]), 2, CALL_TIMEOUT_MS)
+            reply = peers.call(leader, WriteTxnMarkersRequest([entry]), 2, CALL_TIMEOUT_MS)
             reply.then(partial(collect, asked))
         if rounds:
-            node.clock.call_soon(send_round)
+            env.clock.call_soon(send_round)
 
     send_round()
     return attempt

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TypeVar
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.names import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from millweir.server.coordination import Journal, ProducerIdAndEpoch
+from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.coordinators import Coordinators
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.node.transactions.late_offsets import LateOffsets
 from millweir.server.node.transactions.markers import send_markers
 from millweir.server.node.transactions.verifier import TransactionVerifier, Verdicts
 from millweir.server.node.transactions.wire import fence_code
 from millweir.server.pending import Pending
+from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import spawn, within
 from millweir.server.transactions.coordinator import TransactionCoordinator
 from millweir.server.transactions.state import Partition
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 T = TypeVar("T")
 
@@ -34,13 +35,18 @@ _FATAL = (
 
 
 class TransactionService(Service):
-    FEATURES: ClassVar[Mapping[str, int]] = {"transaction.version": 2}
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.shards = Coordinators(node, TRANSACTIONS_TOPIC, self._build)
-        self.gate = TransactionVerifier(node, partial(self.enlist, wait=True), self._is_known_here)
-        self.late_offsets = LateOffsets(node)
+    def __init__(
+        self, env: Environment, replicas: Replicas, peers: Peers, membership: Membership
+    ) -> None:
+        self._env = env
+        self._replicas = replicas
+        self._peers = peers
+        self._membership = membership
+        self.shards = Coordinators(env, replicas, TRANSACTIONS_TOPIC, self._build)
+        self.gate = TransactionVerifier(
+            env, peers, partial(self.enlist, wait=True), self._is_known_here
+        )
+        self.late_offsets = LateOffsets(env, peers)
 
     def start(self) -> None:
         self.shards.start()
@@ -50,7 +56,9 @@ class TransactionService(Service):
         self.late_offsets.stop()
 
     def _build(self, journal: Journal) -> TransactionCoordinator:
-        return TransactionCoordinator(journal, self.node.settings, partial(send_markers, self.node))
+        return TransactionCoordinator(
+            journal, self._env.settings, partial(send_markers, self._env, self._peers)
+        )
 
     def run(
         self, transactional_id: str, operation: Callable[[TransactionCoordinator], T | Pending[T]]
@@ -62,9 +70,9 @@ class TransactionService(Service):
         return refused
 
     async def producer_id(self) -> int:
-        asking = spawn(self.node.clock, self.node.membership.producer_id())
+        asking = spawn(self._env.clock, self._membership.producer_id())
         try:
-            return await within(self.node.clock, _PRODUCER_ID_TIMEOUT_MS, asking)
+            return await within(self._env.clock, _PRODUCER_ID_TIMEOUT_MS, asking)
         except TimeoutError:
             raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS) from None
         finally:
@@ -124,7 +132,7 @@ class TransactionService(Service):
         self, transactional_id: str, producer: ProducerIdAndEpoch, index: int, version: int
     ) -> Pending[ErrorCode]:
         """Whether a TxnOffsetCommit may write to its partition. Write inside the callback."""
-        replica, add = self.node.replicas.get(OFFSETS_TOPIC, index), version >= 5
+        replica, add = self._replicas.get(OFFSETS_TOPIC, index), version >= 5
         if replica is None or not replica.is_leader:
             return Pending.of(ErrorCode.NOT_COORDINATOR)
         if self.gate.is_open(replica, producer, add=add):
@@ -152,7 +160,7 @@ class TransactionService(Service):
             return False
 
     def _exists(self, partition: Partition) -> bool:
-        topic = self.node.image.topics.get(partition[0])
+        topic = self._env.image.topics.get(partition[0])
         return topic is not None and 0 <= partition[1] < len(topic.partitions)
 
 

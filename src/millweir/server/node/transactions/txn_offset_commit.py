@@ -7,6 +7,8 @@ GROUP_ID_NOT_FOUND and STALE_MEMBER_EPOCH.
 
 from __future__ import annotations
 
+from functools import partial
+
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.txn_offset_commit import (
     TxnOffsetCommitRequest,
@@ -14,13 +16,18 @@ from millweir.protocol.messages.txn_offset_commit import (
     TxnOffsetCommitResponsePartition,
     TxnOffsetCommitResponseTopic,
 )
+from millweir.security.acls import Operation
 from millweir.server.coordination import ProducerIdAndEpoch
 from millweir.server.groups.commits import CommitRequest
 from millweir.server.groups.context import Committer
 from millweir.server.groups.coordinator import GroupCoordinator
-from millweir.server.node.call import Call, serves
+from millweir.server.node.call import Call, Reply
+from millweir.server.node.endpoint import Endpoint
+from millweir.server.node.environment import Environment
+from millweir.server.node.groups.authorization import authorize_commit, commit_refusals
 from millweir.server.node.groups.commit_topics import Commits
-from millweir.server.node.groups.service import GroupService, ask_coordinator
+from millweir.server.node.groups.service import GroupService
+from millweir.server.node.guard import TRANSACTION_DENIED, Guard
 from millweir.server.node.parts import Parts
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.pending import Pending
@@ -28,9 +35,23 @@ from millweir.server.pending import Pending
 _SINCE_V6 = (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.STALE_MEMBER_EPOCH)
 
 
-@serves(TxnOffsetCommitRequest, 0, 6, Parts("topics", "partitions"))
+def endpoint(env: Environment, groups: GroupService, transactions: TransactionService) -> Endpoint:
+    return Endpoint(
+        TxnOffsetCommitRequest,
+        0,
+        6,
+        partial(handle, env, groups, transactions),
+        authorize,
+        Parts("topics", "partitions"),
+    )
+
+
 def handle(
-    call: Call, request: TxnOffsetCommitRequest
+    env: Environment,
+    groups: GroupService,
+    transactions: TransactionService,
+    call: Call,
+    request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse | Pending[TxnOffsetCommitResponse]:
     results = [
         TxnOffsetCommitResponseTopic(
@@ -41,7 +62,7 @@ def handle(
         for topic in request.topics
     ]
     response = TxnOffsetCommitResponse(topics=[topic for topic in results if topic.partitions])
-    commits = Commits(call.node.image, request.topics, results, by_id=call.version >= 6)
+    commits = Commits(env.image, request.topics, results, by_id=call.version >= 6)
     if not commits.offsets:
         return response
     producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
@@ -62,16 +83,25 @@ def handle(
 
     def proceed(verdict: Pending[ErrorCode]) -> None:
         if verdict.result() == ErrorCode.NONE:
-            ask_coordinator(call, request.group_id, store, refuse).then(answer.follow)
+            groups.ask(request.group_id, store, refuse).then(answer.follow)
         else:
             answer.resolve(refuse(KafkaError(verdict.result())))
 
-    shards = call.node.service(GroupService).shards
+    shards = groups.shards
     index = shards.partition_for(request.group_id)
     if shards.is_loading(index):
         # Its marker may be waiting for the load too, and would be written first.
         return refuse(KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS))
-    transactions = call.node.service(TransactionService)
+
     verdict = transactions.admit_offsets(request.transactional_id, producer, index, call.version)
     verdict.then(proceed)
     return answer
+
+
+def authorize(guard: Guard, request: TxnOffsetCommitRequest) -> Reply:
+    topic = TxnOffsetCommitResponseTopic
+    partition = TxnOffsetCommitResponsePartition
+    if not guard.transaction(Operation.WRITE, request.transactional_id):
+        refusals = commit_refusals(request.topics, topic, partition, TRANSACTION_DENIED)
+        return TxnOffsetCommitResponse(topics=refusals)
+    return authorize_commit(guard, request, topic, partition, by_id=guard.call.version >= 6)

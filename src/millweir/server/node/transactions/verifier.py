@@ -8,7 +8,7 @@ so the write must happen in the very callback that brings the answer.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.add_partitions_to_txn import (
@@ -22,13 +22,12 @@ from millweir.protocol.nesting import by_topic
 from millweir.records.batch import BatchHeader
 from millweir.server.coordination import ProducerIdAndEpoch, partition_for
 from millweir.server.metadata.settings.transactions import TRANSACTION_PARTITION_VERIFICATION_ENABLE
+from millweir.server.node.environment import Environment
+from millweir.server.node.peer import Peers
 from millweir.server.node.transactions.wire import CALL_TIMEOUT_MS
 from millweir.server.pending import Pending
 from millweir.server.replica.replica import Replica
 from millweir.server.transactions.state import Partition
-
-if TYPE_CHECKING:
-    from millweir.server.node.node import Node
 
 Verdicts: TypeAlias = dict[Partition, ErrorCode]
 AskHere: TypeAlias = Callable[[str, ProducerIdAndEpoch, list[Partition], bool], Pending[Verdicts]]
@@ -50,8 +49,11 @@ _FINAL = (
 
 
 class TransactionVerifier:
-    def __init__(self, node: Node, ask_here: AskHere, is_known_here: IsKnownHere) -> None:
-        self.node = node
+    def __init__(
+        self, env: Environment, peers: Peers, ask_here: AskHere, is_known_here: IsKnownHere
+    ) -> None:
+        self._env = env
+        self._peers = peers
         self.ask_here = ask_here
         self._is_known_here = is_known_here
         self.checks: dict[int, dict[_Check, None]] = {}
@@ -61,7 +63,7 @@ class TransactionVerifier:
     def is_open(self, replica: Replica, producer: ProducerIdAndEpoch, *, add: bool) -> bool:
         """Whether the producer may write here without asking."""
         return replica.log.producers.is_in_transaction(*producer) or not (
-            add or self.node.settings[TRANSACTION_PARTITION_VERIFICATION_ENABLE]
+            add or self._env.settings[TRANSACTION_PARTITION_VERIFICATION_ENABLE]
         )
 
     def admit(
@@ -76,7 +78,9 @@ class TransactionVerifier:
         partitions = [(replica.topic, replica.index) for replica in replicas]
         if not add and self._is_known_here(transactional_id, producer, partitions):
             return Pending.of(dict.fromkeys(partitions, ErrorCode.NONE))
-        check = _Check(self, transactional_id, producer, replicas, partitions, add)
+        check = _Check(
+            self._env, self._peers, self, transactional_id, producer, replicas, partitions, add
+        )
         self.checks.setdefault(producer.id, {})[check] = None
         check.ask()
         return check.verdicts
@@ -120,6 +124,8 @@ def _writer(replica: Replica, header: BatchHeader) -> tuple[bytes, int, int, int
 class _Check:
     def __init__(
         self,
+        env: Environment,
+        peers: Peers,
         gate: TransactionVerifier,
         transactional_id: str,
         producer: ProducerIdAndEpoch,
@@ -127,6 +133,8 @@ class _Check:
         partitions: list[Partition],
         add: bool,
     ) -> None:
+        self._env = env
+        self._peers = peers
         self.verdicts: Pending[Verdicts] = Pending()
         self.is_stale = False
         self._gate = gate
@@ -137,22 +145,24 @@ class _Check:
         self._add = add
         self._epochs: list[int] = []
         self._pause_ms = 1
-        self._deadline_ms = gate.node.clock.monotonic_ms() + PATIENCE_MS
+        self._deadline_ms = env.clock.monotonic_ms() + PATIENCE_MS
 
     def ask(self) -> None:
-        node, name = self._gate.node, self._transactional_id
+        name = self._transactional_id
         self.is_stale = False
         self._epochs = [replica.leader_epoch for replica in self._replicas]
-        topic = node.image.topics.get(TRANSACTIONS_TOPIC)
+        topic = self._env.image.topics.get(TRANSACTIONS_TOPIC)
         if topic is None:
             return self._judge({})
         leader = topic.partitions[partition_for(name, len(topic.partitions))].leader
-        if leader == node.id:
+        if leader == self._env.node_id:
             answer = self._gate.ask_here(name, self._producer, self._partitions, self._add)
             return answer.then(lambda _: self._judge(answer.result()))
         topics = [AddPartitionsToTxnTopic(*each) for each in by_topic(self._partitions).items()]
         asked = AddPartitionsToTxnTransaction(name, *self._producer, not self._add, topics)
-        node.call(leader, AddPartitionsToTxnRequest([asked]), 5, CALL_TIMEOUT_MS).then(self._hear)
+        self._peers.call(leader, AddPartitionsToTxnRequest([asked]), 5, CALL_TIMEOUT_MS).then(
+            self._hear
+        )
 
     def _hear(self, reply: Pending[AddPartitionsToTxnResponse]) -> None:
         results = [] if reply.error else reply.result().results_by_transaction
@@ -167,7 +177,7 @@ class _Check:
         )
 
     def _judge(self, heard: Verdicts) -> None:
-        clock = self._gate.node.clock
+        clock = self._env.clock
         # Under another leader in between, the marker could have come by replication.
         if self.is_stale or self._epochs != [each.leader_epoch for each in self._replicas]:
             heard = {}

@@ -1,18 +1,13 @@
-"""What an API's rule is given, and how it is declared.
+"""Authorization: what an API's ACL rule is given, and the rules that several APIs share.
 
-A rule stands in front of its endpoint. It refuses the request, or takes out the parts that the
-caller may not have, serves the rest, and amends the response. An API without a rule is served to
-nobody.
+A rule stands in front of its handler, for every user but a super user. It refuses the request, or
+takes out the parts that the caller may not have, serves the rest, and amends the response.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from typing import Any, Protocol, TypeAlias, TypeVar, cast
-
-import msgspec
-from msgspec.structs import replace
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from millweir.protocol.configs import split_list
 from millweir.protocol.errors import ErrorCode
@@ -20,18 +15,24 @@ from millweir.protocol.fields import Request, Response, ResponseT
 from millweir.protocol.names import ALERTS_TOPIC, DEAD_LETTER_SOURCES
 from millweir.security.acls import CLUSTER_NAME, Operation, ResourceType
 from millweir.server.metadata.image import ClusterImage
-from millweir.server.node.call import Call, Endpoint, Reply, RequestT, endpoints
-from millweir.server.node.discovery import declared_in
+from millweir.server.node.call import Call, Caller, Hangup, Reply
+from millweir.server.node.environment import Environment
 from millweir.server.pending import Pending
 
+if TYPE_CHECKING:
+    from millweir.server.access.authorizer import Authorizer
+
 T = TypeVar("T")
-RuleFunction: TypeAlias = Callable[["Guard", RequestT], Reply | Coroutine[Any, Any, Response]]
+Rule: TypeAlias = Callable[["Guard", Any], Reply | Coroutine[Any, Any, Response]]
 
 TOPIC_DENIED = ErrorCode.TOPIC_AUTHORIZATION_FAILED
 GROUP_DENIED = ErrorCode.GROUP_AUTHORIZATION_FAILED
 CLUSTER_DENIED = ErrorCode.CLUSTER_AUTHORIZATION_FAILED
 TRANSACTION_DENIED = ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
 
+DENIED_MESSAGE = "Authorization failed."
+RIGHTS_WORK = 5
+"""What `Guard.narrowed` costs, as `Call.step` counts: a dozen questions to the authorizer."""
 _NOT_ASKED = -(2**31)
 _MAX_LOGGED = 300
 _OPENS_LETTERS = (Operation.READ, Operation.ALTER_CONFIGS)
@@ -43,19 +44,33 @@ class NamesTopic(Protocol):
     topic_id: bytes
 
 
+class DescribesTopic(Protocol):
+    name: str | None
+    topic_authorized_operations: int
+
+
 TopicT = TypeVar("TopicT", bound=NamesTopic)
+DescribedT = TypeVar("DescribedT", bound=DescribesTopic)
 
 
-class Guard:
-    """One request of a user who is not a super user. `quiet` keeps a refusal out of the log."""
+class Acls(Protocol):
+    """The realm, as a rule needs it."""
 
-    __slots__ = ("_endpoint", "_realm", "call")
+    env: Environment
+    authorizer: Authorizer
 
-    def __init__(self, call: Call, endpoint: Endpoint) -> None:
-        assert call.node.realm is not None
-        self.call = call
-        self._endpoint = endpoint
-        self._realm = call.node.realm
+    def note(self, message: str, *arguments: object) -> None: ...
+
+
+class Permissions:
+    """What the ACLs allow one user at one host. `quiet` keeps a refusal out of the log."""
+
+    __slots__ = ("_host", "_realm", "_user", "env")
+
+    def __init__(self, realm: Acls, caller: Caller) -> None:
+        self.env = realm.env
+        self._realm = realm
+        self._user, self._host = caller.user, caller.peer_host
 
     def may(self, operation: Operation, kind: ResourceType, name: str, quiet: bool = False) -> bool:
         if not self._allows(operation, kind, name, quiet):
@@ -67,11 +82,11 @@ class Guard:
             )
         if kind != ResourceType.TOPIC or operation not in _OPENS_LETTERS:
             return True
-        sources = _letter_sources(self.call.node.image, name)
+        sources = _letter_sources(self.env.image, name)
         return all(self._allows(Operation.READ, kind, source, quiet) for source in sources)
 
     def _allows(self, operation: Operation, kind: ResourceType, name: str, quiet: bool) -> bool:
-        user, host = self.call.user, self.call.client_host
+        user, host = self._user, self._host
         allowed = self._realm.authorizer.allows(user, host, operation, kind, name)
         if not allowed and not quiet:
             self._realm.note(
@@ -93,12 +108,12 @@ class Guard:
         return self.may(operation, ResourceType.CLUSTER, CLUSTER_NAME, quiet)
 
     def some_topic(self, operation: Operation) -> bool:
-        user, host = self.call.user, self.call.client_host
+        user, host = self._user, self._host
         return self._realm.authorizer.allows_some(user, host, operation, ResourceType.TOPIC)
 
     def topic_by_id(self, operation: Operation, topic_id: bytes) -> bool:
-        """An id that is no topic's passes, so the endpoint must look it up in this same turn."""
-        topic = self.call.node.image.topics_by_id.get(topic_id)
+        """An id that is no topic's passes, so the handler must look it up in this same turn."""
+        topic = self.env.image.topics_by_id.get(topic_id)
         return topic is None or self.topic(operation, topic.name)
 
     def topics(
@@ -116,11 +131,51 @@ class Guard:
         known = (each for each in Operation if operations >> each & 1)
         return sum(1 << each for each in known if self.may(each, kind, name, quiet=True))
 
+    def narrow_topic(self, topic: DescribedT) -> DescribedT:
+        operations, name = topic.topic_authorized_operations, topic.name or ""
+        topic.topic_authorized_operations = self.narrowed(operations, ResourceType.TOPIC, name)
+        return topic
+
+    def cluster_operations(self, operations: int) -> int:
+        if not self.cluster(Operation.DESCRIBE, quiet=True):
+            return 0
+        return self.narrowed(operations, ResourceType.CLUSTER, CLUSTER_NAME)
+
+    def may_create_topic(self, name: str) -> bool:
+        return self.cluster(Operation.CREATE, quiet=True) or self.topic(Operation.CREATE, name)
+
+
+class Guard(Permissions):
+    """One request of a user who is not a super user, and the handler that its rule protects."""
+
+    __slots__ = ("_handler", "call")
+
+    def __init__(
+        self, realm: Acls, call: Call, handler: Callable[[Call, Request[Any]], Reply]
+    ) -> None:
+        super().__init__(realm, call.connection)
+        self.call = call
+        self._handler = handler
+
+    async def allowed_of(self, entries: list[T], is_allowed: Callable[[T], bool]) -> list[T]:
+        """Filter a long listing in steps."""
+        allowed = []
+        for entry in entries:
+            await self.call.step()
+            if is_allowed(entry):
+                allowed.append(entry)
+        return allowed
+
+    def response_to(self, request: Request[ResponseT]) -> Pending[ResponseT]:
+        """As `serve`, for an `async` rule."""
+        reply = self.serve(request)
+        return reply if isinstance(reply, Pending) else Pending.of(cast("ResponseT", reply))
+
     def serve(
         self, request: Request[ResponseT], amend: Callable[[ResponseT], object] | None = None
     ) -> Reply:
-        """Pass the request to the endpoint. `amend` changes the response in place."""
-        reply = self._endpoint.serve(self.call, request)
+        """Pass the request to the handler. `amend` changes the response in place."""
+        reply = self._handler(self.call, request)
         if amend is None or reply is None:
             return reply
         if not isinstance(reply, Pending):
@@ -165,29 +220,34 @@ def split(items: Iterable[T], is_allowed: Callable[[T], bool]) -> tuple[list[T],
     return allowed, denied
 
 
-class Rule(msgspec.Struct, frozen=True):
-    api_keys: tuple[int, ...]
-    function: RuleFunction[Any]
+def anyone(guard: Guard, request: Request[Any]) -> Reply:
+    return guard.serve(request)
 
 
-def guards(*requests: type[Request[Any]]) -> Callable[[RuleFunction[Any]], Rule]:
-    """Declare the rule of one or more APIs, in a file of `rules/`."""
-    return lambda function: Rule(tuple(request.API_KEY for request in requests), function)
+def nodes_only(guard: Guard, request: Request[Any]) -> Reply:
+    """The rule for an API between nodes whose response has no error code."""
+    if not guard.cluster(Operation.CLUSTER_ACTION):
+        raise Hangup(f"API {request.API_KEY} is for nodes only")
+    return guard.serve(request)
 
 
-@functools.cache
-def rules() -> dict[int, Rule]:
-    found = declared_in("millweir.server.node.security.rules")
-    return {key: rule for rule in found if isinstance(rule, Rule) for key in rule.api_keys}
+def needs_cluster(operation: Operation) -> Rule:
+    """The rule for an API that takes one right on the cluster, and has one error code."""
+
+    def rule(guard: Guard, request: Request[Any]) -> Reply:
+        if guard.cluster(operation):
+            return guard.serve(request)
+        return refusal(request, CLUSTER_DENIED)
+
+    return rule
 
 
-@functools.cache
-def endpoints_for(*, is_super: bool) -> dict[int, Endpoint]:
-    ruled = {key: endpoint for key, endpoint in endpoints().items() if key in rules()}
-    return ruled if is_super else {key: _guarded(ruled[key], rules()[key]) for key in ruled}
+def needs_group(operation: Operation) -> Rule:
+    """The rule for an API that takes one right on its `group_id`, and has one error code."""
 
+    def rule(guard: Guard, request: Any) -> Reply:
+        if guard.group(operation, request.group_id):
+            return guard.serve(request)
+        return refusal(request, GROUP_DENIED)
 
-def _guarded(endpoint: Endpoint, rule: Rule) -> Endpoint:
-    return replace(
-        endpoint, handler=lambda call, request: rule.function(Guard(call, endpoint), request)
-    )
+    return rule
