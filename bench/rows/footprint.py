@@ -7,7 +7,7 @@ import psutil
 from bench.scenario import Row, Sample, scenario
 from bench.side import Side
 from millweir.client.cluster import Cluster
-from millweir.client.errors import PASSING, check
+from millweir.client.errors import RETRIABLE, check
 from millweir.protocol.messages.create_topics import CreatableTopic, CreateTopicsRequest
 from millweir.protocol.messages.produce import (
     PartitionProduceData,
@@ -50,7 +50,7 @@ def _write_one(side: Side) -> None:
         for _ in range(10_000):
             response = node.call(ProduceRequest(acks=-1, timeout_ms=60_000, topic_data=[data]), 9)
             code = response.responses[0].partition_responses[0].error_code
-            if code not in PASSING:
+            if code not in RETRIABLE:
                 break
             time.sleep(0.005)
         check(code, "write the first record")

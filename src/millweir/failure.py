@@ -1,6 +1,7 @@
 """The error meant for a person."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class MillweirError(Exception):
@@ -13,3 +14,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     near = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.7)
     return f"; did you mean {near[0]}?" if near else ""
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise MillweirError(f"{purpose} needs {module}; run: pip install 'millweir[{extra}]'")

@@ -79,6 +79,14 @@ def race(app, topic, name):
             say("won")
 
 
+def print_values(app, topic):
+    @app.worker(topic, group=topic)
+    def handle(message: Message[bytes]):
+        say(message.value)
+
+    app.run()
+
+
 def travel(app, name, deadly):
     def function(label):
         def call(id, data):

@@ -1,5 +1,10 @@
 """A batch that was damaged on its way stops an app's readers, and reaches none of its code."""
 
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from millweir.apps import App, MillweirError
@@ -36,3 +41,19 @@ def test_a_worker_stops_at_a_damaged_record_which_is_not_lost(app, misled, topic
         app.worker(name, group=name)(lambda message: seen.append(message.value))
     app.start()
     assert wait_until(lambda: seen, "the record") == [{"cents": 100}]
+
+
+def test_damage_that_makes_librdkafka_abort_is_neither_handled_nor_lost(app, topics, bootstrap):
+    name = topics.create()
+    app.publish(name, b'{"cents":100}' + bytes(500))
+    with damaging_proxy(bootstrap, b'"cents":100', b'"cents":900') as address:
+        program = [Path(__file__).with_name("programs.py"), address, "print_values", name]
+        ended = subprocess.run(
+            [sys.executable, *program],
+            capture_output=True,
+            timeout=120,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)),
+        )
+    assert ended.returncode != 0
+    assert not ended.stdout
+    assert topics.committed(name, name)[0] <= 0

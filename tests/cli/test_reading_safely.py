@@ -4,10 +4,10 @@ import pytest
 
 from millweir.client import records
 from millweir.client.cluster import Cluster
+from millweir.client.ranges.fetching import fetch
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.pipelines.source.batch import bounded_ranges
-from millweir.pipelines.source.fetching import fetch
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.records.build import Record
 from millweir.testing.topics import read_topic
@@ -47,12 +47,24 @@ def test_the_fixture_and_the_source_of_spark_and_sinks_name_a_damaged_batch(dama
         list(read_topic([damaging], topic))
     settings = ReadSettings.of(Options({"kafka.bootstrap.servers": damaging, "subscribe": topic}))
     with Cluster(damaging) as cluster, pytest.raises(MillweirError, match=f"{topic}-0 .* offset 1"):
-        list(fetch(cluster, *bounded_ranges(cluster, settings), settings))
+        list(fetch(cluster, *bounded_ranges(cluster, settings), settings.fetching))
 
 
-def test_consume_names_the_records_that_were_deleted_before_its_group_read_them(topic, own_cli):
-    assert own_cli.text("consume", topic, "--group", topic, "-n", 1) == "first\n"
+@pytest.mark.parametrize("way_on", ["seek", "reset"])
+def test_consume_stops_at_records_that_were_deleted_before_its_group_read_them(
+    topic, own_cli, way_on
+):
+    reading = ["consume", topic, "--group", topic, "--to", "end"]
+    assert own_cli.text(*reading, "-n", 1) == "first\n"
     Topics(own_cli.address, topic).delete_before(topic, 0, 2)
-    status, out, err = own_cli.run("consume", topic, "--group", topic, "--to", "end")
+    gap = f"offsets 1 to 1 of {topic}-0 were deleted before they were read"
+    status, out, err = own_cli.run(*reading)
+    assert (status, out) == (1, "")
+    assert gap in err
+    if way_on == "seek":
+        own_cli.text(*err.partition("run: millweir ")[2].split(), "--yes")
+    else:
+        reading += ["-X", "auto.offset.reset=earliest"]
+    status, out, err = own_cli.run(*reading)
     assert (status, out.encode().splitlines()) == (0, VALUES[2:])
-    assert f"offsets 1 to 1 of {topic}-0 were deleted before they were read" in err
+    assert (gap in err) == (way_on == "reset")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.spark import Topics, shared_session
+from tests.support.tables import synced, table  # noqa: F401
 
 
 @pytest.fixture(scope="session")

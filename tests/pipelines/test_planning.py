@@ -10,13 +10,13 @@ pytest.importorskip("pyspark")
 
 import numpy as np
 
+from millweir.client.ranges.offsets import Range, TopicIdPartition
 from millweir.pipelines.source.cut import TimestampCut, cut_in_proportion
-from millweir.pipelines.source.offsets import Partition, Range
 from millweir.pipelines.source.task import share_out
 
 
 def partition(index):
-    return Partition("t", index, bytes(16))
+    return TopicIdPartition("t", index, bytes(16))
 
 
 def ranges_of(sizes):

@@ -7,8 +7,8 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 import millweir
-from millweir.pipelines.options import Brokers, Options
-from millweir.pipelines.source.group import Group
+from millweir.client.lag import LagGroup
+from millweir.pipelines.options import Options, brokers_of
 from tests.support.security import PASSWORD, SASL, Authority, Secured, acl
 from tests.support.spark import run_to_end
 
@@ -60,13 +60,13 @@ def test_the_lag_listener_finds_a_streams_secrets_only_in_the_users_file(monkeyp
     address = {"kafka.bootstrap.servers": "127.0.0.1:1"}
     login = SASL | {"sasl.mechanism": "PLAIN"}
     in_options = Options(address | {f"kafka.{name}": value for name, value in login.items()})
-    assert Group("job", Brokers.of(in_options)).tag() == {}
+    assert LagGroup("job", brokers_of(in_options)).tag() == {}
 
     (tmp_path / "client").write_text("".join(f"{name}={value}\n" for name, value in login.items()))
     for path in ("", str(tmp_path / "client")):
         monkeypatch.setenv("MILLWEIR_CLIENT_CONFIG", path)
-        group = Group("job", Brokers.of(Options(address)))
+        group = LagGroup("job", brokers_of(Options(address)))
         logged = json.dumps(group.tag())
         assert login["sasl.password"] not in logged
-        assert Group.of_tag(json.loads(logged)) == group
+        assert LagGroup.of_tag(json.loads(logged)) == group
         assert bool(group.brokers.security.sasl) == bool(path)

@@ -14,7 +14,7 @@ import pytest
 from millweir.failure import MillweirError
 from millweir.pipelines.sql.output import Into, json_lines, text_rows
 from millweir.pipelines.sql.query import run_query
-from millweir.pipelines.sql.tables import Reading
+from millweir.pipelines.sql.tables import QueryOptions
 from tests.support.programs import millweir
 from tests.support.waiting import wait_until
 
@@ -26,7 +26,7 @@ def sql(spark, topics):
     def run(query, into=None, show=json_lines, **reading):
         lines = []
         target = into or (lambda rows: lines.extend(show(rows)))
-        run_query(spark, query, Reading(topics.options(), **reading), target, None, None)
+        run_query(spark, query, QueryOptions(topics.options(), **reading), target, None, None)
         return [json.loads(line) if show is json_lines else line for line in lines]
 
     return run
@@ -34,7 +34,7 @@ def sql(spark, topics):
 
 @contextmanager
 def following(spark, topics, query, target, checkpoint, **reading):
-    stopping, reading = threading.Event(), Reading(topics.options(), follow=True, **reading)
+    stopping, reading = threading.Event(), QueryOptions(topics.options(), follow=True, **reading)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(run_query, spark, query, reading, target, checkpoint, stopping)
         try:

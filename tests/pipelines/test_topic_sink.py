@@ -11,7 +11,7 @@ import pytest
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
-from millweir.pipelines.sinks.sink import Attempt, Batch
+from millweir.tables.sink import Batch, TaskAttempt
 from tests.support.security import SASL, Secured, acl
 from tests.support.spark import Topics, run_to_end
 from tests.support.waiting import wait_until
@@ -36,7 +36,7 @@ class Query:
 
     def stage(self, number, rows, task=0, attempt=0):
         pieces = iter([keyed(rows)]) if isinstance(rows, list | range) else rows
-        return self.sink.stage(pieces, Attempt(Batch(self.id, number), task, attempt))
+        return self.sink.stage(pieces, TaskAttempt(Batch(self.id, number), task, attempt))
 
     def commit(self, number, *members):
         self.sink.commit(list(members), Batch(self.id, number))
@@ -66,7 +66,7 @@ def test_one_named_writer_counts_its_batches_in_each_topic(topics, unique_name):
     first, second = Query(topics), Query(topics)
 
     def write(query, batch):
-        staged = query.sink.stage(iter([keyed([batch.number])]), Attempt(batch, 0, 0))
+        staged = query.sink.stage(iter([keyed([batch.number])]), TaskAttempt(batch, 0, 0))
         query.sink.commit([staged], batch)
 
     write(first, Batch(Batch.of(unique_name, 0).writer, 0))  # stored without a topic's name
@@ -143,7 +143,7 @@ def test_a_row_may_name_its_topic_partition_headers_and_time(topics):
     options = Options(topics.options(timestampColumn="at"))
     sink = sink_of(options, rows.schema, overwrite=False, streaming=False)
     batch = Batch(str(uuid.uuid4()), None)
-    sink.commit([sink.stage(iter([rows]), Attempt(batch, 0, 0))], batch)
+    sink.commit([sink.stage(iter([rows]), TaskAttempt(batch, 0, 0))], batch)
 
     [first], [second] = (wait_until(lambda t=t: topics.read(t), "a record") for t in (known, new))
     assert (first.partition(), first.key(), first.value()) == (1, None, None)
@@ -190,9 +190,9 @@ def test_a_user_writes_with_rights_to_the_topic_and_to_the_sinks_ids(start_broke
     sink, batch = pickle.loads(pickle.dumps(sink)), Batch(str(uuid.uuid4()), 0)
 
     with pytest.raises(MillweirError, match="transactional ids that start with millweir-sink/"):
-        sink.stage(iter([keyed([1])]), Attempt(batch, 0, 0))
+        sink.stage(iter([keyed([1])]), TaskAttempt(batch, 0, 0))
     secured.grant(acl("spark", "write", "transactional_id", "millweir-sink/", prefix=True))
-    sink.commit([sink.stage(iter([keyed([2])]), Attempt(batch, 0, 0))], batch)
+    sink.commit([sink.stage(iter([keyed([2])]), TaskAttempt(batch, 0, 0))], batch)
     assert [each.value for each in wait_until(lambda: broker.records("orders"), "it")] == [b"2"]
 
 

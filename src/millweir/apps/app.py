@@ -9,17 +9,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, overload
 
+from millweir.apps.clients import Clients, log
 from millweir.apps.dead_letters import LetterTopic
 from millweir.apps.events import EventStore
 from millweir.apps.group_worker import GroupWorker
-from millweir.apps.handling import Guarantee, Handling, Retry, current_attempt, send
-from millweir.apps.link import Link, log
+from millweir.apps.handling import Guarantee, Retry, WorkerSpec, current_attempt, send
 from millweir.apps.message import (
     ID_HEADER,
     Headers,
-    Incoming,
+    IncomingRecord,
     Message,
-    Outgoing,
+    OutgoingRecord,
     decoder,
     encode,
     key_bytes,
@@ -31,7 +31,7 @@ from millweir.apps.queue_worker import QueueWorker
 from millweir.apps.read_model import ReadModel
 from millweir.apps.saga import Saga
 from millweir.apps.saga_rules import Run
-from millweir.apps.service import Service
+from millweir.apps.service import AppService
 from millweir.apps.table import Table
 from millweir.failure import MillweirError
 
@@ -64,8 +64,8 @@ class App:
         if not 0 < timeout <= 86_400:
             raise MillweirError(f"timeout must be above 0 seconds and at most a day, not {timeout}")
         directory = None if state_dir is None else Path(state_dir).absolute()
-        self._link = Link(bootstrap, settings or {}, directory, timeout)
-        self._services: list[Service] = []
+        self._clients = Clients(bootstrap, settings or {}, directory, timeout)
+        self._services: list[AppService] = []
         self._threads: list[threading.Thread] = []
         self._started = False
         self._stopping = threading.Event()
@@ -82,7 +82,7 @@ class App:
         self, name: str, partitions: int = 1, *, config: Mapping[str, object] | None = None
     ) -> None:
         """Create a topic. One that exists is left as it is."""
-        self._link.ensure_topic(name, _counted("partitions", partitions), config or {})
+        self._clients.ensure_topic(name, _counted("partitions", partitions), config or {})
 
     def publish(
         self,
@@ -107,8 +107,8 @@ class App:
             if name != ID_HEADER:  # so that a message's headers can be passed on to a new one
                 listed.append((name, text.encode() if isinstance(text, str) else text))
         key_data = None if key is None else key_bytes(key)
-        record = Outgoing(topic, key_data, encode(value), listed, partition)
-        send(self._link, record, None if id is None else str(id))
+        record = OutgoingRecord(topic, key_data, encode(value), listed, partition)
+        send(self._clients, record, None if id is None else str(id))
 
     def worker(
         self,
@@ -138,13 +138,15 @@ class App:
         _check_worker(topics, group, queue, guarantee, retry, dead_letters, tables)
         name = group or queue or ""
         letters = (
-            None if dead_letters is False else LetterTopic(self._link, name, topics, dead_letters)
+            None
+            if dead_letters is False
+            else LetterTopic(self._clients, name, topics, dead_letters)
         )
 
         def decorate(handler: HandlerT) -> HandlerT:
             require_plain(handler, "a handler")
-            handling = Handling(
-                link=self._link,
+            worker = WorkerSpec(
+                clients=self._clients,
                 group=name,
                 topics=topics,
                 handler=handler,
@@ -156,7 +158,7 @@ class App:
                 settings=dict(settings or {}),
                 open_source=store._mirror if store else None,
             )
-            self._register(QueueWorker(handling) if queue else GroupWorker(handling, tables))
+            self._register(QueueWorker(worker) if queue else GroupWorker(worker, tables))
             return handler
 
         return decorate
@@ -170,7 +172,7 @@ class App:
     def table(self, topic: str, values: Any = Any, *, partitions: int | None = None) -> Table[Any]:
         """A table with values of this type. Its topic is created when it is first used."""
         count = None if partitions is None else _counted("partitions", partitions)
-        table: Table[Any] = Table(self._link, topic, values, count)
+        table: Table[Any] = Table(self._clients, topic, values, count)
         self._cleanup.callback(table._close)
         return table
 
@@ -192,7 +194,7 @@ class App:
         """
         count = _counted("partitions", partitions)
         store = EventStore(
-            self._link, topic, events, state, apply, count, partitioner, snapshot_version
+            self._clients, topic, events, state, apply, count, partitioner, snapshot_version
         )
         self._cleanup.callback(store._close)
         return store
@@ -204,7 +206,7 @@ class App:
     def saga(self, name: str, data: Any = Any, *, partitions: int = 8) -> Saga[Any]:
         """A saga whose runs carry data of this type. Some process must `orchestrate` it."""
         runs = self.table(f"{name}.runs", Run, partitions=partitions)
-        return Saga(self._link, name, data, partitions, runs, self._register)
+        return Saga(self._clients, name, data, partitions, runs, self._register)
 
     def projection(
         self,
@@ -225,7 +227,7 @@ class App:
 
         def decorate(project: ProjectT) -> ProjectT:
             create = store._create if store else None
-            self._register(Projection(self._link, topic, create, project, into, names, version))
+            self._register(Projection(self._clients, topic, create, project, into, names, version))
             return project
 
         return decorate
@@ -267,7 +269,7 @@ class App:
         self.stop()
         for thread in self._threads:
             thread.join()
-        self._link.close()
+        self._clients.close()
         self._cleanup.close()
         failure, self._failure = self._failure, None
         if failure:
@@ -277,12 +279,12 @@ class App:
         # The interrupted code may hold the event's lock.
         threading.Thread(target=self.stop).start()
 
-    def _register(self, service: Service) -> None:
+    def _register(self, service: AppService) -> None:
         if self._started:
             raise MillweirError("this App has been started; declare its work before that")
         self._services.append(service)
 
-    def _serve(self, service: Service) -> None:
+    def _serve(self, service: AppService) -> None:
         try:
             service.run(self._stopping)
         except BaseException as error:
@@ -293,7 +295,7 @@ class App:
 
 def _reader(
     handler: Callable[..., object],
-) -> Callable[[Incoming, threading.Event], list[Message[Any]]]:
+) -> Callable[[IncomingRecord, threading.Event], list[Message[Any]]]:
     decode = decoder(value_type(handler))
     return lambda record, _: [record.message(decode(record.value))]
 

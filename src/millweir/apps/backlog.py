@@ -13,18 +13,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from millweir.apps.handling import Effects, Interrupted
-from millweir.apps.message import Incoming
+from millweir.apps.handling import Abandoned, Effects
+from millweir.apps.message import IncomingRecord
 
-Place: TypeAlias = tuple[str, int]
+PartitionKey: TypeAlias = tuple[str, int]
 
 _MAX_BYTES = 64 * 2**20
 
 
 @dataclass(eq=False)
 class Job:
-    record: Incoming
-    line: "Line"
+    record: IncomingRecord
+    queue: "PartitionQueue"
     turn: int
     effects: Effects | None = None
 
@@ -37,8 +37,8 @@ class Job:
 
 
 @dataclass(eq=False)
-class Line:
-    """One partition, for as long as it is ours. No job above `limit` may start."""
+class PartitionQueue:
+    """One assigned partition's jobs. No job above `limit` may start."""
 
     jobs: dict[int, Job] = field(default_factory=dict)
     by_key: dict[bytes, deque[Job]] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class Backlog:
         self._run = run
         self._capacity = capacity
         self._in_order = in_order
-        self._lines: dict[Place, Line] = {}
+        self._queues: dict[PartitionKey, PartitionQueue] = {}
         self._ready: list[Job] = []
         self._turns = itertools.count()
         self._count = self._bytes = self._finished = 0
@@ -75,79 +75,79 @@ class Backlog:
     def room(self, arriving_bytes: int = 0) -> int:
         return max(self._capacity - self._count, 0) * (self._bytes + arriving_bytes < _MAX_BYTES)
 
-    def add(self, records: Iterable[Incoming]) -> None:
+    def add(self, records: Iterable[IncomingRecord]) -> None:
         with self._work:
             for record in records:
                 place = record.topic, record.partition
-                line = self._lines.get(place) or self._lines.setdefault(place, Line())
-                if record.offset in line.jobs:
+                queue = self._queues.get(place) or self._queues.setdefault(place, PartitionQueue())
+                if record.offset in queue.jobs:
                     continue
-                job = line.jobs[record.offset] = Job(record, line, next(self._turns))
-                line.end = record.offset + 1
+                job = queue.jobs[record.offset] = Job(record, queue, next(self._turns))
+                queue.end = record.offset + 1
                 self._count += 1
                 self._bytes += job.size
                 if record.key is not None:
-                    same_key = line.by_key.setdefault(record.key, deque())
+                    same_key = queue.by_key.setdefault(record.key, deque())
                     same_key.append(job)
                     if len(same_key) > 1:
                         continue
                 self._offer(job)
 
-    def reached(self, place: Place, end: int) -> None:
+    def reached(self, place: PartitionKey, end: int) -> None:
         """The partition holds nothing more before `end`, but transaction markers perhaps."""
         with self._work:
-            line = self._lines.setdefault(place, Line())
-            line.end = max(line.end, end)
+            queue = self._queues.setdefault(place, PartitionQueue())
+            queue.end = max(queue.end, end)
 
     def await_progress(self, timeout_s: float) -> None:
         """Returns early only if no job is left to wait for."""
         with self._progress:
             self._progress.wait_for(lambda: self._finished == self._count, timeout_s)
 
-    def collect(self) -> tuple[list[Job], dict[Place, int]]:
+    def collect(self) -> tuple[list[Job], dict[PartitionKey, int]]:
         """Takes the finished jobs out, and says where each partition's unfinished work begins."""
         collected = []
         with self._work:
-            for line in self._lines.values() if self._finished else ():
+            for queue in self._queues.values() if self._finished else ():
                 pick = itertools.takewhile if self._in_order else filter
-                for job in list(pick(lambda job: job.effects is not None, line.jobs.values())):
+                for job in list(pick(lambda job: job.effects is not None, queue.jobs.values())):
                     self._remove(job)
                     collected.append(job)
             return collected, {
-                place: next(iter(line.jobs), line.end) for place, line in self._lines.items()
+                place: next(iter(queue.jobs), queue.end) for place, queue in self._queues.items()
             }
 
-    def wind_down(self, places: Iterable[Place], *, finish: str, timeout_s: float) -> bool:
-        """Whether these partitions came to rest in time. `finish` says which waiting jobs run.
+    def wind_down(self, places: Iterable[PartitionKey], *, finish: str, timeout_s: float) -> bool:
+        """Whether these partitions' jobs ended in time. `finish` says which waiting jobs run.
 
         With "gaps", those run that lie before one that has started, so that the position can cover
         all the work that was done and none of it is repeated.
         """
         with self._progress:
-            lines = {self._lines[place] for place in places if place in self._lines}
-            for line in lines:
-                limits = {"all": math.inf, "gaps": line.furthest_started, "none": -1}
-                line.limit = min(line.limit, limits[finish])
+            queues = {self._queues[place] for place in places if place in self._queues}
+            for queue in queues:
+                limits = {"all": math.inf, "gaps": queue.furthest_started, "none": -1}
+                queue.limit = min(queue.limit, limits[finish])
                 if finish != "all":
-                    line.leaving.set()
+                    queue.leaving.set()
 
             def at_rest() -> bool:
-                waiting = (job for job in self._ready if job.record.offset <= job.line.limit)
-                busy = any(line.running for line in lines)
-                return not busy and not any(job.line in lines for job in waiting)
+                waiting = (job for job in self._ready if job.record.offset <= job.queue.limit)
+                busy = any(queue.running for queue in queues)
+                return not busy and not any(job.queue in queues for job in waiting)
 
             return self._progress.wait_for(at_rest, timeout_s)
 
-    def drop(self, places: Iterable[Place]) -> None:
+    def drop(self, places: Iterable[PartitionKey]) -> None:
         with self._work:
-            for line in filter(None, (self._lines.pop(place, None) for place in places)):
-                line.limit = -1
-                line.leaving.set()
-                for job in list(line.jobs.values()):
+            for queue in filter(None, (self._queues.pop(place, None) for place in places)):
+                queue.limit = -1
+                queue.leaving.set()
+                for job in list(queue.jobs.values()):
                     self._remove(job)
 
     def close(self) -> None:
-        self.drop(list(self._lines))
+        self.drop(list(self._queues))
         with self._work:
             self._closed = True
             self._work.notify_all()
@@ -157,7 +157,7 @@ class Backlog:
         self._work.notify()
 
     def _remove(self, job: Job) -> None:
-        del job.line.jobs[job.record.offset]
+        del job.queue.jobs[job.record.offset]
         self._count -= 1
         self._bytes -= job.size
         self._finished -= job.effects is not None
@@ -167,7 +167,7 @@ class Backlog:
             effects = None
             try:
                 effects = self._run(job)
-            except Interrupted:
+            except Abandoned:
                 pass
             except BaseException as error:
                 self.failure = self.failure or error
@@ -180,26 +180,26 @@ class Backlog:
                     self._work.wait()
                     continue
                 job = heapq.heappop(self._ready)
-                if job.record.offset <= job.line.limit:
-                    job.line.running += 1
-                    job.line.furthest_started = max(job.line.furthest_started, job.record.offset)
+                if job.record.offset <= job.queue.limit:
+                    job.queue.running += 1
+                    job.queue.furthest_started = max(job.queue.furthest_started, job.record.offset)
                     return job
             return None
 
     def _finish(self, job: Job, effects: Effects | None) -> None:
-        line, key = job.line, job.record.key
+        queue, key = job.queue, job.record.key
         with self._work:
-            line.running -= 1
+            queue.running -= 1
             if effects is None:
-                line.limit = min(line.limit, job.record.offset)
-            elif job.record.offset in line.jobs:
+                queue.limit = min(queue.limit, job.record.offset)
+            elif job.record.offset in queue.jobs:
                 job.effects = effects
                 self._finished += 1
                 if key is not None:
-                    line.by_key[key].popleft()
-                    if line.by_key[key]:
-                        self._offer(line.by_key[key][0])
+                    queue.by_key[key].popleft()
+                    if queue.by_key[key]:
+                        self._offer(queue.by_key[key][0])
                     else:
-                        del line.by_key[key]
-            if not line.running:
+                        del queue.by_key[key]
+            if not queue.running:
                 self._progress.notify_all()

@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
-from millweir.apps.link import Link
+from millweir.apps.clients import Clients
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.errors import Refused
 from millweir.failure import MillweirError
@@ -16,10 +16,12 @@ _RECHECK_S = 1.0
 
 
 class LetterTopic:
-    """The one that was `chosen`, made at the start, or else `dlq.GROUP`, at its first letter."""
+    """The `chosen` topic, made at the start, or else `dlq.GROUP`, made at its first letter."""
 
-    def __init__(self, link: Link, group: str, sources: list[str], chosen: str | None) -> None:
-        self._link = link
+    def __init__(
+        self, clients: Clients, group: str, sources: list[str], chosen: str | None
+    ) -> None:
+        self._clients = clients
         self._sources = sources
         self._is_chosen = chosen is not None
         self._defaults = dead_letter_topics(group)
@@ -32,11 +34,11 @@ class LetterTopic:
             self.name()
             return
         with suppress(MillweirError):  # a worker needs no right to it before its first letter
-            if any(map(self._link.topic, self._names)):
+            if any(map(self._clients.topic, self._names)):
                 self.name()
 
     def name(self) -> str:
-        """Once the topic is ready for a letter."""
+        """Makes or corrects the topic first, so that a letter can be written to it."""
         with self._lock:
             if self._checked is None or time.monotonic() - self._checked[1] > _RECHECK_S:
                 self._checked = self._first_usable(), time.monotonic()
@@ -47,7 +49,7 @@ class LetterTopic:
             try:
                 self._ensure(name)
             except Refused as refusal:
-                # As `a.b` collides with `a_b`.
+                # A name may collide with another topic's, as `a.b` does with `a_b`.
                 if refusal.code != ErrorCode.INVALID_TOPIC_EXCEPTION or name == self._names[-1]:
                     raise
             else:
@@ -57,8 +59,7 @@ class LetterTopic:
     def _ensure(self, name: str) -> None:
         # The broker writes here too, when a queue's record keeps killing its workers.
         configs = {DEAD_LETTERS_ENABLE: "true"} if name in self._defaults else {}
-        with self._link.cluster() as cluster:
-            is_guarded = ensure_letter_topic(cluster, name, self._sources, configs)
+        is_guarded = ensure_letter_topic(self._clients.topic_admin(), name, self._sources, configs)
         if not is_guarded and not self._is_chosen:
             raise MillweirError(
                 f"these brokers cannot keep {name!r} from users who may not read the originals"

@@ -11,8 +11,9 @@ from typing import Annotated
 
 import msgspec
 
-from millweir.apps.link import log
-from millweir.apps.message import Incoming, Reject, refuse_later_format
+from millweir.apps.clients import log
+from millweir.apps.message import IncomingRecord, Reject, refuse_later_format
+from millweir.formats.json.format import JSON
 
 FORMAT = 1
 
@@ -24,13 +25,13 @@ class Append(msgspec.Struct):
     events: Annotated[list[msgspec.Raw], msgspec.Meta(min_length=1)]
 
 
-_decode = msgspec.json.Decoder(Append).decode
+_decode = JSON.decoder(Append)
 
 
-def read_append(record: Incoming) -> Append:
+def read_append(record: IncomingRecord) -> Append:
     try:
-        append = _decode(record.value or b"")
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        append: Append = _decode(record.value or b"")
+    except ValueError as error:
         refuse_later_format(record, FORMAT)
         raise Reject(f"the record was not written by an event store: {error}") from None
     if record.key is None or append.format != FORMAT:
@@ -64,7 +65,7 @@ class EventIndex:
     ) WITHOUT ROWID;
     """
 
-    def apply(self, database: sqlite3.Connection, record: Incoming) -> None:
+    def apply(self, database: sqlite3.Connection, record: IncomingRecord) -> None:
         try:
             append = read_append(record)
         except Reject as error:

@@ -1,4 +1,4 @@
-"""Event sourcing: an aggregate is what its events add up to."""
+"""Event sourcing: an aggregate's state is computed from its events in a topic."""
 
 import threading
 import uuid
@@ -10,9 +10,16 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from confluent_kafka import murmur2
 
+from millweir.apps.clients import Clients, TopicInfo, log
 from millweir.apps.event_index import FORMAT, Append, EventIndex, latest, read_append, winner
-from millweir.apps.link import Link, Topic, log
-from millweir.apps.message import Incoming, Message, Outgoing, Reject, decoder, key_bytes
+from millweir.apps.message import (
+    IncomingRecord,
+    Message,
+    OutgoingRecord,
+    Reject,
+    decoder,
+    key_bytes,
+)
 from millweir.apps.mirror import Mirror
 from millweir.failure import MillweirError
 
@@ -31,7 +38,7 @@ class EventStore(Generic[E, S]):
 
     def __init__(
         self,
-        link: Link,
+        clients: Clients,
         topic: str,
         events: Any,
         state: type[S],
@@ -40,7 +47,7 @@ class EventStore(Generic[E, S]):
         partitioner: Callable[[str, int], int] | None,
         snapshot_version: int,
     ) -> None:
-        self._link = link
+        self._clients = clients
         self._topic = topic
         self._decode = decoder(events)
         self._state = state
@@ -68,8 +75,8 @@ class EventStore(Generic[E, S]):
         if self._version(key) < expected_version:
             mirror.catch_up([partition])
         if self._version(key) == expected_version:
-            record = Outgoing(self._topic, key, msgspec.json.encode(append), [], partition)
-            self._link.write(record)
+            record = OutgoingRecord(self._topic, key, msgspec.json.encode(append), [], partition)
+            self._clients.write(record)
             with mirror.locked() as database:
                 mirror.wait(lambda: winner(database, key, expected_version))
                 if winner(database, key, expected_version) == append.id:
@@ -152,8 +159,8 @@ class EventStore(Generic[E, S]):
             )
         return partition
 
-    def _messages(self, record: Incoming, leaving: threading.Event) -> list[Message[E]]:
-        """For a worker: the record's events, or none if it lost its race."""
+    def _messages(self, record: IncomingRecord, leaving: threading.Event) -> list[Message[E]]:
+        """For a worker: the record's events, or none if another append came first."""
         append = read_append(record)
         mirror = self._mirror()
         mirror.reach({record.partition: record.offset + 1}, leaving)
@@ -165,9 +172,9 @@ class EventStore(Generic[E, S]):
             for number, event in enumerate(append.events)
         ]
 
-    def _create(self) -> Topic:
+    def _create(self) -> TopicInfo:
         config = {"message.timestamp.type": "LogAppendTime"}
-        topic = self._link.history(self._topic, self._partitions, config)
+        topic = self._clients.history_topic(self._topic, self._partitions, config)
         if topic.partitions != self._partitions:
             raise MillweirError(
                 f"the topic {self._topic!r} has {topic.partitions} partitions, not "
@@ -178,7 +185,7 @@ class EventStore(Generic[E, S]):
     def _mirror(self) -> Mirror:
         with self._lock:
             if self._opened is None:
-                self._opened = Mirror(self._link, self._topic, self._create(), EventIndex())
+                self._opened = Mirror(self._clients, self._topic, self._create(), EventIndex())
                 self._opened.want(self._opened.partitions)
                 # Until a partition is resumed, the index may be that of an earlier topic.
                 self._opened.reach(dict.fromkeys(self._opened.partitions, 0))

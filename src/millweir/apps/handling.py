@@ -1,4 +1,4 @@
-"""One record's way through a handler: decoding, retries, and the dead letter.
+"""Handling one record: decoding, the handler's call, retries, and the dead letter.
 
 What a handler publishes or puts in a table is only collected here. An attempt that raises leaves
 nothing behind, and the worker writes the rest out together with its progress.
@@ -16,11 +16,11 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from millweir.apps.clients import Clients, log
 from millweir.apps.dead_letters import LetterTopic
-from millweir.apps.link import Link, log
-from millweir.apps.message import ID_HEADER, Incoming, Message, Outgoing, Reject
+from millweir.apps.message import ID_HEADER, IncomingRecord, Message, OutgoingRecord, Reject
 from millweir.backoff import delay_after
-from millweir.client.errors import PASSING, Refused, Unreachable
+from millweir.client.errors import RETRIABLE, Refused, Unreachable
 from millweir.failure import MillweirError
 from millweir.protocol.names import DEAD_LETTER_HEADER
 
@@ -52,7 +52,7 @@ def back_off(retry: Retry, failures: int) -> float:
 class Effects(msgspec.Struct, array_like=True):
     """`writes` holds, for each table, the new value under the record's key."""
 
-    records: list[Outgoing] = []
+    records: list[OutgoingRecord] = []
     writes: dict[str, bytes | None] = {}
 
     def add(self, later: "Effects") -> None:
@@ -64,14 +64,14 @@ class Effects(msgspec.Struct, array_like=True):
 class Attempt:
     """One call of a handler. `tables` gives each of the worker's tables' value under the key."""
 
-    link: Link
+    clients: Clients
     group: str
     message: Message[Any]
     tables: dict[str, Callable[[], bytes | None]]
     effects: Effects = field(default_factory=Effects)
 
     def next_id(self) -> str:
-        """The same in every attempt, so that a repeat can be told for one further on."""
+        """The same in every attempt, so that a later consumer can recognize a duplicate."""
         origin = (self.group, self.message.topic, self.message.id, len(self.effects.records))
         return hashlib.blake2b(repr(origin).encode(), digest_size=16).hexdigest()
 
@@ -79,31 +79,31 @@ class Attempt:
 current_attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
 
 
-def send(link: Link, record: Outgoing, id: str | None = None) -> None:
+def send(clients: Clients, record: OutgoingRecord, id: str | None = None) -> None:
     """In a handler the record joins its effects. Anywhere else it is written now."""
     attempt = current_attempt.get()
-    if attempt and attempt.link is link:
+    if attempt and attempt.clients is clients:
         record.headers.append((ID_HEADER, (id or attempt.next_id()).encode()))
-        link.check(record)
+        clients.check(record)
         attempt.effects.records.append(record)
     else:
         record.headers.append((ID_HEADER, (id or uuid.uuid4().hex).encode()))
-        link.write(record)
+        clients.write(record)
 
 
-class Interrupted(Exception):
-    """The worker is giving the record up unfinished. It will be delivered again."""
+class Abandoned(Exception):
+    """The worker leaves the record unfinished. It will be delivered again."""
 
 
 @dataclass(frozen=True)
-class Handling:
+class WorkerSpec:
     """All that a worker was declared with. `read` gives the messages that a record holds."""
 
-    link: Link
+    clients: Clients
     group: str
     topics: list[str]
     handler: Callable[[Message[Any]], object]
-    read: Callable[[Incoming, threading.Event], list[Message[Any]]]
+    read: Callable[[IncomingRecord, threading.Event], list[Message[Any]]]
     guarantee: Guarantee
     concurrency: int
     retry: Retry
@@ -116,19 +116,19 @@ class Handling:
         if self.open_source:
             self.open_source()
         for topic in self.topics:
-            self.link.existing_topic(topic)
+            self.clients.existing_topic(topic)
         if self.dead_letters:
             self.dead_letters.prepare()
 
     def handle(
         self,
-        record: Incoming,
+        record: IncomingRecord,
         leaving: threading.Event,
         tables: dict[str, Callable[[], bytes | None]],
     ) -> Effects:
         effects = Effects()
         try:
-            if record.headers is None:  # and with them the id by which a repeat is told
+            if record.headers is None:  # the id that marks a duplicate is among them
                 raise Reject("cannot read its headers, since a name among them is not UTF-8")
             messages = self.read(record, leaving)
         except Reject as error:
@@ -140,13 +140,13 @@ class Handling:
 
     def _try(
         self,
-        record: Incoming,
+        record: IncomingRecord,
         message: Message[Any],
         leaving: threading.Event,
         tables: dict[str, Callable[[], bytes | None]],
     ) -> Effects:
         while True:
-            attempt = Attempt(self.link, self.group, message, tables)
+            attempt = Attempt(self.clients, self.group, message, tables)
             outer = current_attempt.set(attempt)
             try:
                 self.handler(message)
@@ -160,13 +160,13 @@ class Handling:
             finally:
                 current_attempt.reset(outer)
             if leaving.wait(back_off(self.retry, message.attempt)):
-                raise Interrupted
+                raise Abandoned
             # Decoded anew, since the failed attempt may have changed the value.
             fresh = next(each for each in self.read(record, leaving) if each.id == message.id)
             message = dataclasses.replace(fresh, attempt=message.attempt + 1)
 
     def _give_up(
-        self, record: Incoming, attempts: int, error: Exception, leaving: threading.Event
+        self, record: IncomingRecord, attempts: int, error: Exception, leaving: threading.Event
     ) -> Effects:
         cause = str(error) if isinstance(error, Reject) else f"{type(error).__name__}: {error}"
         failure = f"the worker {self.group!r} gave up on {record}: {cause}"
@@ -192,11 +192,11 @@ class Handling:
             "message": cause[:_MAX_CAUSE],
         }
         headers = [h for h in record.headers or () if not h[0].startswith(DEAD_LETTER_HEADER)]
-        if not dict(headers).get(ID_HEADER):  # or other groups would take its replay for news
+        if not dict(headers).get(ID_HEADER):  # or other groups would handle its replay as new
             headers.append((ID_HEADER, record.message(None).id.encode()))
         for name, fact in facts.items():
             headers.append((DEAD_LETTER_HEADER + name, str(fact).encode(errors="backslashreplace")))
-        return Effects([Outgoing(topic, record.key, record.value, headers)])
+        return Effects([OutgoingRecord(topic, record.key, record.value, headers)])
 
 
 def _await_name(letters: LetterTopic, leaving: threading.Event) -> str:
@@ -205,11 +205,11 @@ def _await_name(letters: LetterTopic, leaving: threading.Event) -> str:
         try:
             return letters.name()
         except (Unreachable, Refused) as error:
-            if isinstance(error, Refused) and error.code not in PASSING:
+            if isinstance(error, Refused) and error.code not in RETRIABLE:
                 raise
             log.warning("a dead letter must wait: %s", error)
         if leaving.wait(1):
-            raise Interrupted
+            raise Abandoned
 
 
 def _constant(value: bytes | None) -> Callable[[], bytes | None]:

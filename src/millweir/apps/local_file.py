@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from millweir.apps.link import log
+from millweir.apps.clients import log
 from millweir.failure import MillweirError
 from millweir.private import make_private
 

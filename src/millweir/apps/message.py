@@ -13,6 +13,7 @@ import msgspec
 
 from millweir.client.librdkafka import headers_of
 from millweir.failure import MillweirError
+from millweir.formats.json.format import JSON
 
 T = TypeVar("T")
 Headers: TypeAlias = list[tuple[str, bytes | None]]
@@ -42,7 +43,7 @@ class Reject(Exception):
     """Raised by a handler or a saga's action to say that trying again would not help."""
 
 
-class Outgoing(msgspec.Struct, array_like=True):
+class OutgoingRecord(msgspec.Struct, array_like=True):
     """A record to write. `idempotent` stores these, so fields may only be added, with defaults."""
 
     topic: str
@@ -52,7 +53,7 @@ class Outgoing(msgspec.Struct, array_like=True):
     partition: int | None = None
 
 
-class Incoming(typing.NamedTuple):
+class IncomingRecord(typing.NamedTuple):
     """A record as it was read."""
 
     topic: str
@@ -65,7 +66,7 @@ class Incoming(typing.NamedTuple):
     """None if they cannot be read."""
 
     @classmethod
-    def of(cls, read: confluent_kafka.Message) -> "Incoming":
+    def of(cls, read: confluent_kafka.Message) -> "IncomingRecord":
         fields: Any = read.topic(), read.partition(), read.offset(), read.timestamp()[1]
         return cls._make((*fields, read.key(), read.value(), headers_of(read)))
 
@@ -104,26 +105,20 @@ def encode(value: object) -> bytes | None:
     """Bytes and None stay as they are. All else is JSON."""
     if value is None or isinstance(value, bytes):
         return value
-    try:
-        return msgspec.json.encode(value)
-    except (TypeError, ValueError) as error:
-        raise MillweirError(f"cannot write a {type(value).__name__} as JSON: {error}") from None
+    return JSON.encode(value)
 
 
 def decoder(kind: Any) -> Callable[[bytes | None], Any]:
     """The reverse of `encode`. What it returns raises `Reject` for a value of another type."""
     raw = kind is bytes or set(typing.get_args(kind)) == {bytes, type(None)}
-    try:
-        json = msgspec.json.Decoder(kind)
-    except (TypeError, NameError) as error:
-        raise MillweirError(f"cannot read {kind} from JSON: {error}") from None
+    from_json = JSON.decoder(kind)
 
     def decode(data: bytes | None) -> Any:
         if raw and data is not None:
             return data
         try:
-            return json.decode(b"null" if data is None else data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return from_json(b"null" if data is None else data)
+        except ValueError as error:
             raise Reject(f"cannot decode the value: {error}") from None
 
     return decode
@@ -133,10 +128,10 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def refuse_later_format(record: Incoming, known: int) -> None:
-    """For a record of ours that did not decode, before it is passed over as somebody's mistake."""
-    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        if msgspec.json.decode(record.value or b"", type=_Versioned).format > known:
+def refuse_later_format(record: IncomingRecord, known: int) -> None:
+    """For a record of ours that did not decode, before it is skipped as invalid."""
+    with suppress(ValueError):
+        if JSON.decoder(_Versioned)(record.value or b"").format > known:
             raise MillweirError(f"{record} was written by a later release of millweir; upgrade")
 
 

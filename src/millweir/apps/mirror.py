@@ -2,7 +2,7 @@
 
 Rows and positions change in one SQLite transaction, so after a crash the copy goes on from where
 it was. It starts afresh if the topic is another one by the same name, or if it has been away for
-so long that the topic may have forgotten deletions. That can befall a running process too, whose
+so long that the topic may have forgotten deletions. That can happen to a running process too, whose
 readers then wait until the copy is whole again.
 """
 
@@ -17,10 +17,10 @@ from typing import Protocol
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
-from millweir.apps.handling import Interrupted
-from millweir.apps.link import Link, Topic, is_lasting, log, refuse_damage
+from millweir.apps.clients import Clients, TopicInfo, is_permanent, log, raise_if_damaged
+from millweir.apps.handling import Abandoned
 from millweir.apps.local_file import open_local
-from millweir.apps.message import Incoming
+from millweir.apps.message import IncomingRecord
 from millweir.failure import MillweirError
 
 _POSITIONS = """
@@ -36,7 +36,7 @@ _FIXED = {
     "enable.auto.commit": False,
     "enable.partition.eof": True,
     "auto.offset.reset": "error",
-    "check.crcs": True,
+    "check.crcs": True,  # whatever the app's settings say, since the copy would keep the damage
     "isolation.level": "read_committed",
 }
 
@@ -44,7 +44,7 @@ _FIXED = {
 class Copy(Protocol):
     schema: str
 
-    def apply(self, database: sqlite3.Connection, record: Incoming) -> None: ...
+    def apply(self, database: sqlite3.Connection, record: IncomingRecord) -> None: ...
 
     def forget(self, database: sqlite3.Connection, partition: int) -> None: ...
 
@@ -53,10 +53,15 @@ class Mirror:
     """Follows a partition for as long as anyone wants it."""
 
     def __init__(
-        self, link: Link, name: str, topic: Topic, copy: Copy, stale_after_s: float = math.inf
+        self,
+        clients: Clients,
+        name: str,
+        topic: TopicInfo,
+        copy: Copy,
+        stale_after_s: float = math.inf,
     ) -> None:
         self.partitions = range(topic.partitions)
-        self._link = link
+        self._clients = clients
         self._name = name
         self._topic = topic
         self._copy = copy
@@ -69,9 +74,9 @@ class Mirror:
         self._probe_at = 0.0
         self._failure: str | None = None
         with ExitStack() as cleanup:
-            self._database = open_local(link.state_dir, name, _POSITIONS + copy.schema, cleanup)
+            self._database = open_local(clients.state_dir, name, _POSITIONS + copy.schema, cleanup)
             # librdkafka asks for a group, though this reader never joins it or commits.
-            consumer = link.client(Consumer, _SETTINGS, _FIXED, {"group.id": name})
+            consumer = clients.client(Consumer, _SETTINGS, _FIXED, {"group.id": name})
             self._consumer = cleanup.enter_context(closing(consumer))
             self._cleanup = cleanup.pop_all()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -93,13 +98,13 @@ class Mirror:
         """Returns once the copy holds all that had been written before the call."""
         while True:
             try:
-                ends = self._link.ends(self._name, partitions := list(partitions))
+                ends = self._clients.ends(self._name, partitions := list(partitions))
             except MillweirError as error:
                 if leaving is None:
                     raise
                 log.warning("%s", error)
                 if leaving.wait(1):
-                    raise Interrupted from None
+                    raise Abandoned from None
             else:
                 return self.reach(ends, leaving)
 
@@ -110,13 +115,13 @@ class Mirror:
         """Waits until `leaving` is set, or without it for as long as there is progress."""
         while True:
             before = dict(self._positions)
-            if self.wait_briefly(holds, _IDLE_S if leaving else self._link.timeout_s):
+            if self.wait_briefly(holds, _IDLE_S if leaving else self._clients.timeout_s):
                 return
             if leaving and leaving.is_set():
-                raise Interrupted
+                raise Abandoned
             if not leaving and before == self._positions:
                 raise MillweirError(
-                    f"could not read {self._name!r} to its end in {self._link.timeout_s:g} s: "
+                    f"could not read {self._name!r} to its end in {self._clients.timeout_s:g} s: "
                     "a partition is away, or a transaction is still open"
                 )
 
@@ -205,11 +210,13 @@ class Mirror:
         with self._changed:
             with self._database as database:
                 for read in batch:
-                    refuse_damage(read)
-                    error, record = read.error(), Incoming.of(read)
+                    raise_if_damaged(read)
+                    error, record = read.error(), IncomingRecord.of(read)
                     index = record.partition
                     if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                        if is_lasting(error) or error.fatal():
+                        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                            continue  # librdkafka looks the group up, though it is never used
+                        if is_permanent(error) or error.fatal():
                             raise MillweirError(error.str())
                         if error.code() == KafkaError._AUTO_OFFSET_RESET:
                             lost.add(index)
@@ -236,7 +243,7 @@ class Mirror:
             self._consumer.incremental_unassign(starts)
             self._consumer.incremental_assign(starts)
 
-    def _may_hide_deletions(self, record: Incoming, position: int) -> bool:
+    def _may_hide_deletions(self, record: IncomingRecord, position: int) -> bool:
         """Whether the offsets that are missing before it may be deletions that have expired."""
         if record.offset <= position or record.partition in self._rebuilding:
             return False

@@ -1,8 +1,8 @@
-"""Carries a saga's runs out, as three services around one topic of signals.
+"""Executes a saga's runs, as three services around one topic of signals.
 
 An exactly-once worker moves the runs on and keeps them in a table. It never waits, since it
 commits in order and would hold up a whole partition. An at-least-once worker calls the steps'
-functions and reports their outcomes. The alarms follow the table, and wake each run that is due.
+functions and reports their outcomes. The third follows the table, and wakes each run that is due.
 """
 
 import threading
@@ -15,22 +15,30 @@ from typing import Any
 import msgspec
 from confluent_kafka import murmur2
 
+from millweir.apps.clients import Clients, log
 from millweir.apps.dead_letters import LetterTopic
 from millweir.apps.group_worker import GroupWorker
-from millweir.apps.handling import Handling, Retry, send
-from millweir.apps.link import Link, log
+from millweir.apps.handling import Retry, WorkerSpec, send
 from millweir.apps.message import (
-    Incoming,
+    IncomingRecord,
     Message,
-    Outgoing,
+    OutgoingRecord,
     Reject,
     decoder,
     encode,
     key_bytes,
     refuse_later_format,
 )
-from millweir.apps.saga_rules import Call, Outcome, Reply, Rules, Run, Signal, Wake
-from millweir.apps.service import Service
+from millweir.apps.saga_rules import (
+    CallSignal,
+    OutcomeSignal,
+    ReplySignal,
+    Rules,
+    Run,
+    Signal,
+    WakeSignal,
+)
+from millweir.apps.service import AppService
 from millweir.apps.table import Table
 from millweir.background import in_background
 from millweir.failure import MillweirError
@@ -45,8 +53,8 @@ _decode_signal = decoder(Signal)
 class SagaTopic:
     """`encode` and `decode` are for the runs' data."""
 
-    def __init__(self, link: Link, name: str, data: Any, partitions: int) -> None:
-        self.link = link
+    def __init__(self, clients: Clients, name: str, data: Any, partitions: int) -> None:
+        self.clients = clients
         self.name = name
         self.decode = decoder(data)
         self._partitions = partitions
@@ -55,7 +63,7 @@ class SagaTopic:
     def create(self) -> None:
         if not self._created:
             # A signal must outlast any outage of the orchestrators.
-            topic = self.link.history(self.name, self._partitions, {})
+            topic = self.clients.history_topic(self.name, self._partitions, {})
             if topic.partitions != self._partitions:
                 raise MillweirError(
                     f"the saga's topic {self.name!r} has {topic.partitions} partitions, not "
@@ -67,7 +75,7 @@ class SagaTopic:
         self.create()
         key = key_bytes(id)
         partition = murmur2(key, self._partitions)
-        send(self.link, Outgoing(self.name, key, encode(signal), [], partition))
+        send(self.clients, OutgoingRecord(self.name, key, encode(signal), [], partition))
 
     def encode(self, data: object) -> msgspec.Raw:
         try:
@@ -79,27 +87,29 @@ class SagaTopic:
 
 
 class Orchestrator:
-    """Itself the service that rings the alarms."""
+    """Makes the two workers, and is itself the service that wakes the runs that are due."""
 
     def __init__(self, topic: SagaTopic, runs: Table[Run], rules: Rules) -> None:
         self._topic = topic
         self._runs = runs
         self._rules = rules
 
-    def services(self, concurrency: int) -> list[Service]:
+    def services(self, concurrency: int) -> list[AppService]:
         name = self._topic.name
-        handling = partial(
-            Handling,
-            link=self._topic.link,
+        worker = partial(
+            WorkerSpec,
+            clients=self._topic.clients,
             topics=[name],
             retry=Retry(),
-            dead_letters=LetterTopic(self._topic.link, name, [name], dead_letter_topics(name)[0]),
+            dead_letters=LetterTopic(
+                self._topic.clients, name, [name], dead_letter_topics(name)[0]
+            ),
             settings={},
         )
-        moves = handling(
+        moves = worker(
             group=name, handler=self._move, read=_signal, guarantee="exactly-once", concurrency=1
         )
-        calls = handling(
+        calls = worker(
             group=f"{name}.steps",
             handler=self._call,
             read=self._due_call,
@@ -128,7 +138,7 @@ class Orchestrator:
             try:
                 for id, (at, turn) in due.items():
                     if at <= now and not stopping.is_set():
-                        self._topic.send(id, Wake(turn))
+                        self._topic.send(id, WakeSignal(turn))
                         due[id] = now + _REMIND_S, turn
             except MillweirError as error:
                 log.warning("the timeouts of %s must wait: %s", self._topic.name, error)
@@ -138,18 +148,18 @@ class Orchestrator:
         run = self._runs.get(message.key or "") or Run()
         turn = run.turn
         self._rules.receive(run, message.value, time.time())
-        if run.turn != turn or isinstance(message.value, Reply):
+        if run.turn != turn or isinstance(message.value, ReplySignal):
             self._runs[message.key] = run
         if run.turn != turn and run.calling:
-            self._topic.send(message.key or "", Call(run.turn))
+            self._topic.send(message.key or "", CallSignal(run.turn))
 
-    def _due_call(self, record: Incoming, leaving: threading.Event) -> list[Message[Run]]:
-        """The run, if this is its present `Call`. After a crash, past ones are delivered again."""
+    def _due_call(self, record: IncomingRecord, leaving: threading.Event) -> list[Message[Run]]:
+        """The run, if this is its current call. After a crash, past ones are delivered again."""
         try:
             [message] = _signal(record, leaving)
         except Reject:  # the other worker makes it a dead letter
             return []
-        if not isinstance(call := message.value, Call):
+        if not isinstance(call := message.value, CallSignal):
             return []
 
         def present() -> Run:
@@ -165,7 +175,7 @@ class Orchestrator:
         step = self._rules.steps[self._rules.index(run)]
         function = step.action if run.phase == "running" else step.compensation
         deadline = run.deadline or time.time() + step.timeout
-        outcome = Outcome(run.turn, "timed out", deadline, run.data)
+        outcome = OutcomeSignal(run.turn, "timed out", deadline, run.data)
         if (left_s := deadline - time.time()) > 0:
             called = in_background(self._invoke, function, id, run.data)
             if not wait([called], left_s).done:
@@ -193,7 +203,7 @@ class Orchestrator:
         return self._topic.encode(value)
 
 
-def _signal(record: Incoming, _: threading.Event) -> list[Message[Signal]]:
+def _signal(record: IncomingRecord, _: threading.Event) -> list[Message[Signal]]:
     try:
         return [record.message(_decode_signal(record.value))]
     except Reject:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from millweir.apps.link import Link, log
+from millweir.apps.clients import Clients, log
 from millweir.apps.read_model import ReadModel
 from millweir.failure import MillweirError
 from millweir.pipelines import session
@@ -20,7 +20,7 @@ from millweir.private import make_private
 from millweir.security.properties import is_security_setting
 
 if TYPE_CHECKING:
-    from millweir.pipelines.projection import Stream
+    from millweir.pipelines.projection import ProjectionStream
 
 _CHECK_S = 0.2
 
@@ -29,7 +29,7 @@ _CHECK_S = 0.2
 class Projection:
     """`open_events` is given if the topic is an event store's."""
 
-    link: Link
+    clients: Clients
     topic: str
     open_events: Callable[[], object] | None
     project: Callable[[Any], object]
@@ -42,14 +42,14 @@ class Projection:
     def prepare(self) -> None:
         if self.open_events:
             self.open_events()
-        self.link.existing_topic(self.topic)
+        self.clients.existing_topic(self.topic)
         self.model._generations()
         make_private(self._checkpoints)  # Spark's state holds values of the records
         spark = session()
         from millweir.pipelines.projection import columns, read
 
-        options = {"kafka.bootstrap.servers": self.link.bootstrap, "subscribe": self.topic}
-        for name, value in self.link.settings.items():
+        options = {"kafka.bootstrap.servers": self.clients.bootstrap, "subscribe": self.topic}
+        for name, value in self.clients.settings.items():
             if is_security_setting(name):
                 options[f"kafka.{name}"] = value
         self._rows = self.project(read(spark, options, as_events=self.open_events is not None))
@@ -98,11 +98,11 @@ class Projection:
                     return False
         return True
 
-    def _start(self, number: int, cleanup: ExitStack, *, to_end: bool) -> Stream:
-        from millweir.pipelines.projection import Stream
+    def _start(self, number: int, cleanup: ExitStack, *, to_end: bool) -> ProjectionStream:
+        from millweir.pipelines.projection import ProjectionStream
 
         write = partial(self.model._write, number, self._columns, self.key)
-        stream = Stream(self._rows, self._checkpoints / str(number), write, to_end=to_end)
+        stream = ProjectionStream(self._rows, self._checkpoints / str(number), write, to_end=to_end)
         cleanup.callback(stream.stop)
         return stream
 

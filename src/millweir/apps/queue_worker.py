@@ -1,4 +1,4 @@
-"""A handler over a queue, which is a share group: any worker may get any record."""
+"""A worker in a share group, which is a queue: any worker may get any record."""
 
 import threading
 import time
@@ -15,28 +15,30 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from millweir.apps.handling import Effects, Handling, Interrupted
-from millweir.apps.link import is_lasting, log, refuse_damage
-from millweir.apps.message import Incoming
-from millweir.apps.outlet import Outlet
+from millweir.apps.clients import is_permanent, log, raise_if_damaged
+from millweir.apps.handling import Abandoned, Effects, WorkerSpec
+from millweir.apps.message import IncomingRecord
 from millweir.apps.service import GRACE_S, keep_running
+from millweir.apps.worker_producer import WorkerProducer
 from millweir.client.librdkafka import describe
 from millweir.failure import MillweirError
 
 # Kafka's defaults would skip the jobs that are waiting, and run those of aborted transactions.
 _GROUP_DEFAULTS = {"share.auto.offset.reset": "earliest", "share.isolation.level": "read_committed"}
 _IDLE_S = 0.2
+# librdkafka asks one node at a time, so each node without jobs delays the others' by this much.
+_FETCH_WAIT_MS = 10
 
 
 class QueueWorker:
-    def __init__(self, handling: Handling) -> None:
-        self._handling = handling
-        self._acknowledges_first = handling.guarantee == "at-most-once"
+    def __init__(self, worker: WorkerSpec) -> None:
+        self._worker = worker
+        self._acknowledges_first = worker.guarantee == "at-most-once"
 
     def prepare(self) -> None:
-        self._handling.prepare()
-        link, group = self._handling.link, self._handling.group
-        present = link.config(ResourceType.GROUP, group)
+        self._worker.prepare()
+        clients, group = self._worker.clients, self._worker.group
+        present = clients.config(ResourceType.GROUP, group)
         chosen = ConfigSource.GROUP_CONFIG
         entries = [
             ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
@@ -45,31 +47,31 @@ class QueueWorker:
         ]
         if entries:
             resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
-            link.retry(
+            clients.retry(
                 f"set {' and '.join(entry.name for entry in entries)} for the queue {group!r}",
-                lambda: link.admin.incremental_alter_configs([resource])[resource].result(),
+                lambda: clients.admin.incremental_alter_configs([resource])[resource].result(),
             )
 
     def run(self, stopping: threading.Event) -> None:
-        keep_running(self._handling.group, lambda: self._session(stopping), stopping)
+        keep_running(self._worker.group, lambda: self._session(stopping), stopping)
 
     def _session(self, stopping: threading.Event) -> None:
-        handling = self._handling
-        defaults = {"max.poll.records": handling.concurrency, "check.crcs": True}
-        fixed = {"group.id": handling.group, "share.acknowledgement.mode": "explicit"}
-        consumer = handling.link.client(ShareConsumer, defaults, handling.settings, fixed)
-        outlet = Outlet(handling.link)
-        threads = ThreadPoolExecutor(handling.concurrency, handling.group)
+        worker = self._worker
+        defaults = {"max.poll.records": worker.concurrency, "fetch.wait.max.ms": _FETCH_WAIT_MS}
+        fixed = {"group.id": worker.group, "share.acknowledgement.mode": "explicit"}
+        consumer = worker.clients.client(ShareConsumer, defaults, worker.settings, fixed)
+        producer = WorkerProducer(worker.clients)
+        threads = ThreadPoolExecutor(worker.concurrency, worker.group)
         leaving = threading.Event()
         with closing(consumer):  # which gives back what is not acknowledged
             try:
-                consumer.subscribe(handling.topics)
+                consumer.subscribe(worker.topics)
                 while not stopping.is_set():
                     jobs = {
-                        threads.submit(handling.handle, Incoming.of(read), leaving, {}): read
+                        threads.submit(worker.handle, IncomingRecord.of(read), leaving, {}): read
                         for read in self._take(consumer)
                     }
-                    self._work_off(jobs, consumer, outlet, stopping, leaving)
+                    self._work_off(jobs, consumer, producer, stopping, leaving)
             finally:
                 leaving.set()
                 threads.shutdown(wait=False, cancel_futures=True)
@@ -77,11 +79,11 @@ class QueueWorker:
     def _take(self, consumer: ShareConsumer) -> list[confluent_kafka.Message]:
         taken = []
         for read in consumer.poll(_IDLE_S):
-            refuse_damage(read)
+            raise_if_damaged(read)
             if error := read.error():
-                if is_lasting(error):
+                if is_permanent(error):
                     raise KafkaException(error)
-                log.warning("%s: %s", self._handling.group, error.str())
+                log.warning("%s: %s", self._worker.group, error.str())
             else:
                 taken.append(read)
         if not self._acknowledges_first or not taken:
@@ -95,7 +97,7 @@ class QueueWorker:
         self,
         jobs: dict[Future[Effects], confluent_kafka.Message],
         consumer: ShareConsumer,
-        outlet: Outlet,
+        producer: WorkerProducer,
         stopping: threading.Event,
         leaving: threading.Event,
     ) -> None:
@@ -111,9 +113,9 @@ class QueueWorker:
             done = {job: jobs.pop(job) for job in wait(jobs, _IDLE_S, FIRST_COMPLETED).done}
             finished = [job for job in done if job.exception() is None]
             for job in done:
-                if not isinstance(job.exception(), Interrupted):
+                if not isinstance(job.exception(), Abandoned):
                     failure = failure or job.exception()
-            outlet.write([record for job in finished for record in job.result().records])
+            producer.write([record for job in finished for record in job.result().records])
             if finished and not self._acknowledges_first:
                 for job in finished:
                     consumer.acknowledge(done[job], AcknowledgeType.ACCEPT)
@@ -124,9 +126,9 @@ class QueueWorker:
     def _commit(self, consumer: ShareConsumer) -> set[tuple[str | None, int | None]]:
         """The partitions whose acknowledgements were not taken: their records come again."""
         refused: set[tuple[str | None, int | None]] = set()
-        for place, error in consumer.commit_sync(self._handling.link.timeout_s).items():
+        for place, error in consumer.commit_sync(self._worker.clients.timeout_s).items():
             if error is not None:
-                problem = f"{self._handling.group}: an acknowledgement failed: {describe(error)}"
+                problem = f"{self._worker.group}: an acknowledgement failed: {describe(error)}"
                 if error.args[0].code() == confluent_kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED:
                     raise MillweirError(problem)
                 log.warning("%s", problem)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from millweir.apps.link import Link
+from millweir.apps.clients import Clients
 from millweir.apps.orchestrator import Orchestrator, SagaTopic
-from millweir.apps.saga_rules import Begin, Phase, Reply, Rules, Run, Step
-from millweir.apps.service import Service
+from millweir.apps.saga_rules import BeginSignal, Phase, ReplySignal, Rules, Run, Step
+from millweir.apps.service import AppService
 from millweir.apps.table import Table
 from millweir.failure import MillweirError
 
@@ -29,14 +29,14 @@ class Saga(Generic[D]):
 
     def __init__(
         self,
-        link: Link,
+        clients: Clients,
         name: str,
         data: Any,
         partitions: int,
         runs: Table[Run],
-        register: Callable[[Service], None],
+        register: Callable[[AppService], None],
     ) -> None:
-        self._topic = SagaTopic(link, name, data, partitions)
+        self._topic = SagaTopic(clients, name, data, partitions)
         self._runs = runs
         self._register = register
 
@@ -45,13 +45,13 @@ class Saga(Generic[D]):
 
     def begin(self, id: str, data: D) -> None:
         """Begin a run, unless one with this id has begun before."""
-        self._topic.send(id, Begin(self._topic.encode(data)))
+        self._topic.send(id, BeginSignal(self._topic.encode(data)))
 
     def reply(self, id: str, step: str, *, error: str | None = None) -> None:
         """Report a step as done, or with `error` as refused. Only the first reply counts."""
         if not isinstance(step, str) or not isinstance(error, str | None):
             raise MillweirError("a reply's step and error must be text")
-        self._topic.send(id, Reply(step, error))
+        self._topic.send(id, ReplySignal(step, error))
 
     def status(self, id: str) -> SagaStatus[D] | None:
         """None until an orchestrator has begun the run."""

@@ -1,11 +1,10 @@
-"""How one run of a saga moves on. No I/O, and the time is passed in.
+"""The state machine of one run of a saga. No I/O, and the time is passed in.
 
     running --all steps done--> completed
     running --a step is refused or times out--> compensating --all undone--> compensated
 
-Each move takes a new turn, and a signal of another turn is void. A step's function is asked for
-with a `Call`, which can be read only once its turn is committed, so nothing is ever done on the
-strength of progress that a crash could take back.
+Each transition raises the run's `turn`, and a signal for another turn is ignored. A step's function
+is called only once its `CallSignal` is committed, so a crash never takes back the reason for it.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,31 +44,31 @@ class Step(Generic[D]):
             require_plain(function, f"each function of the step {self.name!r}")
 
 
-class Begin(msgspec.Struct, tag="begin"):
+class BeginSignal(msgspec.Struct, tag="begin"):
     data: msgspec.Raw
     format: Literal[1] = 1
 
 
-class Reply(msgspec.Struct, tag="reply"):
+class ReplySignal(msgspec.Struct, tag="reply"):
     step: str
     error: str | None
     format: Literal[1] = 1
 
 
-class Wake(msgspec.Struct, tag="wake"):
+class WakeSignal(msgspec.Struct, tag="wake"):
     """The run's `wake_at` has come."""
 
     turn: int
     format: Literal[1] = 1
 
 
-class Call(msgspec.Struct, tag="call"):
+class CallSignal(msgspec.Struct, tag="call"):
     turn: int
     format: Literal[1] = 1
 
 
-class Outcome(msgspec.Struct, tag="outcome"):
-    """Of a `Call`. A step's time runs from its first call that has an outcome."""
+class OutcomeSignal(msgspec.Struct, tag="outcome"):
+    """A call's result. A step's timeout counts from its first call that has a result."""
 
     turn: int
     result: Literal["done", "refused", "failed", "timed out"]
@@ -79,13 +78,13 @@ class Outcome(msgspec.Struct, tag="outcome"):
     format: Literal[1] = 1
 
 
-Signal: TypeAlias = Begin | Reply | Wake | Call | Outcome
+Signal: TypeAlias = BeginSignal | ReplySignal | WakeSignal | CallSignal | OutcomeSignal
 
 
 class Run(msgspec.Struct):
     """`phase` is None while replies are kept for a run that has not begun.
 
-    `step` is the one being done or undone. `calling` says that this turn has a `Call`.
+    `step` is the one being done or undone. `calling` says that this turn has a `CallSignal`.
     """
 
     format: Literal[1] = 1
@@ -107,23 +106,23 @@ class Rules:
     steps: Sequence[Step[Any]]
 
     def receive(self, run: Run, signal: Signal, now: float) -> None:
-        if isinstance(signal, Begin):
+        if isinstance(signal, BeginSignal):
             if run.phase is None:
                 run.phase, run.data = "running", signal.data
                 self._enter(run, 0, now)
-        elif isinstance(signal, Reply):
+        elif isinstance(signal, ReplySignal):
             if run.phase in (None, "running"):
                 run.replies.setdefault(signal.step, signal.error)
                 if run.acted and run.step == signal.step:
                     self._conclude(run, now)
         elif signal.turn != run.turn:
             return
-        elif isinstance(signal, Wake) and run.wake_at:
+        elif isinstance(signal, WakeSignal) and run.wake_at:
             if run.acted:
                 self._time_out(run)
             else:
                 _next_turn(run, calling=True)
-        elif isinstance(signal, Outcome) and run.calling:
+        elif isinstance(signal, OutcomeSignal) and run.calling:
             run.data = signal.data
             if run.phase == "running":
                 self._after_action(run, signal, now)
@@ -139,7 +138,7 @@ class Rules:
                 return index
         raise Reject(f"the run is at the step {run.step!r}, which the saga no longer has")
 
-    def _after_action(self, run: Run, outcome: Outcome, now: float) -> None:
+    def _after_action(self, run: Run, outcome: OutcomeSignal, now: float) -> None:
         run.deadline = outcome.deadline
         if outcome.result == "done":
             run.acted, run.error = True, None

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from confluent_kafka import KafkaException
 
-from millweir.apps.link import is_lasting, log
+from millweir.apps.clients import is_permanent, log
 from millweir.client.librdkafka import describe
 from millweir.failure import MillweirError
 
@@ -14,7 +14,7 @@ GRACE_S = 30.0
 """How long a worker that stops, or loses a partition, goes on with the work that it has begun."""
 
 
-class Service(Protocol):
+class AppService(Protocol):
     def prepare(self) -> None:
         """Called by `App.start` itself, so that a mistake is raised there."""
 
@@ -22,12 +22,12 @@ class Service(Protocol):
 
 
 def keep_running(group: str, session: Callable[[], None], stopping: threading.Event) -> None:
-    """Starts over from what is committed whenever the brokers' answer leaves any doubt."""
+    """Starts over from what is committed after any error that a retry may cure."""
     while not stopping.is_set():
         try:
             session()
         except KafkaException as error:
-            if is_lasting(error.args[0]):
+            if is_permanent(error.args[0]):
                 raise MillweirError(f"the worker {group!r} failed: {describe(error)}") from None
             log.warning("%s: starting over from the last commit: %s", group, describe(error))
             stopping.wait(0.5)

@@ -1,4 +1,4 @@
-"""A key-value store on local disk, whose truth is a compacted topic."""
+"""A table: a compacted topic, with a copy on local disk that reads like a dict."""
 
 import sqlite3
 import threading
@@ -8,9 +8,17 @@ from typing import Any, TypeVar
 
 from confluent_kafka.admin import ResourceType
 
+from millweir.apps.clients import Clients
 from millweir.apps.handling import Attempt, current_attempt
-from millweir.apps.link import Link
-from millweir.apps.message import Incoming, Outgoing, Reject, decoder, encode, key_bytes, key_text
+from millweir.apps.message import (
+    IncomingRecord,
+    OutgoingRecord,
+    Reject,
+    decoder,
+    encode,
+    key_bytes,
+    key_text,
+)
 from millweir.apps.mirror import Mirror
 from millweir.failure import MillweirError
 
@@ -32,7 +40,7 @@ class _Rows:
     DELETE FROM rows WHERE value IS NULL;
     """
 
-    def apply(self, database: sqlite3.Connection, record: Incoming) -> None:
+    def apply(self, database: sqlite3.Connection, record: IncomingRecord) -> None:
         database.execute(
             "REPLACE INTO rows (key, partition, value) VALUES (?, ?, ?)",
             (record.key, record.partition, record.value),
@@ -57,8 +65,8 @@ class Table(MutableMapping[str, V]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, link: Link, topic: str, kind: Any, partitions: int | None) -> None:
-        self._link = link
+    def __init__(self, clients: Clients, topic: str, kind: Any, partitions: int | None) -> None:
+        self._clients = clients
         self._topic = topic
         self._decoder = decoder(kind)
         self._partitions = partitions
@@ -141,7 +149,7 @@ class Table(MutableMapping[str, V]):
                 mirror.wait_briefly(lambda: database.execute(query, (seen,)).fetchone(), timeout_s)
                 return [(n, key_text(k), v) for n, k, v in database.execute(query, (seen,))]
         except MillweirError:
-            if self._link.closed.is_set():
+            if self._clients.closed.is_set():
                 return []
             raise
 
@@ -154,21 +162,25 @@ class Table(MutableMapping[str, V]):
 
     def _write(self, key: str | None, data: bytes | None) -> None:
         attempt = self._attempt(key)
-        record = Outgoing(self._topic, key_bytes(key), data)
+        record = OutgoingRecord(self._topic, key_bytes(key), data)
         if attempt:
-            self._link.check(record)
+            self._clients.check(record)
             attempt.effects.writes[self._topic] = data
         else:
             mirror = self._whole()
             with mirror.locked() as database:  # a worker may have put it in any partition
                 query = "SELECT partition FROM rows WHERE key = ? ORDER BY change DESC"
                 [record.partition] = database.execute(query, (record.key,)).fetchone() or [None]
-            partition, offset = self._link.write(record)
+            partition, offset = self._clients.write(record)
             mirror.reach({partition: offset + 1})
 
     def _attempt(self, key: str | None) -> Attempt | None:
         attempt = current_attempt.get()
-        if attempt is None or attempt.link is not self._link or self._topic not in attempt.tables:
+        if (
+            attempt is None
+            or attempt.clients is not self._clients
+            or self._topic not in attempt.tables
+        ):
             return None
         if attempt.message.key is None:
             raise Reject(f"the record has no key, and the table {self._topic!r} needs one")
@@ -181,7 +193,7 @@ class Table(MutableMapping[str, V]):
 
     def _match(self, source: str) -> None:
         """A worker keeps the state of each partition of its topic in the same one of the table."""
-        wanted = self._link.existing_topic(source).partitions
+        wanted = self._clients.existing_topic(source).partitions
         self._partitions = self._partitions or wanted
         if (found := len(self._mirror().partitions)) != wanted:
             raise MillweirError(
@@ -192,15 +204,17 @@ class Table(MutableMapping[str, V]):
     def _mirror(self) -> Mirror:
         with self._lock:
             if self._opened is None:
-                topic = self._link.ensure_topic(self._topic, self._partitions or 1, _TOPIC_CONFIG)
-                config = self._link.config(ResourceType.TOPIC, self._topic)
+                topic = self._clients.ensure_topic(
+                    self._topic, self._partitions or 1, _TOPIC_CONFIG
+                )
+                config = self._clients.config(ResourceType.TOPIC, self._topic)
                 if (policy := config["cleanup.policy"].value) != "compact":
                     raise MillweirError(
                         f"the topic {self._topic!r} has cleanup.policy={policy}, so it would "
                         "forget rows; set cleanup.policy=compact, or give the table another name"
                     )
                 stale_after_s = int(config["delete.retention.ms"].value) / 1000
-                self._opened = Mirror(self._link, self._topic, topic, _Rows(), stale_after_s)
+                self._opened = Mirror(self._clients, self._topic, topic, _Rows(), stale_after_s)
             return self._opened
 
     def _whole(self) -> Mirror:

@@ -1,4 +1,4 @@
-"""Reads a stretch of a topic, alone or as a member of a group.
+"""Reads a part of a topic, alone or as a member of a group.
 
 A group's offsets only ever cover records that the caller has finished with. librdkafka looks
 up offsets and keeps the group's membership. The records come through `client.reader`.
@@ -12,14 +12,14 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
 from millweir.client.cluster import READ_COMMITTED, READ_UNCOMMITTED
-from millweir.client.librdkafka import TIMEOUT_S, Session, cluster_of, describe
+from millweir.client.librdkafka import TIMEOUT_S, CommandClient, cluster_of, describe
 from millweir.client.points import Point, now_ms
 from millweir.client.reader import Reader
 from millweir.failure import MillweirError
 from millweir.records.build import Record
 
 
-class Stretch(NamedTuple):
+class Selection(NamedTuple):
     topic: str
     start: Point | None = None
     """None is the group's offsets, or else the start."""
@@ -33,30 +33,36 @@ class Stretch(NamedTuple):
 class Receiver:
     def __init__(
         self,
-        stretch: Stretch,
+        selection: Selection,
         bootstrap: str,
         settings: Mapping[str, str],
         say: Callable[[str], object],
     ) -> None:
         defaults = {
             # librdkafka wants a group even where it neither joins nor commits.
-            "group.id": stretch.group or "millweir-consume",
-            "enable.auto.commit": stretch.group is not None,
+            "group.id": selection.group or "millweir-consume",
+            "enable.auto.commit": selection.group is not None,
             "enable.auto.offset.store": False,
         }
-        self._stretch = stretch
+        self._selection = selection
         self._say = say
-        self._session = Session(Consumer, bootstrap, {**defaults, **settings, "check.crcs": False})
-        self._consumer = self._session.client
+        # It should fetch nothing, and must not abort over a damaged batch if it does.
+        self._kafka = CommandClient(
+            Consumer, bootstrap, {**defaults, **settings, "check.crcs": False}
+        )
+        self._consumer = self._kafka.client
         self._cluster = cluster_of(bootstrap, settings)
         is_dirty = settings.get("isolation.level", "").lower() == "read_uncommitted"
         isolation = READ_UNCOMMITTED if is_dirty else READ_COMMITTED
-        self._reader = Reader(self._cluster, stretch.topic, isolation, say)
+        self._reader = Reader(self._cluster, selection.topic, isolation, self._on_gap)
         self._incremental = settings.get("group.protocol") == "consumer" or (
             "cooperative" in settings.get("partition.assignment.strategy", "")
         )
         self._reset = settings.get("auto.offset.reset", "earliest").lower()
-        self._left = stretch.limit
+        self._skips_gaps = selection.group is None or (
+            "auto.offset.reset" in settings and self._reset != "error"
+        )
+        self._left = selection.limit
         self._firsts: dict[int, int] = {}
         self._stops: dict[int, int] | None = None
         self._assigned: set[int] | None = None
@@ -74,18 +80,18 @@ class Receiver:
                     if wanted := self._select(partition, records):
                         handle(partition, wanted)
                         self._store(partition, wanted[-1].offset + 1)
-                self._report_trouble()
+                self._report_errors()
                 self._serve_group()
         except KafkaException as error:
-            topic = self._stretch.topic
+            topic = self._selection.topic
             raise MillweirError(f"cannot read {topic!r}: {describe(error)}") from None
         finally:
             self._consumer.close()
             self._cluster.close()
 
     def _begin(self) -> None:
-        topic, start, _, group, chosen, _ = self._stretch
-        self._partitions = self._session.partitions_of(topic, creating=False)
+        topic, start, _, group, chosen, _ = self._selection
+        self._partitions = self._kafka.partitions_of(topic, creating=False)
         for partition in chosen or ():
             if partition not in self._partitions:
                 raise MillweirError(f"the topic {topic!r} has no partition {partition}")
@@ -110,7 +116,9 @@ class Receiver:
 
     def _look_up(self, timestamp: int) -> dict[int, int]:
         """Offsets by time, where -1 is the end and -2 the start."""
-        asked = [TopicPartition(self._stretch.topic, each, timestamp) for each in self._partitions]
+        asked = [
+            TopicPartition(self._selection.topic, each, timestamp) for each in self._partitions
+        ]
         answers = self._consumer.offsets_for_times(asked, timeout=TIMEOUT_S)
         for answer in answers:
             if answer.error:
@@ -119,7 +127,7 @@ class Receiver:
 
     def _place(self, partitions: Iterable[int]) -> None:
         """Where to read from. `start` moves a partition once; after that the group decides."""
-        topic, new = self._stretch.topic, set(partitions)
+        topic, new = self._selection.topic, set(partitions)
         self._partitions = sorted(new.union(self._partitions))
         starts, ends = self._look_up(-2), self._look_up(-1)
         moving = new & self._firsts.keys() - self._moved
@@ -153,8 +161,18 @@ class Receiver:
         self._assigned = (self._assigned or set()) - revoked or None
         self._finished -= revoked
 
+    def _on_gap(self, partition: int, what: str) -> None:
+        """A group stops, since its next commit would hide the gap for good."""
+        if not self._skips_gaps:
+            topic, group = self._selection.topic, self._selection.group
+            raise MillweirError(
+                f"{what}; to go on with the records that are there, run: millweir group seek "
+                f"{group} --topic {topic} --partition {partition} --to start"
+            )
+        self._say(f"{what}; going on from the partition's start")
+
     def _is_over(self) -> bool:
-        stop = self._stretch.stop
+        stop = self._selection.stop
         if self._left == 0 or stop is None:
             return self._left == 0
         # A time that is yet to come has no offsets.
@@ -167,7 +185,7 @@ class Receiver:
         return self._assigned is not None and self._assigned <= self._finished
 
     def _select(self, partition: int, records: list[Record]) -> list[Record]:
-        first, stop = self._firsts.get(partition, 0), self._stretch.stop
+        first, stop = self._firsts.get(partition, 0), self._selection.stop
         wanted = [record for record in records if record.offset >= first]
         if self._stops is not None:
             end = self._stops.get(partition, 0)
@@ -183,8 +201,8 @@ class Receiver:
         return wanted
 
     def _store(self, partition: int, offset: int) -> None:
-        if self._stretch.group is not None:
-            place = TopicPartition(self._stretch.topic, partition, offset)
+        if self._selection.group is not None:
+            place = TopicPartition(self._selection.topic, partition, offset)
             self._consumer.store_offsets(offsets=[place])
 
     def _serve_group(self) -> None:
@@ -193,11 +211,11 @@ class Receiver:
         if message is not None and (error := message.error()):
             raise KafkaException(error)
 
-    def _report_trouble(self) -> None:
+    def _report_errors(self) -> None:
         """A reader that follows waits for a lost broker. One that has an end gives up."""
-        is_stuck = self._reader.troubled_s > TIMEOUT_S
-        if is_stuck and self._stretch.stop is not None:
-            raise MillweirError(f"gave up after {TIMEOUT_S:g} s: {self._reader.trouble}")
+        is_stuck = self._reader.failing_s > TIMEOUT_S
+        if is_stuck and self._selection.stop is not None:
+            raise MillweirError(f"gave up after {TIMEOUT_S:g} s: {self._reader.last_error}")
         if is_stuck and not self._has_complained:
-            self._say(f"still trying: {self._reader.trouble}")
+            self._say(f"still trying: {self._reader.last_error}")
         self._has_complained = is_stuck

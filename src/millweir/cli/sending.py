@@ -18,13 +18,12 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from millweir.client.librdkafka import TIMEOUT_S, Session, describe
+from millweir.client.librdkafka import BATCH_BYTES, TIMEOUT_S, CommandClient, describe
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
-from millweir.formats.files.reading import BadFile, Reading, Rows
+from millweir.formats.files.reading import BadFile, FileOptions, Rows
 from millweir.formats.files.source import Source
 
-_BATCH_BYTES = 1_000_000
 _UNCERTAIN = (
     KafkaError._MSG_TIMED_OUT,
     KafkaError.REQUEST_TIMED_OUT,
@@ -56,7 +55,7 @@ def send_file(
     """`send` with the defaults, and in silence. `on_progress` hears the records so far."""
     return send(
         Path(path),
-        Reading(key_field=key_field, timestamp_field=timestamp_field),
+        FileOptions(key_field=key_field, timestamp_field=timestamp_field),
         Destination(topic, bootstrap),
         lambda records, _: on_progress and on_progress(records),
     )
@@ -64,20 +63,20 @@ def send_file(
 
 def send(
     path: Path | None,
-    reading: Reading,
+    options: FileOptions,
     destination: Destination,
     on_progress: Callable[[int, float | None], object],
 ) -> int:
     """Returns how many records were written. A `MillweirError` says so too."""
     name = path or "standard input"
-    sender = _Sender(destination, reading.say)
+    sender = _Sender(destination, options.say)
     problem, kind = None, MillweirError
     try:
         with Source(path) as source:
             if source.progress is None:
                 # A pipe may be slow, and a wrong address should not wait for it.
                 sender.connect()
-            for rows in read_rows(source, reading):
+            for rows in read_rows(source, options):
                 sender.send(rows)
                 on_progress(sender.queued, source.progress)
     except BadFile as error:
@@ -101,43 +100,42 @@ class _Sender:
         self.failure: str | None = None
         self._destination = destination
         self._say = say
-        self._session: Session[Producer] | None = None
+        self._kafka: CommandClient[Producer] | None = None
         self._failed = 0
         self._uncertain = 0
         self._retention_ms: int | None = None
-        self._largest = _BATCH_BYTES
+        self._max_bytes = BATCH_BYTES
 
     def connect(self) -> Producer:
-        if self._session is None:
+        if self._kafka is None:
             _, bootstrap, settings, _, _ = self._destination
             self._learn_topic()
-            acks = settings.get("acks", settings.get("request.required.acks", "all"))
             defaults = {
-                "partitioner": "murmur2_random",
-                "enable.idempotence": acks in ("all", "-1"),
-                "message.max.bytes": min(max(self._largest, 1000), 1_000_000_000),
-                "batch.size": min(self._largest, _BATCH_BYTES),
+                "message.max.bytes": min(max(self._max_bytes, 1000), 1_000_000_000),
+                "batch.size": min(self._max_bytes, BATCH_BYTES),
                 "linger.ms": 20,
-                "queue.buffering.max.kbytes": max(64 << 10, self._largest >> 9),
+                "queue.buffering.max.kbytes": max(64 << 10, self._max_bytes >> 9),
                 "message.timeout.ms": int(TIMEOUT_S * 1000),
                 "delivery.report.only.error": True,
                 "on_delivery": self._on_failure,
             }
-            self._session = Session(Producer, bootstrap, {**defaults, **settings})
+            self._kafka = CommandClient(Producer, bootstrap, {**defaults, **settings})
             # Without this, the first records can wait a second for the topic's metadata.
-            self._session.partitions_of(self._destination.topic, creating=True)
-        return self._session.client
+            self._kafka.partitions_of(self._destination.topic, creating=True)
+        return self._kafka.client
 
     def _learn_topic(self) -> None:
         topic, bootstrap, settings, partition, keep_forever = self._destination
-        admin = Session(AdminClient, bootstrap, {"allow.auto.create.topics": True, **settings})
+        admin = CommandClient(
+            AdminClient, bootstrap, {"allow.auto.create.topics": True, **settings}
+        )
         partitions = admin.partitions_of(topic, creating=True)
         if partition is not None and partition not in partitions:
             raise MillweirError(f"the topic {topic!r} has no partition {partition}")
         if keep_forever:
             _keep_forever(admin.client, topic)
         config = _topic_config(admin.client, topic)
-        self._largest = int(config.get("max.message.bytes", _BATCH_BYTES))
+        self._max_bytes = int(config.get("max.message.bytes", BATCH_BYTES))
         # Apache Kafka has no such setting, and always counts from a record's own time.
         by_own_time = (
             config.get("retention.basis", "timestamp") == "timestamp"
@@ -171,7 +169,7 @@ class _Sender:
         except KafkaException as error:
             cause = describe(error)
             if error.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:
-                cause = f"it is over the topic's max.message.bytes of {self._largest:,}"
+                cause = f"it is over the topic's max.message.bytes of {self._max_bytes:,}"
             raise BadFile(f"{rows.place(self.queued - first)} cannot be sent: {cause}") from None
         self._poll(producer, 0)
 
@@ -199,13 +197,13 @@ class _Sender:
         self._failed += 1
         self._uncertain += error.code() in _UNCERTAIN
         if self.failure is None:
-            trouble = self._session and error.code() in _UNCERTAIN and self._session.trouble
+            trouble = self._kafka and error.code() in _UNCERTAIN and self._kafka.last_error
             cause = f"{error.str()}, after {trouble}" if trouble else error.str()
             self.failure = f"cannot write to {self._destination.topic!r}: {cause}"
 
     def finish(self) -> None:
-        """Wait for the verdict on every record, or after a failure on those already sent."""
-        while self._session and len(producer := self._session.client):
+        """Wait for every record's delivery report. After a failure, unsent records are dropped."""
+        while self._kafka and len(producer := self._kafka.client):
             if self.failure:
                 producer.purge(in_queue=True, in_flight=False, blocking=False)
             try:

@@ -1,1 +1,1 @@
-"""A small blocking client for administration, Spark and tests. Works against Kafka too."""
+"""The blocking Kafka client that all data tools share. It works against Apache Kafka too."""

@@ -1,4 +1,4 @@
-"""A whole cluster as a client sees it: which broker to ask, and asking again after a failure.
+"""A cluster's metadata, as a client uses it: which broker to ask, and when to retry.
 
 Every call retries until `timeout_s` is over, so a request may take effect more than once; use
 `connection` for one that must not. Not safe to share between threads.
@@ -15,7 +15,7 @@ from millweir.backoff import delays
 from millweir.client.connection import Connection
 from millweir.client.errors import (
     COORDINATOR_MOVING,
-    PASSING,
+    RETRIABLE,
     NoSuchPartition,
     Refused,
     Unreachable,
@@ -121,7 +121,7 @@ class Cluster:
             try:
                 return attempt()
             except (Unreachable, Refused) as error:
-                if isinstance(error, Refused) and error.code not in PASSING:
+                if isinstance(error, Refused) and error.code not in RETRIABLE:
                     raise
                 self._forget_routes()
                 backoff_s = next(backoff)

@@ -244,8 +244,10 @@ class Connection:
             from millweir.security.tls import cause_of
 
             cause = cause_of(error)
-            is_verdict = isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError)
-            if is_verdict and not self._answered:
+            is_rejection = isinstance(error, ssl.SSLError) and not isinstance(
+                error, ssl.SSLEOFError
+            )
+            if is_rejection and not self._answered:
                 return NotSignedIn(f"TLS with {self.address} failed: {cause}")
         # To a client of another protocol a broker says nothing. It hangs up at these two points.
         if not isinstance(error, TimeoutError):

@@ -1,4 +1,4 @@
-"""What goes wrong for a client, and which of it is worth another try."""
+"""A client's errors, and which of Kafka's error codes are retriable."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ COORDINATOR_MOVING = frozenset(
         ErrorCode.NOT_COORDINATOR,
     }
 )
-PASSING = COORDINATOR_MOVING | {
+RETRIABLE = COORDINATOR_MOVING | {
     ErrorCode.CONCURRENT_TRANSACTIONS,
     ErrorCode.FENCED_LEADER_EPOCH,
     ErrorCode.KAFKA_STORAGE_ERROR,
@@ -32,7 +32,7 @@ PASSING = COORDINATOR_MOVING | {
     ErrorCode.UNKNOWN_TOPIC_ID,
     ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
 }
-"""Refusals that fresh metadata or a short wait may cure."""
+"""Error codes that fresh metadata or a short wait may cure."""
 
 
 class Unreachable(MillweirError, ConnectionError):

@@ -1,4 +1,4 @@
-"""confluent-kafka for our own commands: quiet, and with failures as one line."""
+"""librdkafka clients: the one place that builds them, with the defaults that they all share."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, ShareConsumer
 from confluent_kafka.admin import AdminClient
 
 from millweir.client.cluster import Cluster, parse_bootstrap
@@ -18,39 +18,56 @@ from millweir.security.client_settings import Security, for_librdkafka, with_con
 
 ClientT = TypeVar("ClientT", AdminClient, Consumer, Producer)
 
+T = TypeVar("T")
 TIMEOUT_S = 30.0
+BATCH_BYTES = 1_000_000
 _REFUSED_S = 2.0
 _SILENT_S = 10.0
 _CREATING_S = 10.0
 
 
-class Session(Generic[ClientT]):
-    """A quiet client, and the latest trouble that it had with a connection."""
+_CLIENT_DEFAULTS = {"client.id": "millweir"}
+_CONSUMER_DEFAULTS = {"check.crcs": True}
+_PRODUCER_DEFAULTS = {
+    "partitioner": "murmur2_random",  # Java's, and that of `client.producer`
+    "batch.size": BATCH_BYTES,
+    "message.max.bytes": 64 << 20,  # so that the topic's own limit is the one that counts
+}
 
-    def __init__(
-        self, kind: Callable[[dict[str, Any]], ClientT], bootstrap: str, settings: Mapping[str, Any]
-    ) -> None:
+
+def build_client(kind: type[T], settings: Mapping[str, Any], origin: str = "a client setting") -> T:
+    """`settings` win over the defaults. `origin` names them in the error for a wrong one."""
+    for name, value in settings.items():
+        # librdkafka would abort the process.
+        if isinstance(value, str) and re.search("[\\ud800-\\udfff]", name + value):
+            raise MillweirError(f"the setting {name} is not UTF-8")
+    config: dict[str, Any] = {**_CLIENT_DEFAULTS, "log_level": 7 if "debug" in settings else 0}
+    if issubclass(kind, Producer):
+        acks = settings.get("acks", settings.get("request.required.acks", "all"))
+        config |= {**_PRODUCER_DEFAULTS, "enable.idempotence": str(acks) in ("all", "-1")}
+    elif issubclass(kind, Consumer | ShareConsumer):
+        config |= _CONSUMER_DEFAULTS
+    build: Callable[..., T] = kind
+    try:
+        return build(config | dict(settings))
+    except (KafkaException, TypeError, ValueError) as error:
+        raise MillweirError(f"{origin} is wrong: {describe(error)}") from None
+
+
+class CommandClient(Generic[ClientT]):
+    """A client with the settings of a command's `-X`, which remembers its last network error."""
+
+    def __init__(self, kind: type[ClientT], bootstrap: str, settings: Mapping[str, Any]) -> None:
         parse_bootstrap(bootstrap)
         self.bootstrap = bootstrap
-        self.trouble: str | None = None
-        for name, value in settings.items():
-            # librdkafka would abort the process.
-            if isinstance(value, str) and re.search("[\\ud800-\\udfff]", name + value):
-                raise MillweirError(f"the setting {name} is not UTF-8")
-        defaults = {
-            "bootstrap.servers": bootstrap,
-            "client.id": "millweir",
-            "log_level": 7 if "debug" in settings else 0,
-            "error_cb": self._on_error,
-        }
-        try:
-            self.client: ClientT = kind({**defaults, **for_librdkafka(with_configured(settings))})
-        except (KafkaException, TypeError, ValueError) as error:
-            raise MillweirError(f"a -X setting is wrong: {describe(error)}") from None
+        self.last_error: str | None = None
+        chosen = for_librdkafka(with_configured(settings))
+        own = {"bootstrap.servers": bootstrap, "error_cb": self._on_error}
+        self.client: ClientT = build_client(kind, own | chosen, "a -X setting")
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self.trouble = error.str()
+            self.last_error = error.str()
 
     def partitions_of(self, topic: str, *, creating: bool) -> list[int]:
         """Also the first contact, so a wrong address fails here within seconds."""
@@ -62,8 +79,8 @@ class Session(Generic[ClientT]):
                 found = self.client.list_topics(topic, timeout=_REFUSED_S).topics[topic]
             except KafkaException:
                 self.client.poll(0)
-                if self.trouble or time.monotonic() - started > _SILENT_S:
-                    cause = self.trouble or "no answer"
+                if self.last_error or time.monotonic() - started > _SILENT_S:
+                    cause = self.last_error or "no answer"
                     raise MillweirError(
                         f"cannot reach a broker at {self.bootstrap}: {cause}; "
                         "check that one runs there, and its security.protocol, or pass -b HOST:PORT"
@@ -72,8 +89,10 @@ class Session(Generic[ClientT]):
             if found.error is None:
                 return sorted(found.partitions)
             missing = found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
-            passing = creating if missing else found.error.code() == KafkaError.LEADER_NOT_AVAILABLE
-            if not passing or time.monotonic() - started > _CREATING_S:
+            retriable = (
+                creating if missing else found.error.code() == KafkaError.LEADER_NOT_AVAILABLE
+            )
+            if not retriable or time.monotonic() - started > _CREATING_S:
                 if missing:
                     cause = ", and the broker does not create topics by itself" if creating else ""
                     raise MillweirError(f"there is no topic {topic!r}{cause}")

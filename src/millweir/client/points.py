@@ -1,4 +1,4 @@
-"""A place in a topic, as a person names it: start, end, an offset, a time or an age."""
+"""A position in a topic, as a person names it: start, end, an offset, a time or an age."""
 
 from __future__ import annotations
 

@@ -12,12 +12,12 @@ import msgspec
 from millweir.connectors.connector import Connector
 from millweir.connectors.directory import DirectorySource
 from millweir.connectors.postgres.source import PostgresSource
-from millweir.connectors.tables.sinks import DeltaSink, ParquetSink, PostgresSink
+from millweir.connectors.sinks.kinds import sink_connectors
 from millweir.failure import MillweirError
 
 _KINDS: dict[str, tuple[type[Connector], ...]] = {
     "sources": (DirectorySource, PostgresSource),
-    "sinks": (ParquetSink, DeltaSink, PostgresSink),
+    "sinks": sink_connectors(),
 }
 # Narrow enough to be part of a topic's, a directory's and a replication slot's name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")

@@ -1,4 +1,4 @@
-"""What every source and sink is: its keys in the TOML file, and one method."""
+"""The base of every source and sink connector: its keys in the TOML file, and `run`."""
 
 from __future__ import annotations
 

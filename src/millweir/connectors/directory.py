@@ -17,11 +17,11 @@ import msgspec
 
 from millweir.connectors.connector import Connector, Context
 from millweir.connectors.ledger import TOPIC, Entry
-from millweir.connectors.writer import Writer
+from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
 from millweir.formats.files.paths import local_path
-from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, Format, Reading
+from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, FileOptions, Format
 from millweir.formats.files.source import Source
 from millweir.protocol.names import topic_name_problem
 
@@ -63,7 +63,7 @@ class DirectorySource(Connector, tag="directory"):
 
     def run(self, context: Context) -> None:
         root = context.directory / Path(self.path).expanduser()
-        with Writer(context) as writer:
+        with TransactionalWriter(context) as writer:
             writer.partitions(self.topic)
             watch = _Watch(self, context, root, writer)
             while not context.stopping.is_set():
@@ -73,7 +73,7 @@ class DirectorySource(Connector, tag="directory"):
 
 class _Watch:
     def __init__(
-        self, source: DirectorySource, context: Context, root: Path, writer: Writer
+        self, source: DirectorySource, context: Context, root: Path, writer: TransactionalWriter
     ) -> None:
         self._source = source
         self._context = context
@@ -150,7 +150,7 @@ class _Watch:
 
     def _send(self, path: Path) -> None:
         source = self._source
-        reading = Reading(
+        options = FileOptions(
             format=source.format,
             key_field=source.key_field,
             timestamp_field=source.timestamp_field,
@@ -160,7 +160,7 @@ class _Watch:
             text_columns=source.text_columns,
         )
         with Source(path) as opened:
-            for rows in read_rows(opened, reading):
+            for rows in read_rows(opened, options):
                 if self._context.stopping.is_set():
                     return
                 columns = (rows.keys or repeat(None), rows.values, rows.timestamps or repeat(0))

@@ -13,7 +13,7 @@ import msgspec
 from confluent_kafka import KafkaException, Producer
 
 from millweir.backoff import delay_after
-from millweir.client.librdkafka import Session, cluster_of, describe
+from millweir.client.librdkafka import CommandClient, cluster_of, describe
 from millweir.connectors import ledger
 from millweir.connectors.config import kind_of
 from millweir.connectors.connector import Connector, Context
@@ -83,7 +83,7 @@ def run(
     """Returns once `stopping` is set and every connector has stopped."""
     with cluster_of(bootstrap, client) as cluster:
         ledger.ensure(cluster)
-    producer = Session(Producer, bootstrap, {"enable.idempotence": True, **client}).client
+    producer = CommandClient(Producer, bootstrap, client).client
     threads = [
         _Supervised(connector, Context(name, bootstrap, client, directory, stopping))
         for name, connector in connectors.items()

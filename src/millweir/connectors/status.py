@@ -1,4 +1,4 @@
-"""How each connector is doing, as its runner last said."""
+"""Each connector's status, as its runner last wrote it to the ledger."""
 
 from __future__ import annotations
 

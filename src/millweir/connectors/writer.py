@@ -1,4 +1,4 @@
-"""How a source writes exactly once: its records and its new position commit in one transaction.
+"""A connector's transactional producer: its records and its new position commit together.
 
 Starting one fences any earlier run of the same name and settles what that left open, so the
 positions read afterwards are final.
@@ -14,23 +14,21 @@ import msgspec
 from confluent_kafka import KafkaException, Producer
 
 from millweir.client.cluster import Cluster
-from millweir.client.librdkafka import TIMEOUT_S, Session, cluster_of
+from millweir.client.librdkafka import TIMEOUT_S, CommandClient, cluster_of
 from millweir.connectors import ledger
 from millweir.connectors.connector import Context
 from millweir.connectors.ledger import Entry, EntryT
 
 _DEFAULTS = {
-    "partitioner": "murmur2_random",
     "linger.ms": 20,
     "queue.buffering.max.kbytes": 64 << 10,
-    "message.max.bytes": 64 << 20,  # the topic's own limit is the one that counts
     "delivery.report.only.error": True,
     # A file or a snapshot is one transaction; this is the most that a broker allows by default.
     "transaction.timeout.ms": 15 * 60 * 1000,
 }
 
 
-class Writer:
+class TransactionalWriter:
     def __init__(self, context: Context) -> None:
         self.uncommitted = 0
         self._context = context
@@ -38,10 +36,10 @@ class Writer:
         self._partitions: dict[str, list[int]] = {}
         self._is_open = False
         identity = {"transactional.id": f"millweir-connector-{context.name}"}
-        self._session = Session(
+        self._kafka = CommandClient(
             Producer, context.bootstrap, {**_DEFAULTS, **context.client, **identity}
         )
-        self._producer = self._session.client
+        self._producer = self._kafka.client
 
     def __enter__(self) -> Self:
         with self.connect() as cluster:
@@ -69,7 +67,7 @@ class Writer:
     def partitions(self, topic: str) -> list[int]:
         """The topic's partitions. It is created if the broker creates topics by itself."""
         if topic not in self._partitions:
-            self._partitions[topic] = self._session.partitions_of(topic, creating=True)
+            self._partitions[topic] = self._kafka.partitions_of(topic, creating=True)
         return self._partitions[topic]
 
     def send(

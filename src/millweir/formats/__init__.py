@@ -1,1 +1,1 @@
-"""How values and files are read as columns or objects, and written back."""
+"""How bytes become values: a record's by `value_format`, and a whole file's by `files`."""

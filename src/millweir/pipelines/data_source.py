@@ -25,11 +25,11 @@ class MillweirDataSource(DataSource):
         from millweir.pipelines.source.settings import ReadSettings
 
         settings = ReadSettings.of(Options(self.options))
-        if settings.json is None:
+        if settings.values is None:
             return record_schema(settings.include_headers)
         # Nobody chose these columns, so a field that they lack must not vanish unnoticed.
         self.options.setdefault("unknownFields", "fail")
-        return inferred_schema(settings, settings.json.sample_size)
+        return inferred_schema(settings, settings.values)
 
     def reader(self, schema: StructType) -> DataSourceReader:
         from millweir.pipelines.source.batch import BatchReader

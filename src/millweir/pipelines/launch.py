@@ -15,7 +15,8 @@ from threading import Thread
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from millweir.pipelines.requirements import require_extra, require_java, require_pyspark
+from millweir.failure import require_extra
+from millweir.pipelines.requirements import require_java, require_pyspark
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -47,7 +48,7 @@ def session(
     require_pyspark()
     from pyspark.sql import SparkSession, is_remote
 
-    from millweir.pipelines.source.lag import Listener
+    from millweir.pipelines.source.lag import LagListener
 
     settings = {key: _as_text(value) for key, value in (config or {}).items()}
     master = master or settings.get("spark.master") or os.environ.get("SPARK_REMOTE")
@@ -73,7 +74,7 @@ def session(
         _listened_to.add(spark)
         # With Spark Connect this starts a thread, which would keep the program from ending unless
         # it is the child of a daemon.
-        adding = Thread(target=spark.streams.addListener, args=[Listener()], daemon=True)
+        adding = Thread(target=spark.streams.addListener, args=[LagListener()], daemon=True)
         adding.start()
         adding.join()
     return spark

@@ -5,11 +5,11 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from millweir.client.cluster import Cluster, parse_bootstrap
+from millweir.client.brokers import Brokers
+from millweir.client.cluster import parse_bootstrap
 from millweir.failure import MillweirError
-from millweir.security.client_settings import PLAINTEXT, Security, with_configured
+from millweir.security.client_settings import Security, with_configured
 
 # Spark adds these by itself.
 _SPARKS_OWN = frozenset({"checkpointlocation", "queryname"})
@@ -93,35 +93,17 @@ class Options:
                 raise MillweirError(f"there is no option {name} here{hint}")
 
 
-@dataclass(frozen=True)
-class Brokers:
-    """How to reach the cluster. Unlike a connection, this can be sent to an executor."""
-
-    bootstrap: str
-    client_id: str = "millweir-spark"
-    timeout_s: float = 120
-    security: Security = PLAINTEXT
-
-    @classmethod
-    def of(cls, options: Options) -> "Brokers":
-        bootstrap = options.text("kafka.bootstrap.servers") or os.environ.get("MILLWEIR_BOOTSTRAP")
-        if not bootstrap:
-            raise MillweirError(
-                "no broker was named; set the option kafka.bootstrap.servers to HOST:PORT"
-            )
-        parse_bootstrap(bootstrap)
-        timeout_ms = options.number("kafka.default.api.timeout.ms")
-        return cls(
-            bootstrap,
-            options.text("kafka.client.id") or cls.client_id,
-            timeout_ms / 1000 if timeout_ms else cls.timeout_s,
-            Security.of(with_configured(options.for_the_client())),
+def brokers_of(options: Options) -> Brokers:
+    bootstrap = options.text("kafka.bootstrap.servers") or os.environ.get("MILLWEIR_BOOTSTRAP")
+    if not bootstrap:
+        raise MillweirError(
+            "no broker was named; set the option kafka.bootstrap.servers to HOST:PORT"
         )
-
-    def connect(self) -> Cluster:
-        return Cluster(
-            self.bootstrap,
-            client_id=self.client_id,
-            timeout_s=self.timeout_s,
-            security=self.security,
-        )
+    parse_bootstrap(bootstrap)
+    timeout_ms = options.number("kafka.default.api.timeout.ms")
+    return Brokers(
+        bootstrap,
+        options.text("kafka.client.id") or Brokers.client_id,
+        timeout_ms / 1000 if timeout_ms else Brokers.timeout_s,
+        Security.of(with_configured(options.for_the_client())),
+    )

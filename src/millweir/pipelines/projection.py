@@ -62,7 +62,7 @@ def _first_of_each(appends: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch
         yield some.filter(pa.array(is_first, pa.bool_()))
 
 
-class Stream:
+class ProjectionStream:
     """Gives `write` the rows that each micro-batch changed, as values that SQLite can hold.
 
     Spark ends a stream for passing causes too, such as a Python process that was slow to start,

@@ -5,21 +5,15 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
-from millweir.failure import MillweirError
+from millweir.failure import MillweirError, require_extra
 
 _OLDEST_JAVA = 17
 _GET_JAVA = (
     "install it (Debian: apt install default-jre-headless; conda: conda install openjdk),"
     " or set JAVA_HOME"
 )
-
-
-def require_extra(module: str, extra: str, purpose: str) -> None:
-    if find_spec(module) is None:
-        raise MillweirError(f"{purpose} needs {module}; run: pip install 'millweir[{extra}]'")
 
 
 def require_pyspark() -> None:

@@ -5,7 +5,7 @@ import pytest
 
 from millweir.formats.files import source
 from millweir.formats.files.formats import read_rows
-from millweir.formats.files.reading import Reading
+from millweir.formats.files.reading import FileOptions
 
 
 class Read(NamedTuple):
@@ -28,7 +28,7 @@ def read(tmp_path):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         found = Read([], [], [], [])
         with source.Source(path) as opened:
-            for rows in read_rows(opened, Reading(**options, say=found.notes.append)):
+            for rows in read_rows(opened, FileOptions(**options, say=found.notes.append)):
                 found.values.extend(rows.values)
                 found.keys.extend(rows.keys or ())
                 found.timestamps.extend(rows.timestamps or ())

@@ -18,7 +18,7 @@ from deltalake import DeltaTable
 from millweir.apps import App, Message, Reject, Step
 from millweir.pipelines.sql.output import Into
 from millweir.pipelines.sql.query import run_query
-from millweir.pipelines.sql.tables import Reading
+from millweir.pipelines.sql.tables import QueryOptions
 
 ITEMS = ("tea", "jam", "egg")
 
@@ -152,7 +152,7 @@ class Sql:
             "SELECT n FROM orders": Into("topic:numbers"),
             "SELECT item, count(*) AS n FROM orders GROUP BY item": totals,
         }
-        reading = Reading(self.orders.topics.options(), follow=True)
+        reading = QueryOptions(self.orders.topics.options(), follow=True)
 
         def follow(query, into):
             session = self.spark.newSession()  # the command has one to itself, with its own views

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from millweir.apps import App, ReadModel, Step, idempotent
 from millweir.connectors.status import statuses
-from millweir.pipelines.sinks.choice import table_sink
-from millweir.pipelines.sinks.shape import Shape
-from millweir.pipelines.sinks.sink import Attempt, Batch
+from millweir.tables.kinds import table_sink
+from millweir.tables.sink import Batch, TaskAttempt
+from millweir.tables.spec import TableSpec
 from tests.support.spark import run_to_end
 from tests.support.waiting import wait_until
 
@@ -89,8 +89,8 @@ def copy_clicks(spark, broker, root, sink, postgres):
 def write_named_batch(postgres, number):
     """As a batch write does with txnAppId and txnVersion."""
     rows, batch = pa.record_batch({"n": [number]}), Batch.of("named", number)
-    sink = table_sink(postgres.url, "named", Shape(rows.schema))
-    sink.commit([sink.stage(iter([rows]), Attempt(batch, 0, 0))], batch)
+    sink = table_sink(postgres.url, "named", TableSpec(rows.schema))
+    sink.commit([sink.stage(iter([rows]), TaskAttempt(batch, 0, 0))], batch)
 
 
 class Paid(msgspec.Struct, tag=True):

@@ -66,11 +66,11 @@ def consume(
 
     A TIME is ISO 8601, in UTC unless it has a zone, or an age such as 30s, 15m, 2h or 7d.
     """
-    from millweir.cli.receiving import Receiver, Stretch
+    from millweir.cli.receiving import Receiver, Selection
 
     if group is not None and (partition or not group):
         raise MillweirError("--group needs a name, and picks its own partitions: drop --partition")
-    stretch = Stretch(
+    selection = Selection(
         topic,
         None if start is None else Point.parse(start, "--from"),
         None if stop is None else Point.parse(stop, "--to"),
@@ -78,7 +78,7 @@ def consume(
         partition,
         count,
     )
-    receiver = Receiver(stretch, bootstrap, key_values(extra), complain)
+    receiver = Receiver(selection, bootstrap, key_values(extra), complain)
     # Either signal unwinds through the receiver, which commits and leaves its group.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

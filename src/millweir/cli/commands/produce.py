@@ -23,7 +23,7 @@ from millweir.cli.tables import counted
 from millweir.cli.terminal import complain
 from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
-from millweir.formats.files.reading import DateOrder, DecimalMark, Format, Reading
+from millweir.formats.files.reading import DateOrder, DecimalMark, FileOptions, Format
 
 app = typer.Typer()
 
@@ -72,7 +72,7 @@ def produce(
     typed = path is None and sys.stdin.isatty()
     if typed:
         complain("each line you type is a record; end with Ctrl-D")
-    reading = Reading(
+    options = FileOptions(
         format=format,
         key_field=key_field,
         timestamp_field=timestamp_field,
@@ -87,7 +87,7 @@ def produce(
     destination = Destination(topic, bootstrap, key_values(extra), partition, keep_forever)
     try:
         with _progress_bar(shown=sys.stderr.isatty() and not typed) as on_progress:
-            count = send(path, reading, destination, on_progress)
+            count = send(path, options, destination, on_progress)
     except Interrupted as error:
         complain(error)
         raise typer.Exit(INTERRUPTED) from None

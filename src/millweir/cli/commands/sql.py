@@ -86,7 +86,7 @@ def sql(
     from millweir.pipelines.failures import in_one_line
     from millweir.pipelines.sql.output import Into
     from millweir.pipelines.sql.query import run_query
-    from millweir.pipelines.sql.tables import Reading
+    from millweir.pipelines.sql.tables import QueryOptions
 
     if not into and (table or key):
         raise MillweirError("--table and --key describe a sink; name one with --into")
@@ -94,7 +94,7 @@ def sql(
         raise MillweirError("--watermark, --from, --group and --checkpoint need --follow")
     checkpoint = checkpoint and local_path(checkpoint, "--checkpoint").absolute()
     settings = {"bootstrap.servers": bootstrap, **key_values(extra)}
-    reading = Reading(
+    query_options = QueryOptions(
         client={f"kafka.{name}": value for name, value in settings.items()},
         follow=follow,
         from_end=start == "end",
@@ -106,13 +106,15 @@ def sql(
         skip_lost=skip_lost,
     )
     target = Into(into, table, key) if into else partial(_print, output=output, follow=follow)
-    cluster_id = _cluster_id(reading.client)
+    cluster_id = _cluster_id(query_options.client)
     if follow and isinstance(target, Into) and checkpoint is None:
         checkpoint = target.checkpoint_for(query, cluster_id)
         print(f"The checkpoint is {checkpoint}", file=sys.stderr)
     spark = session("millweir sql", master=master, config=key_values(conf, "--conf"))
     stopping = stop_on_signal()
-    running = in_background(partial(run_query, spark, query, reading, target, checkpoint, stopping))
+    running = in_background(
+        partial(run_query, spark, query, query_options, target, checkpoint, stopping)
+    )
     while wait([running], 0.2).not_done:
         if stopping.is_set() and not follow:
             raise typer.Exit(INTERRUPTED)
@@ -132,9 +134,9 @@ def _watermarks(flags: list[str] | None) -> dict[str, tuple[str, str]]:
 
 def _cluster_id(client: Mapping[str, str]) -> str:
     """Also the first contact, so that a wrong address fails before Spark starts."""
-    from millweir.pipelines.options import Brokers, Options
+    from millweir.pipelines.options import Options, brokers_of
 
-    with replace(Brokers.of(Options(client)), timeout_s=_FIRST_CONTACT_S).connect() as cluster:
+    with replace(brokers_of(Options(client)), timeout_s=_FIRST_CONTACT_S).connect() as cluster:
         return cluster.metadata([]).cluster_id or ""
 
 

@@ -9,6 +9,7 @@ from itertools import count, islice
 
 from confluent_kafka import KafkaError, Producer
 
+from millweir.client.librdkafka import build_client
 from millweir.failure import MillweirError
 
 LINES_A_DAY = 10_000
@@ -58,7 +59,7 @@ def send_orders(
     bootstrap: str, topic: str, *, days: int | None, on_progress: Callable[[int], None]
 ) -> int:
     """Send some days at once, or else go on at a steady pace until `on_progress` raises."""
-    producer = Producer({"bootstrap.servers": bootstrap, "partitioner": "murmur2_random"})
+    producer = build_client(Producer, {"bootstrap.servers": bootstrap})
     lines = islice(invoice_lines(), None if days is None else days * LINES_A_DAY)
     sent = 0
     while some := list(islice(lines, _LINES_AT_ONCE)):

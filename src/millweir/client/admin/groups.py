@@ -44,7 +44,7 @@ class Member(NamedTuple):
     partitions: list[TopicPartition]
 
 
-class Position(NamedTuple):
+class GroupOffset(NamedTuple):
     offset: int
     lag: int | None = None
     """Only a queue's coordinator knows its lag, since records past its offset may be done."""
@@ -132,7 +132,7 @@ def _members(cluster: Cluster, group: Listed) -> list[Member]:
 def _assigned(assignment: bytes) -> list[TopicPartition]:
     try:
         topics = decode_versioned(ConsumerProtocolAssignment, assignment).assigned_partitions
-    except MalformedMessage:  # the bytes are the leader's own affair, and empty in a rebalance
+    except MalformedMessage:  # the leader may write any bytes, and none during a rebalance
         return []
     return _flat((each.topic, each.partitions) for each in topics)
 
@@ -141,7 +141,7 @@ def _flat(topics: Iterable[tuple[str, list[int]]]) -> list[TopicPartition]:
     return sorted((topic, index) for topic, indexes in topics for index in indexes)
 
 
-def positions(cluster: Cluster, group: Listed) -> dict[TopicPartition, Position]:
+def positions(cluster: Cluster, group: Listed) -> dict[TopicPartition, GroupOffset]:
     what, found = f"read the offsets of {group.id!r}", {}
     if group.kind == SHARE:
         asked = [DescribeShareGroupOffsetsRequestGroup(group.id, None)]
@@ -152,7 +152,7 @@ def positions(cluster: Cluster, group: Listed) -> dict[TopicPartition, Position]
             for part in shared.partitions:
                 check(part.error_code, what, part.error_message)
                 lag = part.lag if part.lag >= 0 else None
-                found[shared.topic_name, part.partition_index] = Position(part.start_offset, lag)
+                found[shared.topic_name, part.partition_index] = GroupOffset(part.start_offset, lag)
     else:
         fetch = OffsetFetchRequest(groups=[OffsetFetchRequestGroup(group.id, topics=None)])
         [result] = cluster.call_coordinator(GROUP, group.id, fetch, _FETCH_BY_NAME).groups
@@ -160,7 +160,7 @@ def positions(cluster: Cluster, group: Listed) -> dict[TopicPartition, Position]
         for topic in result.topics:
             for each in topic.partitions:
                 check(each.error_code, what)
-                found[topic.name, each.partition_index] = Position(each.committed_offset)
+                found[topic.name, each.partition_index] = GroupOffset(each.committed_offset)
     return {key: position for key, position in sorted(found.items()) if position.offset >= 0}
 
 

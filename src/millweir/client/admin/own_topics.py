@@ -11,19 +11,16 @@ import logging
 import time
 from collections.abc import Mapping
 
-from millweir.client.admin import topics
-from millweir.client.admin.configs import alter_configs, describe_configs, is_own
+from millweir.client.admin.topic_admin import TopicAdmin, topic_admin
 from millweir.client.cluster import Cluster
-from millweir.client.errors import Refused, check
+from millweir.client.errors import Refused
 from millweir.failure import MillweirError
-from millweir.protocol.configs import Resource
-from millweir.protocol.errors import ErrorCode
 
 _log = logging.getLogger("millweir.client")
 
 _POLICY = "cleanup.policy"
 _UNLIMITED = {"retention.ms": "-1", "retention.bytes": "-1"}
-_MAX_SHOWING_S = 5
+_MAX_METADATA_LAG_S = 5
 
 
 class Keep(enum.Enum):
@@ -38,7 +35,7 @@ class Keep(enum.Enum):
 
 
 def ensure_topic(
-    cluster: Cluster,
+    client: Cluster | TopicAdmin,
     name: str,
     keep: Keep,
     *,
@@ -51,19 +48,17 @@ def ensure_topic(
     settings, each given to a topic that has no value of its own for it.
     """
     wanted = {_POLICY: "compact"} if keep is Keep.LATEST else {_POLICY: "delete", **_UNLIMITED}
-    if topics.look_up(cluster, name) is None:
-        result = topics.create(cluster, name, partitions, -1, {**(configs or {}), **wanted})
-        if result.error_code != ErrorCode.TOPIC_ALREADY_EXISTS:
-            check(result.error_code, f"create the topic {name!r}", result.error_message)
-            return True
-    _correct(cluster, name, keep, wanted, configs or {})
+    admin = topic_admin(client)
+    if not admin.exists(name) and admin.create(name, partitions, {**(configs or {}), **wanted}):
+        return True
+    _correct(admin, name, keep, wanted, configs or {})
     return False
 
 
 def _correct(
-    cluster: Cluster, name: str, keep: Keep, wanted: dict[str, str], extra: Mapping[str, str]
+    admin: TopicAdmin, name: str, keep: Keep, wanted: dict[str, str], extra: Mapping[str, str]
 ) -> None:
-    found = _read(cluster, name)
+    found = admin.describe(name)
     if found is None:
         if keep is Keep.UNTIL_TOLD:
             return
@@ -80,7 +75,7 @@ def _correct(
     # A right value that the broker's default supplies would change with that default.
     unset = {key: value for key, value in {**extra, **wanted}.items() if key not in own}
     try:
-        alter_configs(cluster, Resource.TOPIC, name, unset | wrong, [])
+        admin.alter(name, unset | wrong)
     except Refused as refusal:
         if wrong:
             now = ", ".join(f"{key}={values.get(key)}" for key in wrong)
@@ -93,26 +88,18 @@ def _correct(
     if wrong:
         changes = ", ".join(f"{key} from {values.get(key)} to {to}" for key, to in wrong.items())
         _log.warning("the topic %r must keep %s: changed %s", name, keep.value, changes)
-        _await(cluster, name, wrong)
+        _await(admin, name, wrong)
 
 
 def _never_expires_by_choice(values: Mapping[str, str | None], own: set[str]) -> bool:
     return "retention.ms" in own and all(values[key] == "-1" for key in _UNLIMITED)
 
 
-def _read(cluster: Cluster, name: str) -> tuple[dict[str, str | None], set[str]] | None:
-    """The settings' values, and which are the topic's own. It waits for a topic that is new."""
-    described = cluster.retry(lambda: describe_configs(cluster, Resource.TOPIC, name))
-    if described is None:
-        return None
-    return {each.name: each.value for each in described}, {e.name for e in described if is_own(e)}
-
-
-def _await(cluster: Cluster, name: str, changes: Mapping[str, str]) -> None:
+def _await(admin: TopicAdmin, name: str, changes: Mapping[str, str]) -> None:
     """So that the caller sees the change, which stands even if it is slow to show."""
-    deadline = time.monotonic() + _MAX_SHOWING_S
+    deadline = time.monotonic() + _MAX_METADATA_LAG_S
     while time.monotonic() < deadline:
-        found = _read(cluster, name)
-        if found is None or changes.items() <= found[0].items():
+        found = admin.describe(name)
+        if found is None or changes.items() <= found.values.items():
             return
         time.sleep(0.02)

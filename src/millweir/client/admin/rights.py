@@ -1,4 +1,4 @@
-"""What this user may know of, as the brokers decide it.
+"""Authorization as a client sees it: the topics and groups that this user may describe.
 
 Some of Kafka's answers name things that the asker may not describe: ListGroups, a classic member's
 assignment, and records that speak of other topics. Our tools pass such names through here.

@@ -1,4 +1,4 @@
-"""Moving and forgetting the offsets of a group or a queue that has no members."""
+"""Resetting and deleting the offsets of a group or a queue that has no members."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ from millweir.protocol.messages.metadata import MetadataResponseTopic
 from millweir.protocol.names import topic_name_problem
 
 _TIMEOUT_MS = 30_000
-_SHOWING_S = 5
+_MAX_METADATA_LAG_S = 5
 
 
 def look_up(cluster: Cluster, name: str) -> MetadataResponseTopic | None:
@@ -146,7 +146,7 @@ def _await(
     cluster: Cluster, name: str, shown: Callable[[MetadataResponseTopic | None], bool]
 ) -> None:
     """So that a script's next command sees the change, which stands even if it is slow to show."""
-    deadline = time.monotonic() + _SHOWING_S
+    deadline = time.monotonic() + _MAX_METADATA_LAG_S
     while time.monotonic() < deadline:
         [topic] = cluster.metadata([name]).topics
         if shown(None if topic.error_code else topic):

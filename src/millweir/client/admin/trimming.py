@@ -1,4 +1,4 @@
-"""DeleteRecords for a person: first the offsets that would go, and then exactly those."""
+"""DeleteRecords in two steps: a preview of the offsets, and then exactly those."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def plan(
     wanted = seeking.offsets_at(cluster, keys, point)
     ends = cluster.list_offsets(dict.fromkeys(keys, LATEST))
     for key in keys:
-        # Most likely a slip, or another partition's offset. The nearest one would delete all.
+        # Most likely a typo, or another partition's offset. The nearest one would delete all.
         if point.kind == "offset" and point.number > ends[key]:
             raise MillweirError(
                 f"partition {key[1]} of {name!r} ends at offset {ends[key]}, before "

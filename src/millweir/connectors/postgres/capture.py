@@ -1,6 +1,6 @@
 """Copies tables into topics: a snapshot of each, then every change after that snapshot.
 
-Nothing is lost or repeated, because of three orders. The slot exists before a snapshot is taken.
+Nothing is lost or repeated, because of three rules. The slot exists before a snapshot is taken.
 Records commit with the position that they lead to, at the end of a PostgreSQL transaction. And
 PostgreSQL hears of a position only after it has committed.
 """
@@ -17,10 +17,10 @@ from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.connectors.connector import Context
 from millweir.connectors.ledger import Entry
 from millweir.connectors.postgres import pgoutput, replication
-from millweir.connectors.postgres.catalog import Catalog, Table
-from millweir.connectors.postgres.envelope import Events
+from millweir.connectors.postgres.catalog import CapturedTable, Catalog
+from millweir.connectors.postgres.envelope import EnvelopeWriter
 from millweir.connectors.postgres.pgoutput import Begin, Change, Commit, Relation, Truncate
-from millweir.connectors.writer import Writer
+from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 
 _COMMIT_INTERVAL_S = 0.1
@@ -29,7 +29,7 @@ _CHECK_INTERVAL_S = 2.0
 _PART = "log"
 
 
-class Position(Entry):
+class CapturePosition(Entry):
     lsn: int
     snapshots: dict[int, int]
     """By a table's oid, the place in the log that its snapshot stands for."""
@@ -37,7 +37,7 @@ class Position(Entry):
 
 def capture(url: str, names: list[str], prefix: str, context: Context) -> None:
     try:
-        with replication.connect(url) as connection, Writer(context) as writer:
+        with replication.connect(url) as connection, TransactionalWriter(context) as writer:
             catalog = Catalog(connection, "millweir_" + context.name.replace("-", "_"))
             _Capture(url, names, prefix, context, catalog, writer).run()
     except psycopg.Error as error:
@@ -52,7 +52,7 @@ class _Capture:
         prefix: str,
         context: Context,
         catalog: Catalog,
-        writer: Writer,
+        writer: TransactionalWriter,
     ) -> None:
         self._url = url
         self._prefix = prefix
@@ -69,7 +69,7 @@ class _Capture:
                 ensure_topic(cluster, topic, Keep.UNTIL_TOLD, partitions=-1)
                 writer.partitions(topic)
         self._position = self._resume()
-        self._events: dict[int, Events] = {}
+        self._events: dict[int, EnvelopeWriter] = {}
         self._transaction: Begin | None = None
 
     def run(self) -> None:
@@ -77,11 +77,13 @@ class _Capture:
             if table.oid not in self._position.snapshots and not self._snapshot(table):
                 return
         with closing(replication.connect(self._url, replication="database")) as connection:
-            self._follow(replication.Stream(connection, self._catalog.slot, self._position.lsn))
+            self._follow(
+                replication.ReplicationStream(connection, self._catalog.slot, self._position.lsn)
+            )
 
-    def _resume(self) -> Position:
+    def _resume(self) -> CapturePosition:
         catalog = self._catalog
-        stored = self._writer.positions(Position).get(_PART)
+        stored = self._writer.positions(CapturePosition).get(_PART)
         confirmed = catalog.confirmed_lsn()
         if stored is not None and (confirmed is None or confirmed > stored.lsn):
             fate = "is gone" if confirmed is None else "was read by someone else"
@@ -97,9 +99,9 @@ class _Capture:
         catalog.publish(list(self._tables.values()))
         if confirmed is None:
             catalog.create_slot()
-        return stored or Position(lsn=catalog.confirmed_lsn() or 0, snapshots={})
+        return stored or CapturePosition(lsn=catalog.confirmed_lsn() or 0, snapshots={})
 
-    def _snapshot(self, table: Table) -> bool:
+    def _snapshot(self, table: CapturedTable) -> bool:
         """Returns False if the connector was stopped first."""
         self._context.report(f"taking a snapshot of {table}")
         with replication.snapshot(self._url) as snapshot:
@@ -115,7 +117,7 @@ class _Capture:
         self._context.report(f"took a snapshot of {table}", self._commit())
         return True
 
-    def _follow(self, stream: replication.Stream) -> None:
+    def _follow(self, stream: replication.ReplicationStream) -> None:
         detail = f"following {', '.join(map(str, self._tables.values()))}"
         self._context.report(detail)
         reached = self._position.lsn
@@ -144,7 +146,7 @@ class _Capture:
                     f"{table} was replaced, or taken out of the publication {self._catalog.slot}"
                 )
 
-    def _apply(self, message: replication.Message) -> int:
+    def _apply(self, message: replication.ReplicationMessage) -> int:
         """Returns the place before which everything has now been sent, or 0."""
         if message.data is None:
             return message.lsn if self._transaction is None else 0
@@ -176,8 +178,8 @@ class _Capture:
             return None
         return {"ts_ms": time_ms, "snapshot": "false", "txId": transaction_id, "lsn": lsn}
 
-    def _events_of(self, table: Table, columns: list[tuple[str, int]]) -> Events:
-        return Events(self._writer, self._catalog, self._prefix, table, columns)
+    def _events_of(self, table: CapturedTable, columns: list[tuple[str, int]]) -> EnvelopeWriter:
+        return EnvelopeWriter(self._writer, self._catalog, self._prefix, table, columns)
 
     def _commit(self) -> int:
         return self._writer.commit({_PART: self._position})

@@ -39,7 +39,7 @@ _COLUMNS = """
 
 
 @dataclass(frozen=True)
-class Table:
+class CapturedTable:
     oid: int
     schema: str
     name: str
@@ -73,7 +73,7 @@ class Catalog:
                 "ALTER SYSTEM SET wal_level = logical, and restart it"
             )
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> CapturedTable:
         """Refuses one that, once published, would make its users' UPDATE and DELETE fail."""
         row = self._row(_TABLE, name)
         if row is None:
@@ -87,13 +87,13 @@ class Catalog:
         self._refuse_generated_identity(name, oid, identity, key)
         for (partition,) in self.connection.execute(_PARTITIONS, [oid]).fetchall():
             self._refuse_other_identity(partition, key)
-        return Table(oid, schema, relation, kind == "p", tuple(key))
+        return CapturedTable(oid, schema, relation, kind == "p", tuple(key))
 
     def oid(self, name: str) -> int | None:
         found: int | None = self._row("SELECT to_regclass(%s)::oid", name)[0]
         return found
 
-    def columns(self, table: Table) -> list[tuple[str, int]]:
+    def columns(self, table: CapturedTable) -> list[tuple[str, int]]:
         return self.connection.execute(_COLUMNS, [table.oid]).fetchall()
 
     def converter(self, type_oid: int) -> Converter:
@@ -117,7 +117,7 @@ class Catalog:
         )
         return None if row is None else set(row[0])
 
-    def publish(self, tables: list[Table]) -> None:
+    def publish(self, tables: list[CapturedTable]) -> None:
         name, targets = sql.Identifier(self.slot), sql.SQL(", ").join(t.target for t in tables)
         if (published := self.published()) is None:
             create = "CREATE PUBLICATION {} FOR TABLE {} WITH (publish_via_partition_root)"
@@ -135,7 +135,9 @@ class Catalog:
     def create_slot(self) -> None:
         self._row("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", self.slot)
 
-    def current_text(self, table: Table, column: str, key: dict[str, bytes]) -> bytes | None:
+    def current_text(
+        self, table: CapturedTable, column: str, key: dict[str, bytes]
+    ) -> bytes | None:
         """A column's value as it is now, or None if the row is gone."""
         cursor = psycopg.ClientCursor(self.connection)
         matches = sql.SQL(" AND ").join(

@@ -8,23 +8,23 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import psycopg
 
-from millweir.connectors.postgres.catalog import Catalog, Table
+from millweir.connectors.postgres.catalog import CapturedTable, Catalog
 from millweir.connectors.postgres.pgoutput import Row, Unchanged
-from millweir.connectors.tables.changes import UNAVAILABLE
-from millweir.connectors.writer import Writer
+from millweir.connectors.sinks.changes import UNAVAILABLE
+from millweir.connectors.writer import TransactionalWriter
 
 _encode = msgspec.json.encode
 
 
-class Events:
+class EnvelopeWriter:
     """For one shape of a table: a change of its columns makes a new one."""
 
     def __init__(
         self,
-        writer: Writer,
+        writer: TransactionalWriter,
         catalog: Catalog,
         prefix: str,
-        table: Table,
+        table: CapturedTable,
         columns: list[tuple[str, int]],
     ) -> None:
         self.table = table

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg import pq, sql
 
-from millweir.connectors.postgres.catalog import Table
+from millweir.connectors.postgres.catalog import CapturedTable
 from millweir.connectors.postgres.pgoutput import EPOCH_MS
 from millweir.connectors.postgres.values import SESSION
 from millweir.failure import MillweirError
@@ -27,10 +27,10 @@ _REWRITTEN = """
 """
 
 
-class Message(NamedTuple):
+class ReplicationMessage(NamedTuple):
     lsn: int
     data: bytes | None
-    """None is the server's word that it has sent every transaction that committed before `lsn`."""
+    """None is a keep-alive: every transaction that committed before `lsn` has been sent."""
 
 
 def connect(url: str, **parameters: Any) -> psycopg.Connection[Any]:
@@ -48,7 +48,9 @@ class Snapshot:
         self.lsn = lsn
         self._connection = connection
 
-    def rows(self, table: Table, columns: Sequence[str]) -> Generator[Sequence[bytes | None]]:
+    def rows(
+        self, table: CapturedTable, columns: Sequence[str]
+    ) -> Generator[Sequence[bytes | None]]:
         self._hold(table)
         names = sql.SQL(", ").join(map(sql.Identifier, columns))
         query = sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT").format(names, table.target)
@@ -56,7 +58,7 @@ class Snapshot:
             for row in copy.rows():
                 yield [None if text is None else text.encode() for text in row]
 
-    def _hold(self, table: Table) -> None:
+    def _hold(self, table: CapturedTable) -> None:
         """A table that was rewritten after a snapshot was taken looks empty in it."""
         self._connection.execute(sql.SQL("LOCK {} IN ACCESS SHARE MODE").format(table.target))
         if self._connection.execute(sql.SQL(_REWRITTEN).format(table.oid)).fetchall():
@@ -75,7 +77,7 @@ def snapshot(url: str) -> Iterator[Snapshot]:
         yield Snapshot(connection, int(high, 16) << 32 | int(low, 16))
 
 
-class Stream:
+class ReplicationStream:
     def __init__(self, connection: psycopg.Connection[Any], slot: str, lsn: int) -> None:
         self._pg = connection.pgconn
         self._confirmed = lsn
@@ -89,7 +91,7 @@ class Stream:
         if result.status != pq.ExecStatus.COPY_BOTH:
             raise MillweirError(f"PostgreSQL refused to stream: {result.get_error_message()}")
 
-    def receive(self, timeout_s: float) -> Message | None:
+    def receive(self, timeout_s: float) -> ReplicationMessage | None:
         size, data = self._pg.get_copy_data(1)
         if size == 0:
             select.select([self._pg.socket], [], [], timeout_s)
@@ -109,7 +111,9 @@ class Stream:
             self.confirm(self._confirmed)
         if not size:
             return None
-        return Message(int.from_bytes(data[1:9]), None if is_keepalive else bytes(data[25:]))
+        return ReplicationMessage(
+            int.from_bytes(data[1:9]), None if is_keepalive else bytes(data[25:])
+        )
 
     def confirm(self, lsn: int) -> None:
         """Let the server drop its log before `lsn`, and ask for a sign of life."""

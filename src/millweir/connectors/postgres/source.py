@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from millweir.connectors.connector import Connector, Context
-from millweir.pipelines.requirements import require_extra
+from millweir.failure import require_extra
 
 
 class PostgresSource(Connector, tag="postgres"):

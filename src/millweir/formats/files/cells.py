@@ -1,4 +1,4 @@
-"""What kind of thing each column of a delimited file holds, judged by all of its cells.
+"""Infers the type of each column of a delimited file, from all of its cells.
 
 A column is numbers only if every cell with a digit in it is one, so ids such as `007` or `85123A`
 keep a whole column text. A number keeps its digits as they were written. In a column of numbers,
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from millweir.formats.files.dates import OrderEvidence, to_iso
 from millweir.formats.files.json_text import quoted
-from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, Place, Reading
+from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, FileOptions, Place
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "\\n"])
 _TRUTHS = pa.array(["true", "false"])
@@ -171,9 +171,9 @@ class Survey:
         )
 
 
-def choose_kinds(surveys: Sequence[Survey], reading: Reading, delimiter: str) -> list[Kind]:
+def choose_kinds(surveys: Sequence[Survey], options: FileOptions, delimiter: str) -> list[Kind]:
     """A column that cannot tell its decimal mark or its date order follows those that can."""
-    typed = [survey for survey in surveys if survey.name not in reading.text_columns]
+    typed = [survey for survey in surveys if survey.name not in options.text_columns]
     marks = {mark for survey in typed if (mark := survey.shown_mark())}
     orders = {order for survey in typed if survey.mostly("dates") for order in survey.order.shown}
 
@@ -183,13 +183,13 @@ def choose_kinds(surveys: Sequence[Survey], reading: Reading, delimiter: str) ->
         if survey.mostly("truths"):
             return Kind(_truth, bare=True)
         if survey.mostly("dates"):
-            order = reading.date_order or survey.order.verdict(survey.name, orders)
+            order = options.date_order or survey.order.verdict(survey.name, orders)
             return Kind(partial(to_iso, order=order or DateOrder.DAY_FIRST))
-        mark = reading.decimal or survey.decimal_mark(marks, delimiter)
+        mark = options.decimal or survey.decimal_mark(marks, delimiter)
         if mark is not None and mark in survey.possible_marks():
             return Kind(partial(_number, mark), bare=True)
         if cell := survey.spoiler():
-            reading.say(f"in {survey.name!r}, {cell} is no plain number, so the column stays text")
+            options.say(f"in {survey.name!r}, {cell} is no plain number, so the column stays text")
         return Kind()
 
     return list(map(kind, surveys))

@@ -1,4 +1,4 @@
-"""CSV and its kin as JSON objects.
+"""CSV and other delimited files as JSON objects.
 
 The file is read twice. The first pass settles each column's kind and finds broken rows, so a
 file that cannot be read sends nothing. Arrow parses each block that is plainly well formed; any
@@ -24,7 +24,7 @@ from millweir.formats.files import json_text, text
 from millweir.formats.files.cells import Survey, choose_kinds
 from millweir.formats.files.dates import to_millis
 from millweir.formats.files.layout import Layout, find_layout
-from millweir.formats.files.reading import BadFile, Place, Reading, Rows, require_columns
+from millweir.formats.files.reading import BadFile, FileOptions, Place, Rows, require_columns
 from millweir.formats.files.source import Source
 from millweir.formats.files.text import MAX_RECORD_BYTES, Block
 
@@ -37,37 +37,37 @@ class _Chunk(NamedTuple):
     place: Place
 
 
-def read_delimited(source: Source, reading: Reading) -> Iterator[Rows]:
+def read_delimited(source: Source, options: FileOptions) -> Iterator[Rows]:
     csv.field_size_limit(MAX_RECORD_BYTES)
     source.whole()
-    layout = find_layout(_head(_blocks(source, reading)), reading)
+    layout = find_layout(_head(_blocks(source, options)), options)
     if layout is None:
         return
     names = _name_the_unnamed(layout.names)
-    require_columns([*reading.fields, *reading.text_columns], names)
+    require_columns([*options.fields, *options.text_columns], names)
     surveys = list(map(Survey, names))
     chunk = None
-    for chunk in _chunks(_blocks(source, reading), layout):
+    for chunk in _chunks(_blocks(source, options), layout):
         for survey, cells in zip(surveys, chunk.columns, strict=True):
             survey.add(cells, chunk.place)
     if chunk is not None and _TOTAL.fullmatch(chunk.columns[0][-1].as_py()):
         last = chunk.place(len(chunk.columns[0]) - 1)
-        reading.say(f"{last} looks like a row of totals, and is sent like any other row")
-    kinds = choose_kinds(surveys, reading, layout.delimiter)
+        options.say(f"{last} looks like a row of totals, and is sent like any other row")
+    kinds = choose_kinds(surveys, options, layout.delimiter)
     shown = [
         name
         for name, given, survey in zip(names, layout.names, surveys, strict=True)
         if given or not survey.is_empty
     ]
-    for columns, place in _chunks(_blocks(source, reading), layout):
+    for columns, place in _chunks(_blocks(source, options), layout):
         plain, json = {}, {}
         for name, kind, cells in zip(names, kinds, columns, strict=True):
             plain[name], json[name] = kind.convert(cells)
         keys = timestamps = None
-        if reading.key_field is not None:
-            keys = plain[reading.key_field].cast(pa.binary()).to_pylist()
-        if (field := reading.timestamp_field) is not None:
-            timestamps = to_millis(plain[field], reading.date_order, field, place)
+        if options.key_field is not None:
+            keys = plain[options.key_field].cast(pa.binary()).to_pylist()
+        if (field := options.timestamp_field) is not None:
+            timestamps = to_millis(plain[field], options.date_order, field, place)
         yield Rows(
             json_text.objects(shown, [json[name] for name in shown]), place, keys, timestamps
         )
@@ -92,8 +92,8 @@ def _name_the_unnamed(given: list[str]) -> list[str]:
     return names
 
 
-def _blocks(source: Source, reading: Reading) -> Iterator[Block]:
-    pieces = text.narrow(source.pieces(), reading.encoding)
+def _blocks(source: Source, options: FileOptions) -> Iterator[Block]:
+    pieces = text.narrow(source.pieces(), options.encoding)
     return text.as_utf8(text.blocks(text.with_plain_line_ends(pieces, lone_returns=True)))
 
 

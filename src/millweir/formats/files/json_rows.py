@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from millweir.formats.files.dates import OrderEvidence, to_millis
 from millweir.formats.files.envelope import Envelope
-from millweir.formats.files.reading import BadFile, Place, Reading, Rows, suggestion
+from millweir.formats.files.reading import BadFile, FileOptions, Place, Rows, suggestion
 from millweir.formats.files.text import MAX_RECORD_BYTES, Block
 
 T = TypeVar("T")
@@ -137,24 +137,24 @@ def _skip_space(text: str, at: int) -> int:
     return space.end() if space else at
 
 
-def as_values(chunks: Iterable[Values], reading: Reading) -> Iterator[Rows]:
+def as_values(chunks: Iterable[Values], options: FileOptions) -> Iterator[Rows]:
     """Each JSON text as a record's value."""
-    order, evidence, unseen_key = reading.date_order, OrderEvidence(), reading.key_field
+    order, evidence, unseen_key = options.date_order, OrderEvidence(), options.key_field
     for chunk in chunks:
-        if not reading.fields:
+        if not options.fields:
             chunk.decode(_RAW)
             yield Rows(chunk.texts, chunk.place)
             continue
         objects = chunk.decode(_OBJECT)
         keys = timestamps = None
-        if reading.key_field is not None:
+        if options.key_field is not None:
             if unseen_key:
                 _require_field(objects, unseen_key, chunk.place)
-            keys, unseen_key = _field(objects, reading.key_field), None
-        if (field := reading.timestamp_field) is not None:
+            keys, unseen_key = _field(objects, options.key_field), None
+        if (field := options.timestamp_field) is not None:
             _require_field(objects, field, chunk.place)
             cells = pa.array(_field(objects, field), pa.string())
-            if reading.date_order is None:
+            if options.date_order is None:
                 evidence.add(cells, chunk.place)
                 order = evidence.verdict(field, set())
             timestamps = to_millis(cells, order, field, chunk.place)

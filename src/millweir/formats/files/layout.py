@@ -1,4 +1,4 @@
-"""Where a delimited file's header is, and what parts its cells."""
+"""Finds a delimited file's header line and its delimiter."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from millweir.formats.files.reading import BadFile, Format, Reading
+from millweir.formats.files.reading import BadFile, FileOptions, Format
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
@@ -36,12 +36,12 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def find_layout(head: str, reading: Reading) -> Layout | None:
+def find_layout(head: str, options: FileOptions) -> Layout | None:
     """From the first lines of the file. None if they are all empty."""
-    first = reading.header_line or 1
-    delimiter = reading.delimiter or ("\t" if reading.format is Format.TSV else None)
+    first = options.header_line or 1
+    delimiter = options.delimiter or ("\t" if options.format is Format.TSV else None)
     if hint := _EXCEL_HINT.match(head):
-        delimiter, first = reading.delimiter or hint[1], max(first, 2)
+        delimiter, first = options.delimiter or hint[1], max(first, 2)
     samples = {each: _sample(head, each, first) for each in delimiter or _DELIMITERS}
     if delimiter is None:
         delimiter = max(samples, key=lambda each: _regularity(samples[each]))
@@ -50,9 +50,9 @@ def find_layout(head: str, reading: Reading) -> Layout | None:
     rows = samples[delimiter]
     if not rows:
         return None
-    header = rows[0] if reading.header_line else _header(rows)
+    header = rows[0] if options.header_line else _header(rows)
     if header is not rows[0]:
-        reading.say(f"took line {header.line} as the header, and skipped what is above it")
+        options.say(f"took line {header.line} as the header, and skipped what is above it")
     names = [cell.strip() for cell in header.cells]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:

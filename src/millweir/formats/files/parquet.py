@@ -10,22 +10,22 @@ import pyarrow.parquet as pq
 
 from millweir.formats.files import json_text
 from millweir.formats.files.dates import OrderEvidence, to_millis
-from millweir.formats.files.reading import BadFile, DateOrder, Reading, Rows, require_columns
+from millweir.formats.files.reading import BadFile, DateOrder, FileOptions, Rows, require_columns
 from millweir.formats.files.source import Source
 
 _CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = 16_384
 
 
-def read_parquet(source: Source, reading: Reading) -> Iterator[Rows]:
+def read_parquet(source: Source, options: FileOptions) -> Iterator[Rows]:
     try:
         file = pq.ParquetFile(source.whole(), buffer_size=1 << 20, pre_buffer=False)
-        require_columns(reading.fields, file.schema_arrow.names)
-        order = reading.date_order or _date_order(file, reading.timestamp_field)
+        require_columns(options.fields, file.schema_arrow.names)
+        order = options.date_order or _date_order(file, options.timestamp_field)
         done = 0
         for batch in file.iter_batches(_chunk_rows(file), use_threads=False):
             source.progress = (done + len(batch)) / file.metadata.num_rows
-            yield _rows(batch, done, reading, order)
+            yield _rows(batch, done, options, order)
             done += len(batch)
     except pa.ArrowException as error:
         raise BadFile(f"it cannot be read as Parquet: {error}") from None
@@ -51,15 +51,15 @@ def _date_order(file: pq.ParquetFile, field: str | None) -> DateOrder | None:
     return evidence.verdict(field, set())
 
 
-def _rows(batch: pa.RecordBatch, done: int, reading: Reading, order: DateOrder | None) -> Rows:
+def _rows(batch: pa.RecordBatch, done: int, options: FileOptions, order: DateOrder | None) -> Rows:
     place = partial(_place, done)
     keys = timestamps = None
-    if reading.key_field is not None:
-        column = batch.column(reading.key_field)
+    if options.key_field is not None:
+        column = batch.column(options.key_field)
         if column.type not in (pa.binary(), pa.large_binary()):
             column = json_text.as_text(column)
         keys = column.cast(pa.binary()).to_pylist()
-    if (field := reading.timestamp_field) is not None:
+    if (field := options.timestamp_field) is not None:
         timestamps = to_millis(batch.column(field), order, field, place)
     values = json_text.objects(batch.schema.names, list(map(json_text.as_json, batch.columns)))
     return Rows(values, place, keys, timestamps)

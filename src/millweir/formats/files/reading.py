@@ -1,4 +1,4 @@
-"""What is asked of a file's reader, and what it gives back."""
+"""The options of a file's reader, and the rows and errors that it gives."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class DecimalMark(StrEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
     """Whatever is None is worked out from the file."""
 
     format: Format | None = None

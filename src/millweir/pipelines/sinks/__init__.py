@@ -1,1 +1,1 @@
-"""Writing exactly once: tasks stage rows out of sight, and the driver commits one set of them."""
+"""Spark's writes: tasks stage rows in a topic or a table, and the driver commits them."""

@@ -1,10 +1,10 @@
-"""Topics. Each task attempt writes in a transaction of its own, and leaves it open.
+"""The topic sink. Each task attempt writes in a transaction of its own, and leaves it open.
 
 The driver names the winning attempts in one CommitSink request, which commits them, aborts the
 others and stores the batch's number. A transactional id is used again by the same task of the next
 batch, so their number is bounded, and a restarted query fences what the run before left open.
-Spark numbers attempts anew when it retries a stage, so a straggler can fence a winner: the commit
-then fails whole.
+Spark numbers attempts anew when it retries a stage, so a late attempt can fence a chosen one: the
+whole commit then fails.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,15 +16,16 @@ import pyarrow as pa
 
 from millweir.client.cluster import TRANSACTION, Cluster
 from millweir.client.errors import check
+from millweir.client.producer import ArrowProducer, ProducerSettings
 from millweir.failure import MillweirError
-from millweir.pipelines.options import Brokers, Options
-from millweir.pipelines.sinks.producer import Producer, WriteSettings
-from millweir.pipelines.sinks.sink import Attempt, Batch, gathered
+from millweir.pipelines.options import Options, brokers_of
 from millweir.pipelines.sinks.topic_rows import TopicRows
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
 from millweir.protocol.messages.commit_sink import SINK_SOFTWARE, CommitSinkRequest, SinkMember
 from millweir.protocol.messages.end_txn import EndTxnRequest
 from millweir.protocol.names import SINK_PREFIX
+from millweir.records.codecs import CODEC_NAMES
+from millweir.tables.sink import Batch, TaskAttempt, gathered
 
 _BYTES_A_SEND = 3 * 2**20
 _ABORT_TIMEOUT_S = 15
@@ -33,19 +34,19 @@ _ABORT_TIMEOUT_S = 15
 class TopicSink:
     def __init__(self, options: Options, rows: pa.Schema) -> None:
         self._rows = TopicRows.of(options, rows)
-        self._brokers = Brokers.of(options)
-        self._settings = WriteSettings.of(options)
+        self._brokers = brokers_of(options)
+        self._settings = _producer_settings(options)
         guarantee = options.choice("deliveryGuarantee", "exactlyOnce", "atLeastOnce")
         self._is_exact = guarantee == "exactlyOnce"
 
-    def stage(self, rows: Iterator[pa.RecordBatch], attempt: Attempt) -> SinkMember | None:
+    def stage(self, rows: Iterator[pa.RecordBatch], attempt: TaskAttempt) -> SinkMember | None:
         if (first := next(rows, None)) is None:
             return None
         name = f"{sink_name(self._for_topic(attempt.batch))}{attempt.task}.{attempt.number}"
         with self._brokers.connect() as cluster:
             if self._is_exact:
                 _require_millweir(cluster)
-            producer = Producer(cluster, self._settings, name if self._is_exact else None)
+            producer = ArrowProducer(cluster, self._settings, name if self._is_exact else None)
             member = SinkMember(name, producer.id, producer.epoch) if self._is_exact else None
             try:
                 for some in gathered(map(self._rows.records, chain([first], rows)), _BYTES_A_SEND):
@@ -54,7 +55,7 @@ class TopicSink:
                 producer.flush()
             except BaseException:
                 if member:
-                    self._withdraw(member)
+                    self._abort_own(member)
                 raise
         return member
 
@@ -77,7 +78,7 @@ class TopicSink:
             return Batch.of(f"{batch.writer}/{self._rows.topic}", batch.number)
         return batch
 
-    def _withdraw(self, member: SinkMember) -> None:
+    def _abort_own(self, member: SinkMember) -> None:
         """If no task of a stream succeeds, the driver does not learn what to abort."""
         name = member.transactional_id
         request = EndTxnRequest(name, member.producer_id, member.producer_epoch, committed=False)
@@ -88,6 +89,16 @@ class TopicSink:
         """For clearing up, which the transaction's timeout does otherwise."""
         timeout_s = min(self._brokers.timeout_s, _ABORT_TIMEOUT_S)
         return replace(self._brokers, timeout_s=timeout_s).connect()
+
+
+def _producer_settings(options: Options) -> ProducerSettings:
+    default = ProducerSettings()
+    timeout_ms = options.number("kafka.transaction.timeout.ms") or default.transaction_timeout_ms
+    return ProducerSettings(
+        CODEC_NAMES.index(options.choice("kafka.compression.type", *CODEC_NAMES)),
+        min(options.number("kafka.batch.size", least=0) or default.batch_bytes, 2**26),
+        min(timeout_ms, 2**31 - 1),
+    )
 
 
 def sink_name(batch: Batch) -> str:

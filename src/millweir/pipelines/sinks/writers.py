@@ -21,8 +21,8 @@ from pyspark.sql.types import StructType
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
-from millweir.pipelines.sinks.sink import Attempt, Batch, Sink
-from millweir.pipelines.sinks.staging import sync
+from millweir.tables.sink import Batch, Sink, TaskAttempt
+from millweir.tables.staging import sync
 
 
 @dataclass
@@ -117,7 +117,7 @@ def _columns(schema: StructType) -> pa.Schema:
 
 
 def _stage(sink: Sink[Any], rows: Iterator[pa.RecordBatch], batch: Batch) -> _Staged:
-    attempt = Attempt(batch, _task().partitionId(), _task().attemptNumber())
+    attempt = TaskAttempt(batch, _task().partitionId(), _task().attemptNumber())
     return _Staged(batch, sink.stage((each for each in rows if each.num_rows), attempt))
 
 

@@ -12,10 +12,10 @@ from pyspark.sql.datasource import DataSourceReader, InputPartition
 from pyspark.sql.types import StructType
 
 from millweir.client.cluster import EARLIEST, LATEST, Cluster
+from millweir.client.ranges import loss
+from millweir.client.ranges.offsets import Offsets, Range, list_offsets
 from millweir.failure import MillweirError
-from millweir.pipelines.source import loss
-from millweir.pipelines.source.bounds import Bound, list_offsets
-from millweir.pipelines.source.offsets import Offsets, Range
+from millweir.pipelines.source.bounds import Bound
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.source.task import Tasks
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from millweir.client.cluster import EARLIEST, LATEST, Cluster
+from millweir.client.ranges.offsets import Offsets, TopicIdPartition, list_offsets
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
-from millweir.pipelines.source.offsets import Offsets, Partition
 
 _BY_PARTITION = 'JSON such as {"orders": {"0": 23, "1": 45}}'
 _NOT_FOUND = -1
@@ -47,13 +47,15 @@ class Bound:
         """Whether any partition is bounded by EARLIEST or LATEST, whichever is given."""
         return place == self.everywhere or place in self.by_partition.values()
 
-    def at(self, partition: Partition) -> int:
+    def at(self, partition: TopicIdPartition) -> int:
         value = self.by_partition.get((partition.topic, partition.index), self.everywhere)
         if value is None:
             raise MillweirError(f"the option {self.option} leaves out {partition}; add it")
         return value
 
-    def resolve(self, cluster: Cluster, partitions: list[Partition], isolation: int) -> Offsets:
+    def resolve(
+        self, cluster: Cluster, partitions: list[TopicIdPartition], isolation: int
+    ) -> Offsets:
         read = {(partition.topic, partition.index) for partition in partitions}
         for topic, index in sorted(self.by_partition.keys() - read):
             raise MillweirError(
@@ -74,12 +76,6 @@ class Bound:
                 )
             offsets[partition] = latest[partition]
         return offsets
-
-
-def list_offsets(cluster: Cluster, times: dict[Partition, int], isolation: int) -> Offsets:
-    asked = {(partition.topic, partition.index): time for partition, time in times.items()}
-    found = cluster.list_offsets(asked, isolation)
-    return {partition: found[partition.topic, partition.index] for partition in times}
 
 
 def _by_partition(

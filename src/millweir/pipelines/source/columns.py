@@ -1,4 +1,4 @@
-"""The columns of Spark's own Kafka source, or with `valueFormat=json` those of the values."""
+"""The columns of Spark's own Kafka source, or with a `valueFormat` those of the values."""
 
 from collections.abc import Callable
 
@@ -7,11 +7,12 @@ from pyspark.sql import types
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from millweir.client.cluster import Cluster
+from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.pipelines.source.offsets import Partition
-from millweir.pipelines.source.settings import ReadSettings
+from millweir.formats.value_format import value_format
+from millweir.pipelines.source.settings import ReadSettings, ValueSettings
 
-Rows = Callable[[Partition, pa.RecordBatch], pa.RecordBatch]
+Rows = Callable[[TopicIdPartition, pa.RecordBatch], pa.RecordBatch]
 
 
 def record_schema(include_headers: bool) -> types.StructType:
@@ -29,7 +30,7 @@ def record_schema(include_headers: bool) -> types.StructType:
     return schema.add("headers", types.ArrayType(header)) if include_headers else schema
 
 
-def record_column(name: str, partition: Partition, records: pa.RecordBatch) -> pa.Array:
+def record_column(name: str, partition: TopicIdPartition, records: pa.RecordBatch) -> pa.Array:
     if name == "topic":
         return pa.repeat(pa.scalar(partition.topic, pa.string()), records.num_rows)
     if name == "partition":
@@ -37,30 +38,31 @@ def record_column(name: str, partition: Partition, records: pa.RecordBatch) -> p
     return records[name]
 
 
-def inferred_schema(settings: ReadSettings, sample_size: int) -> types.StructType:
+def inferred_schema(settings: ReadSettings, values: ValueSettings) -> types.StructType:
     from millweir.pipelines.typed.sample import inferred_fields, with_record_columns
 
-    if not (fields := inferred_fields(settings, sample_size)):
+    if not (fields := inferred_fields(settings, values.format, values.sample_size)):
         raise MillweirError("there is no JSON object yet to infer columns from; give schema(...)")
     topics = settings.subscription.topics
     more = ["_topic"] * (len(topics) != 1) + ["_headers"] * settings.include_headers
     return from_arrow_schema(with_record_columns(fields, *more))
 
 
-class JsonColumns:
+class TypedColumns:
     """Turns fetched records into rows that have any schema."""
 
     def __init__(self, schema: types.StructType) -> None:
         self._schema = to_arrow_schema(schema.toNullable(), timezone="UTC")
 
     def for_task(self, cluster: Cluster, settings: ReadSettings) -> Rows:
-        from millweir.pipelines.typed.dead_letters import DeadLetters
+        from millweir.client.dead_letters import DeadLetterWriter
         from millweir.pipelines.typed.rows import TypedRows
 
-        assert settings.json is not None
-        topic = settings.json.dead_letter_topic
-        dead_letters = DeadLetters(cluster, settings, topic) if topic else None
-        return TypedRows(self._schema, settings.json.strict, dead_letters).rows
+        assert settings.values is not None
+        topic = settings.values.dead_letter_topic
+        dead_letters = DeadLetterWriter(cluster, settings.fetching, topic) if topic else None
+        format = value_format(settings.values.format)
+        return TypedRows(self._schema, format, settings.values.strict, dead_letters).rows
 
 
 class RecordColumns:
@@ -74,6 +76,6 @@ class RecordColumns:
     def for_task(self, cluster: Cluster, settings: ReadSettings) -> Rows:
         return self._rows
 
-    def _rows(self, partition: Partition, records: pa.RecordBatch) -> pa.RecordBatch:
+    def _rows(self, partition: TopicIdPartition, records: pa.RecordBatch) -> pa.RecordBatch:
         columns = [record_column(name, partition, records) for name in self._schema.names]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)

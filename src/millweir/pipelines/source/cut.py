@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from millweir.pipelines.source.offsets import Offsets, Partition, Range
+from millweir.client.ranges.offsets import Offsets, Range, TopicIdPartition
 
 Column: TypeAlias = NDArray[np.int64]
 ReadTimes: TypeAlias = Callable[[Range], Iterator[tuple[Column, Column]]]
@@ -30,7 +30,7 @@ def cut_in_proportion(ranges: Sequence[Range], limit: int) -> Offsets:
     return {each.partition: each.start + shares[each.partition] for each in ranges}
 
 
-def _shares(sizes: Mapping[Partition, int], limit: int) -> dict[Partition, int]:
+def _shares(sizes: Mapping[TopicIdPartition, int], limit: int) -> dict[TopicIdPartition, int]:
     """`limit` in all, in proportion to the sizes, or everything if that is less."""
     total = sum(sizes.values())
     if total <= limit:
@@ -83,7 +83,7 @@ class TimestampCut:
 
     def __init__(self, read: ReadTimes) -> None:
         self._read = read
-        self._ahead: dict[Partition, _Ahead] = {}
+        self._ahead: dict[TopicIdPartition, _Ahead] = {}
 
     def __call__(self, ranges: Sequence[Range], limit: int) -> Offsets:
         behind = [each for each in ranges if each.size > 0]
@@ -111,7 +111,7 @@ class TimestampCut:
                 return
             ahead.read_on(slowest, self._read)
 
-    def _first_of_merge(self, limit: int) -> dict[Partition, int]:
+    def _first_of_merge(self, limit: int) -> dict[TopicIdPartition, int]:
         times = np.concatenate([ahead.times for ahead in self._ahead.values()])
         if len(times) <= limit:
             return {partition: len(ahead.times) for partition, ahead in self._ahead.items()}

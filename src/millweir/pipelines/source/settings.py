@@ -1,14 +1,20 @@
 """Everything that the options of a read say, checked once."""
 
+import re
 from dataclasses import dataclass
 
+from millweir.client.brokers import Brokers
 from millweir.client.cluster import READ_COMMITTED, READ_UNCOMMITTED
+from millweir.client.ranges.fetching import FetchSettings
+from millweir.client.ranges.subscription import Subscription
 from millweir.failure import MillweirError
-from millweir.pipelines.options import Brokers, Options
+from millweir.formats.value_format import VALUE_FORMATS
+from millweir.pipelines.options import Options, brokers_of
 from millweir.pipelines.source.bounds import Bound
-from millweir.pipelines.source.subscription import Subscription
-from millweir.pipelines.typed.settings import JsonSettings
+from millweir.protocol.names import topic_name_problem
 
+_ASSIGNMENT = 'JSON such as {"orders": [0, 1]}'
+SAMPLE_SIZE = 200_000
 # Options of Spark's Kafka source that tune its pool of Java consumers. A job keeps running as it
 # is when it changes over.
 _WITHOUT_EFFECT = (
@@ -17,6 +23,30 @@ _WITHOUT_EFFECT = (
     "fetchOffset.numRetries",
     "fetchOffset.retryIntervalMs",
 )
+
+
+@dataclass(frozen=True)
+class ValueSettings:
+    """The options of a read whose values become columns."""
+
+    format: str
+    dead_letter_topic: str | None = None
+    sample_size: int = SAMPLE_SIZE
+    strict: bool = False
+    """Whether a record with a field outside the schema does not fit."""
+
+    @classmethod
+    def of(cls, options: Options) -> "ValueSettings | None":
+        if (format := options.choice("valueFormat", "bytes", *VALUE_FORMATS)) == "bytes":
+            for name in ("deadLetterTopic", "sampleSize", "unknownFields"):
+                if options.text(name) is not None:
+                    raise MillweirError(f"the option {name} needs the option valueFormat=json")
+            return None
+        topic = options.text("deadLetterTopic")
+        if topic is not None and (problem := topic_name_problem(topic)):
+            raise MillweirError(problem)
+        strict = options.choice("unknownFields", "ignore", "fail") == "fail"
+        return cls(format, topic, options.number("sampleSize") or SAMPLE_SIZE, strict)
 
 
 @dataclass(frozen=True)
@@ -35,14 +65,18 @@ class ReadSettings:
     min_tasks: int
     max_task_offsets: int | None
     group: str | None
-    json: JsonSettings | None
+    values: ValueSettings | None
+
+    @property
+    def fetching(self) -> FetchSettings:
+        return FetchSettings(self.isolation, self.include_headers, self.fail_on_data_loss)
 
     @classmethod
     def of(cls, options: Options) -> "ReadSettings":
         isolation = options.choice("kafka.isolation.level", "read_committed", "read_uncommitted")
         settings = cls(
-            subscription=Subscription.of(options),
-            brokers=Brokers.of(options),
+            subscription=_subscription(options),
+            brokers=brokers_of(options),
             start=Bound.of(options, "starting"),
             end=Bound.of(options, "ending"),
             isolation=READ_COMMITTED if isolation == "read_committed" else READ_UNCOMMITTED,
@@ -55,11 +89,41 @@ class ReadSettings:
             min_tasks=options.number("minPartitions") or 1,
             max_task_offsets=options.number("maxRecordsPerPartition"),
             group=options.text("group") or None,
-            json=JsonSettings.of(options),
+            values=ValueSettings.of(options),
         )
-        dead_letters = settings.json and settings.json.dead_letter_topic
+        dead_letters = settings.values and settings.values.dead_letter_topic
         if dead_letters and settings.subscription.covers(dead_letters, 0):
             raise MillweirError(f"the dead-letter topic {dead_letters!r} is among those being read")
         options.ignore(*_WITHOUT_EFFECT)
         options.refuse_unknown()
         return settings
+
+
+def _subscription(options: Options) -> Subscription:
+    ways = ("subscribe", "subscribePattern", "assign")
+    given = [way for way in ways if options.text(way) is not None]
+    if len(given) != 1:
+        raise MillweirError(
+            "name the topics with exactly one of the options subscribe, subscribePattern and assign"
+        )
+    if given == ["subscribePattern"]:
+        try:
+            return Subscription(pattern=re.compile(options.text("subscribePattern") or ""))
+        except re.error as error:
+            raise options.bad("subscribePattern", f"a regular expression ({error})") from None
+    if given == ["assign"]:
+        assigned = _assignment(options)
+        return Subscription(tuple(assigned), assigned=assigned)
+    if not options.names("subscribe"):
+        raise options.bad("subscribe", "topics with commas between")
+    return Subscription(options.names("subscribe"))
+
+
+def _assignment(options: Options) -> dict[str, list[int]]:
+    assigned = options.json("assign", _ASSIGNMENT)
+    if not isinstance(assigned, dict) or not assigned:
+        raise options.bad("assign", _ASSIGNMENT)
+    for indexes in assigned.values():
+        if not isinstance(indexes, list) or {type(index) for index in indexes} != {int}:
+            raise options.bad("assign", _ASSIGNMENT)
+    return assigned

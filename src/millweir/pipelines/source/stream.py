@@ -20,13 +20,13 @@ from pyspark.sql.types import StructType
 
 from millweir.client.cluster import EARLIEST, LATEST, READ_UNCOMMITTED, Cluster
 from millweir.client.errors import NoSuchPartition
+from millweir.client.lag import LagGroup, LagPublisher
+from millweir.client.ranges import loss, offsets
+from millweir.client.ranges.fetching import fetch
+from millweir.client.ranges.offsets import Json, Offsets, Range, TopicIdPartition, list_offsets
 from millweir.failure import MillweirError
-from millweir.pipelines.source import loss, offsets
-from millweir.pipelines.source.bounds import Bound, list_offsets
+from millweir.pipelines.source.bounds import Bound
 from millweir.pipelines.source.cut import Column, TimestampCut, cut_in_proportion
-from millweir.pipelines.source.fetching import fetch
-from millweir.pipelines.source.group import Group, Publisher
-from millweir.pipelines.source.offsets import Json, Offsets, Partition, Range
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.source.task import Tasks
 
@@ -45,9 +45,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._tasks = Tasks(settings, schema)
         is_assigned = bool(settings.subscription.assigned)
         self._group = (
-            Group(settings.group, settings.brokers, is_assigned) if settings.group else None
+            LagGroup(settings.group, settings.brokers, is_assigned) if settings.group else None
         )
-        self._publisher = Publisher(self._group) if self._group else None
+        self._publisher = LagPublisher(self._group) if self._group else None
         self._target: Offsets | None = None
         self._latest: Offsets = {}
         self._last_batch_at = time.monotonic()
@@ -118,7 +118,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def stop(self) -> None:
         self._cluster.close()
 
-    def _list_latest(self, expected: list[Partition]) -> Offsets:
+    def _list_latest(self, expected: list[TopicIdPartition]) -> Offsets:
         while True:
             partitions = self._settings.subscription.existing(self._cluster, expected)
             try:
@@ -154,7 +154,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             Range(each, start, max(start, self._latest[each])) for each, start in starts.items()
         ]
 
-    def _wants_whatever_is_there(self, partition: Partition, done: Offsets, is_first: bool) -> bool:
+    def _wants_whatever_is_there(
+        self, partition: TopicIdPartition, done: Offsets, is_first: bool
+    ) -> bool:
         start = self._settings.start
         return (
             is_first and partition in done and start is not None and start.at(partition) == EARLIEST
@@ -174,13 +176,14 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return cut(ranges, limit.max_rows)
 
     def _read_times(self, wanted: Range) -> Iterator[tuple[Column, Column]]:
-        for records in fetch(self._cluster, wanted, replace(self._settings, include_headers=False)):
+        settings = replace(self._settings.fetching, include_headers=False)
+        for records in fetch(self._cluster, wanted, settings):
             yield (
                 records["offset"].to_numpy(),
                 records["timestamp"].cast(pa.int64()).fill_null(-1).to_numpy(),
             )
 
-    def _list(self, partitions: list[Partition], place: int) -> Offsets:
+    def _list(self, partitions: list[TopicIdPartition], place: int) -> Offsets:
         places = dict.fromkeys(partitions, place)
         return list_offsets(self._cluster, places, self._settings.isolation)
 

@@ -1,4 +1,4 @@
-"""Shares ranges out among Spark tasks, and runs one task.
+"""Divides ranges of offsets among Spark tasks, and runs one task.
 
 A task costs tens of milliseconds, so small ranges share one. A partition is split only when an
 option asks for it, since that gives up its order.
@@ -14,9 +14,9 @@ from pyspark.sql.types import StructType
 
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.cluster import Cluster
-from millweir.pipelines.source.columns import JsonColumns, RecordColumns
-from millweir.pipelines.source.fetching import fetch
-from millweir.pipelines.source.offsets import Partition, Range
+from millweir.client.ranges.fetching import fetch
+from millweir.client.ranges.offsets import Range, TopicIdPartition
+from millweir.pipelines.source.columns import RecordColumns, TypedColumns
 from millweir.pipelines.source.settings import ReadSettings
 
 _OFFSETS_WORTH_A_TASK = 20_000
@@ -53,20 +53,20 @@ class Tasks:
     """The part of a reader that batches and streams share. Spark sends it to the executors."""
 
     def __init__(self, settings: ReadSettings, schema: StructType) -> None:
-        self._columns: JsonColumns | RecordColumns
-        if settings.json is None:
+        self._columns: TypedColumns | RecordColumns
+        if settings.values is None:
             self._columns = RecordColumns(schema, settings.include_headers)
         else:
-            self._columns = JsonColumns(schema)
-            wanted = "_headers" in schema.names or settings.json.dead_letter_topic is not None
+            self._columns = TypedColumns(schema)
+            wanted = "_headers" in schema.names or settings.values.dead_letter_topic is not None
             settings = replace(settings, include_headers=wanted)
         self._settings = settings
 
-    def prepare(self, cluster: Cluster, partitions: Iterable[Partition]) -> None:
+    def prepare(self, cluster: Cluster, partitions: Iterable[TopicIdPartition]) -> None:
         """On the driver, when a read starts."""
-        json, sources = self._settings.json, sorted({each.topic for each in partitions})
-        if json and json.dead_letter_topic and sources:
-            ensure_letter_topic(cluster, json.dead_letter_topic, sources)
+        values, sources = self._settings.values, sorted({each.topic for each in partitions})
+        if values and values.dead_letter_topic and sources:
+            ensure_letter_topic(cluster, values.dead_letter_topic, sources)
 
     def plan(self, ranges: Sequence[Range]) -> list[InputPartition]:
         tasks = share_out(ranges, self._settings.min_tasks, self._settings.max_task_offsets)
@@ -78,5 +78,5 @@ class Tasks:
         with self._settings.brokers.connect() as cluster:
             rows = self._columns.for_task(cluster, self._settings)
             for wanted in task.value:
-                for records in fetch(cluster, wanted, self._settings):
+                for records in fetch(cluster, wanted, self._settings.fetching):
                     yield rows(wanted.partition, records)

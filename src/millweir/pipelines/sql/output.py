@@ -14,6 +14,7 @@ from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
 from millweir.pipelines.sql.tables import quoted
 from millweir.pipelines.typed.rows import RECORD_COLUMNS
+from millweir.tables.kinds import address_forms, is_directory, kind_of
 
 Result: TypeAlias = DataFrame
 
@@ -27,11 +28,9 @@ class Into:
     key: str | None = None
 
     def __post_init__(self) -> None:
-        if self.kind not in ("topic", "parquet", "delta", "postgresql", "postgres"):
-            raise MillweirError(
-                "--into takes topic:NAME, parquet:DIR, delta:DIR or postgresql://HOST/DATABASE"
-            )
-        if self.kind in ("parquet", "delta"):
+        if self.kind != "topic" and kind_of(self.address) is None:
+            raise MillweirError(f"--into takes topic:NAME, {address_forms()}")
+        if is_directory(self.address):
             local_path(self.address.partition(":")[2], f"--into {self.kind}:DIR")
 
     @property
@@ -63,7 +62,7 @@ class Into:
     def checkpoint_for(self, *what: str) -> Path:
         """The same command finds it again. A directory's goes when the directory does."""
         name = hashlib.sha256(repr((self.table, self.key, what)).encode())
-        if self.kind in ("parquet", "delta"):
+        if is_directory(self.address):
             home = Path(self.address.partition(":")[2], "_millweir")
         else:
             name.update(self.address.encode())

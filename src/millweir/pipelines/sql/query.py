@@ -16,7 +16,7 @@ from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
 from millweir.pipelines.sql.output import Into
-from millweir.pipelines.sql.tables import LATE_ROWS, Reading, analyzed
+from millweir.pipelines.sql.tables import LATE_ROWS, QueryOptions, analyzed
 from millweir.private import make_private
 
 _log = logging.getLogger("millweir.pipelines")
@@ -26,7 +26,7 @@ _OUR_HOMES = (("millweir", "checkpoints"), ("_millweir", "checkpoints"))
 def run_query(
     spark: SparkSession,
     query: str,
-    reading: Reading,
+    query_options: QueryOptions,
     target: Into | Callable[[DataFrame], None],
     checkpoint: Path | None,
     stopping: threading.Event,
@@ -38,16 +38,18 @@ def run_query(
         if checkpoint is not None:
             _keep_private(spark, checkpoint)
         checkpoint = checkpoint or Path(cleanup.enter_context(TemporaryDirectory()))
-        rows = analyzed(spark, query, reading, checkpoint)
+        rows = analyzed(spark, query, query_options, checkpoint)
         if rows.isStreaming:
-            stream = _start(rows, reading, target, checkpoint)
+            stream = _start(rows, query_options, target, checkpoint)
             cleanup.callback(stream.stop)
             _watch(stream, stopping)
-        elif reading.follow:
+        elif query_options.follow:
             raise MillweirError("there is nothing to follow: no topic is read as a stream")
         elif isinstance(target, Into):
             rows, options = target.prepared(rows)
-            rows.write.format("millweir").options(**reading.client, **options).mode("append").save()
+            rows.write.format("millweir").options(**query_options.client, **options).mode(
+                "append"
+            ).save()
         else:
             target(rows)
 
@@ -65,11 +67,14 @@ def _keep_private(spark: SparkSession, checkpoint: Path) -> None:
 
 
 def _start(
-    rows: DataFrame, reading: Reading, target: Into | Callable[[DataFrame], None], place: Path
+    rows: DataFrame,
+    query_options: QueryOptions,
+    target: Into | Callable[[DataFrame], None],
+    place: Path,
 ) -> StreamingQuery:
     if isinstance(target, Into):
         rows, options = target.prepared(rows)
-        options |= reading.client
+        options |= query_options.client
         direct = rows.writeStream.format("millweir").options(**options)
         if target.kind != "topic":  # in complete mode, each batch replaces the table's rows
             direct.option("soleWriter", "true")

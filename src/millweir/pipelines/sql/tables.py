@@ -15,9 +15,8 @@ from pyspark.sql.types import StructType
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
 from millweir.pipelines.options import Options
-from millweir.pipelines.source.settings import ReadSettings
-from millweir.pipelines.typed.sample import inferred_fields, with_record_columns
-from millweir.pipelines.typed.settings import SAMPLE_SIZE
+from millweir.pipelines.source.settings import SAMPLE_SIZE, ReadSettings
+from millweir.pipelines.typed.sample import format_of, inferred_fields, with_record_columns
 from millweir.protocol.names import topic_name_problem
 
 LATE_ROWS = "late rows of "
@@ -27,7 +26,7 @@ _RECORDS_A_BATCH = 500_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class QueryOptions:
     """How topics are read. The mappings are by topic."""
 
     client: Mapping[str, str]
@@ -43,7 +42,9 @@ class Reading:
     skip_lost: bool = False
 
 
-def analyzed(spark: SparkSession, query: str, reading: Reading, checkpoint: Path) -> DataFrame:
+def analyzed(
+    spark: SparkSession, query: str, query_options: QueryOptions, checkpoint: Path
+) -> DataFrame:
     made: set[str] = set()
     try:
         while True:
@@ -55,11 +56,15 @@ def analyzed(spark: SparkSession, query: str, reading: Reading, checkpoint: Path
                 if topic in made:
                     raise
                 made.add(topic)
-                _table(spark, topic, reading, checkpoint).createOrReplaceTempView(quoted(topic))
+                _table(spark, topic, query_options, checkpoint).createOrReplaceTempView(
+                    quoted(topic)
+                )
     finally:
         for topic in made:  # the plan holds what it needs
             spark.catalog.dropTempView(quoted(topic))
-    for topic in sorted({*reading.schemas, *reading.latest, *reading.watermarks} - made):
+    for topic in sorted(
+        {*query_options.schemas, *query_options.latest, *query_options.watermarks} - made
+    ):
         raise MillweirError(f"a flag names the topic {topic!r}, which the query does not read")
     return rows
 
@@ -79,38 +84,42 @@ def _missing_table(error: AnalysisException) -> str:
     return last
 
 
-def _table(spark: SparkSession, topic: str, reading: Reading, checkpoint: Path) -> DataFrame:
+def _table(
+    spark: SparkSession, topic: str, query_options: QueryOptions, checkpoint: Path
+) -> DataFrame:
     if problem := topic_name_problem(topic):
         raise MillweirError(problem)
-    options = {**reading.client, "subscribe": topic}
-    is_latest = topic in reading.latest
+    options = {**query_options.client, "subscribe": topic}
+    settings = ReadSettings.of(Options(options))
+    format = format_of(settings)
+    is_latest = topic in query_options.latest
     more = ["_deleted"] if is_latest else []
-    if topic in reading.schemas:
-        schema = StructType.fromDDL(reading.schemas[topic])
+    if topic in query_options.schemas:
+        schema = StructType.fromDDL(query_options.schemas[topic])
         if not isinstance(schema, StructType):
             raise MillweirError(f"write the schema of {topic} as in: id bigint, name string")
         described = from_arrow_schema(with_record_columns([], *more))
         schema = StructType([*schema, *(c for c in described if c.name not in schema.names)])
     else:
-        fields = inferred_fields(ReadSettings.of(Options(options)), SAMPLE_SIZE)
+        fields = inferred_fields(settings, format, SAMPLE_SIZE)
         schema = from_arrow_schema(with_record_columns(fields, *more, *["_value"] * (not fields)))
         schema = _remembered(schema, checkpoint / _COLUMNS / topic, is_inferred=bool(fields))
         options["unknownFields"] = "fail"
-    options["valueFormat"] = "json"
-    options["failOnDataLoss"] = str(not reading.skip_lost)
-    if reading.dead_letter_topic:
-        options["deadLetterTopic"] = reading.dead_letter_topic
-    if is_latest or not reading.follow:
+    options["valueFormat"] = format
+    options["failOnDataLoss"] = str(not query_options.skip_lost)
+    if query_options.dead_letter_topic:
+        options["deadLetterTopic"] = query_options.dead_letter_topic
+    if is_latest or not query_options.follow:
         rows = spark.read.format("millweir").schema(schema).options(**options).load()
         return _latest_of_each_key(rows) if is_latest else rows
-    options["startingOffsets"] = "latest" if reading.from_end else "earliest"
+    options["startingOffsets"] = "latest" if query_options.from_end else "earliest"
     options["maxOffsetsPerTrigger"] = str(_RECORDS_A_BATCH)
-    if reading.group:
-        options["group"] = reading.group
+    if query_options.group:
+        options["group"] = query_options.group
     rows = spark.readStream.format("millweir").schema(schema).options(**options).load()
-    if topic not in reading.watermarks:
+    if topic not in query_options.watermarks:
         return rows
-    column, delay = reading.watermarks[topic]
+    column, delay = query_options.watermarks[topic]
     marked = rows.withColumn("_late", is_late(f.col(column), checkpoint))
     counted = marked.observe(LATE_ROWS + topic, f.count_if("_late").alias("rows"))
     return counted.where(~f.col("_late")).drop("_late").withWatermark(column, delay)

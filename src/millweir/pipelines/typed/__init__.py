@@ -1,1 +1,1 @@
-"""JSON values as columns. Nothing here imports Spark, so connectors use it too."""
+"""Typed topics: a record's value as columns, in any value format. Nothing here imports Spark."""

@@ -1,12 +1,12 @@
-"""Turns fetched records into rows of JSON fields, beside the columns that describe a record."""
+"""Fetched records as rows: the fields of each value, and the columns that describe its record."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from millweir.client.dead_letters import DeadLetterWriter, set_aside
+from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.pipelines.source.offsets import Partition
-from millweir.pipelines.typed.dead_letters import DeadLetters, set_aside
-from millweir.pipelines.typed.parser import Parser
+from millweir.formats.value_format import ValueFormat
 from millweir.records.arrow import HEADERS_TYPE
 
 RECORD_COLUMNS = {
@@ -23,7 +23,7 @@ _WAY_OUT = "give a schema that fits it, or name a dead-letter topic (the option 
 
 
 def column_for(field: pa.Field) -> pa.Field:
-    """A JSON field that is named like a record's column is read with a `_` after its name."""
+    """A field that is named like a record's column is read with a `_` after its name."""
     return field.with_name(field.name + "_") if _is_reserved(field.name) else field
 
 
@@ -31,24 +31,30 @@ def _is_reserved(name: str) -> bool:
     return name.rstrip("_") in RECORD_COLUMNS
 
 
-def _json_name(column: str) -> str:
+def _field_name(column: str) -> str:
     return column[:-1] if _is_reserved(column) else column
 
 
 class TypedRows:
     """For one task. A tombstone is a row only if the schema has `_deleted`."""
 
-    def __init__(self, schema: pa.Schema, strict: bool, dead_letters: DeadLetters | None) -> None:
+    def __init__(
+        self,
+        schema: pa.Schema,
+        format: ValueFormat,
+        strict: bool,
+        dead_letters: DeadLetterWriter | None,
+    ) -> None:
         self._schema = schema
-        fields = [f.with_name(_json_name(f.name)) for f in schema if f.name not in RECORD_COLUMNS]
-        self._parser = Parser(fields, strict=strict) if fields else None
+        fields = [f.with_name(_field_name(f.name)) for f in schema if f.name not in RECORD_COLUMNS]
+        self._parser = format.parser(fields, strict=strict) if fields else None
         self._dead_letters = dead_letters
         for name, kind in RECORD_COLUMNS.items():
             allowed = (kind, pa.binary()) if name in ("_key", "_value") else (kind,)
             if name in schema.names and schema.field(name).type not in allowed:
                 raise MillweirError(f"the column {name} has the type {kind}; correct the schema")
 
-    def rows(self, partition: Partition, records: pa.RecordBatch) -> pa.RecordBatch:
+    def rows(self, partition: TopicIdPartition, records: pa.RecordBatch) -> pa.RecordBatch:
         if "_deleted" not in self._schema.names and records["value"].null_count:
             records = records.filter(records["value"].is_valid())
         parsed = {}
@@ -62,13 +68,15 @@ class TypedRows:
         columns = [
             _record_column(column, partition, records)
             if column.name in RECORD_COLUMNS
-            else parsed[_json_name(column.name)]
+            else parsed[_field_name(column.name)]
             for column in self._schema
         ]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
 
-def _record_column(column: pa.Field, partition: Partition, records: pa.RecordBatch) -> pa.Array:
+def _record_column(
+    column: pa.Field, partition: TopicIdPartition, records: pa.RecordBatch
+) -> pa.Array:
     match column.name:
         case "_key" | "_value":
             # Unchecked, as Spark's own cast is: bytes that are not UTF-8 stay as they are.

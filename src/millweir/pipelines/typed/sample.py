@@ -1,21 +1,37 @@
 """Infers a topic's columns from its first and last records."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 
 from millweir.client.cluster import EARLIEST, LATEST
-from millweir.pipelines.source.bounds import list_offsets
-from millweir.pipelines.source.fetching import fetch
-from millweir.pipelines.source.offsets import Range
+from millweir.client.ranges.fetching import fetch
+from millweir.client.ranges.offsets import Range, list_offsets
+from millweir.formats.value_format import detect_format, value_format
 from millweir.pipelines.source.settings import ReadSettings
-from millweir.pipelines.typed.inference import Inference
 from millweir.pipelines.typed.rows import RECORD_COLUMNS, column_for
 
 _FIRST_LOOK = 100
 
 
-def inferred_fields(settings: ReadSettings, size: int) -> list[pa.Field]:
-    """Empty if the sample holds no JSON object with a field."""
-    inference = Inference()
+def format_of(settings: ReadSettings) -> str:
+    """The name of the value format that the topics are in."""
+    return detect_format(
+        value for values in _sample(settings, _FIRST_LOOK) for value in values.to_pylist()
+    )
+
+
+def inferred_fields(settings: ReadSettings, format: str, size: int) -> list[pa.Field]:
+    """Empty if no value in the sample has a field."""
+    inference = value_format(format).inference()
+    for values in _sample(settings, size):
+        # A few one by one first, so that the rest can be checked natively.
+        inference.add(values[:_FIRST_LOOK])
+        inference.add(values[_FIRST_LOOK:])
+    return [column_for(field) for field in inference.fields]
+
+
+def _sample(settings: ReadSettings, size: int) -> Iterator[pa.BinaryArray]:
     with settings.brokers.connect() as cluster:
         partitions = settings.subscription.required(cluster)
         first = list_offsets(cluster, dict.fromkeys(partitions, EARLIEST), settings.isolation)
@@ -27,11 +43,8 @@ def inferred_fields(settings: ReadSettings, size: int) -> list[pa.Field]:
             head = Range(partition, start, min(start + share, end), from_earliest=True)
             tail = Range(partition, max(head.end, end - share), end, from_earliest=True)
             for part in (head, tail):
-                for records in fetch(cluster, part, settings):
-                    # A few by hand first, so that the rest can be checked natively.
-                    inference.add(records["value"][:_FIRST_LOOK])
-                    inference.add(records["value"][_FIRST_LOOK:])
-    return [column_for(field) for field in inference.fields]
+                for records in fetch(cluster, part, settings.fetching):
+                    yield records["value"]
 
 
 def with_record_columns(fields: list[pa.Field], *more: str) -> pa.Schema:

@@ -1,0 +1,326 @@
+"""An app's Kafka clients, which share its settings, and its admin calls and single writes."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import confluent_kafka
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from millweir.apps.message import OutgoingRecord
+from millweir.apps.topic_admin import LibrdkafkaTopicAdmin
+from millweir.client.admin.own_topics import Keep, ensure_topic
+from millweir.client.admin.topic_admin import TopicAdmin
+from millweir.client.cluster import parse_bootstrap
+from millweir.client.librdkafka import BATCH_BYTES, build_client, describe
+from millweir.failure import MillweirError
+from millweir.protocol.names import MAX_LETTER_BYTES, topic_name_problem
+from millweir.security.client_settings import for_librdkafka, with_configured
+
+T = TypeVar("T")
+log = logging.getLogger("millweir.apps")
+
+_FIRST_CONTACT_S = 10.0
+_REQUEST_S = 5.0
+_HEADROOM = 32_768  # for a record's framing
+_PERMANENT = {
+    KafkaError._AUTHENTICATION,
+    KafkaError._INVALID_ARG,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNSUPPORTED_FEATURE,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.FENCED_INSTANCE_ID,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_ID_NOT_FOUND,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_GROUP_ID,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.INVALID_REQUEST,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INVALID_TRANSACTION_TIMEOUT,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+_DAMAGE = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError.INVALID_MSG}
+
+
+def is_permanent(error: KafkaError) -> bool:
+    """Whether a person must fix its cause, so that a retry is of no use."""
+    return error.code() in _PERMANENT
+
+
+def raise_if_damaged(read: confluent_kafka.Message) -> None:
+    """librdkafka reports a damaged batch as an error, and would then skip it."""
+    error = read.error()
+    if error is not None and error.code() in _DAMAGE:
+        raise MillweirError(
+            f"{read.topic()}-{read.partition()} came damaged, so reading stops there: "
+            f"{error.str()}; run `millweir cluster verify`, and start again"
+        )
+
+
+class TopicInfo(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Clients:
+    """Connects on first use. Any thread may call it."""
+
+    def __init__(
+        self, bootstrap: str, settings: Mapping[str, Any], state_dir: Path | None, timeout_s: float
+    ) -> None:
+        parse_bootstrap(bootstrap)
+        self.bootstrap = bootstrap
+        self.settings = for_librdkafka(with_configured(settings))
+        self.state_dir = state_dir
+        self.timeout_s = timeout_s
+        self.closed = threading.Event()
+        self._max_record_bytes = int(self.settings.get("message.max.bytes", 1_000_000))
+        self._lock = threading.RLock()
+        self._last_error = "no answer"
+        self._known: set[str] = set()
+        self._shared: tuple[Producer, threading.Thread] | None = None
+
+    def client(self, kind: type[T], *layers: Mapping[str, Any]) -> T:
+        """The app's settings win over the first layer, and the later layers over them."""
+        config: dict[str, Any] = {
+            "client.id": "millweir-app",
+            "error_cb": self._on_error,
+            "reconnect.backoff.max.ms": 1000,
+        }
+        for layer in (*layers[:1], self.settings, *layers[1:]):
+            config |= layer
+        return build_client(kind, config | {"bootstrap.servers": self.bootstrap})
+
+    def topic_admin(self) -> TopicAdmin:
+        return LibrdkafkaTopicAdmin(self.admin, self.timeout_s, self.closed)
+
+    def producer(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> Producer:
+        ours: dict[str, Any] = {"linger.ms": 0, "socket.nagle.disable": True}
+        ours["batch.size"] = min(self._max_record_bytes, BATCH_BYTES)
+        # `check` limits what is published. A dead letter is as large as its record was.
+        largest = max(self._max_record_bytes + _HEADROOM, MAX_LETTER_BYTES)
+        needed = {"enable.idempotence": True, "message.max.bytes": largest}
+        return self.client(Producer, {**ours, **defaults}, needed, fixed)
+
+    def check(self, record: OutgoingRecord) -> None:
+        if problem := topic_name_problem(record.topic):
+            raise MillweirError(problem)
+        size = len(record.key or b"") + len(record.value or b"")
+        size += sum(len(name) + len(value or b"") for name, value in record.headers)
+        if size > self._max_record_bytes:
+            raise MillweirError(
+                f"a record of {size:,} bytes is too large for {record.topic!r}; raise the setting "
+                f"message.max.bytes ({self._max_record_bytes:,}) and the topic's max.message.bytes"
+            )
+
+    def write(self, record: OutgoingRecord) -> tuple[int, int]:
+        """Returns its partition and offset once the brokers have it."""
+        self.check(record)
+        done: Future[tuple[KafkaError | None, Any]] = Future()
+        producer = self._producer()
+        try:
+            produce(producer, record, lambda *outcome: done.set_result(outcome))
+            error, written = done.result()
+        except KafkaException as refusal:
+            error = refusal.args[0]
+        if error is None:
+            return written.partition(), written.offset()
+        if error.fatal() or error.code() == KafkaError._FATAL:
+            self._retire(producer)
+        doubt = "" if is_permanent(error) else "; it may have been written all the same"
+        raise MillweirError(f"could not write to {record.topic!r}: {error.str()}{doubt}")
+
+    def topic(self, name: str) -> TopicInfo | None:
+        if problem := topic_name_problem(name):
+            raise MillweirError(problem)
+
+        def describe_it() -> TopicInfo | None:
+            asked = self.admin.describe_topics(TopicCollection([name]), request_timeout=_REQUEST_S)
+            try:
+                found = asked[name].result()
+            except KafkaException as error:
+                if name in self._known or error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+                return None
+            return TopicInfo(str(found.topic_id), len(found.partitions))
+
+        return self.retry(f"look up the topic {name!r}", describe_it)
+
+    def existing_topic(self, name: str) -> TopicInfo:
+        if found := self.topic(name):
+            return found
+        raise MillweirError(f"there is no topic {name!r}; create it first, with app.create_topic")
+
+    def ensure_topic(self, name: str, partitions: int, config: Mapping[str, object]) -> TopicInfo:
+        if found := self.topic(name):
+            return found
+        texts = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in config.items()}
+
+        def create() -> None:
+            topic = NewTopic(name, partitions, config=texts)
+            try:
+                self.admin.create_topics([topic], request_timeout=self.timeout_s)[name].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+
+        self.retry(f"create the topic {name!r}", create)
+        self._known.add(name)  # a node that has not heard of it yet is asked again
+        created = self.topic(name)
+        assert created is not None
+        return created
+
+    def history_topic(self, name: str, partitions: int, configs: Mapping[str, str]) -> TopicInfo:
+        """A topic that keeps every record. One with another partition count is left as it is."""
+        if found := self.topic(name):
+            if found.partitions != partitions:
+                return found
+            # Compaction has a purpose, so such a topic is someone else's.
+            policy = self.config(ResourceType.TOPIC, name)["cleanup.policy"].value
+            if "compact" in policy:
+                raise MillweirError(
+                    f"the topic {name!r} has cleanup.policy={policy}, so it would forget records; "
+                    "set cleanup.policy=delete, or use another name"
+                )
+        ensure_topic(self.topic_admin(), name, Keep.ALL, partitions=partitions, configs=configs)
+        self._known.add(name)
+        return self.existing_topic(name)
+
+    def config(self, kind: ResourceType, name: str) -> dict[str, Any]:
+        def ask() -> Any:
+            resource = ConfigResource(kind, name)
+            return self.admin.describe_configs([resource], request_timeout=_REQUEST_S)[resource]
+
+        return self.retry(f"read the settings of {name!r}", lambda: dict(ask().result()))
+
+    def ends(self, topic: str, partitions: list[int]) -> dict[int, int]:
+        """The high watermarks, so past the records of open transactions too."""
+
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+
+        def ask() -> dict[int, int]:
+            answers = self.admin.list_offsets(
+                {TopicPartition(topic, index): latest for index in partitions},
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=_REQUEST_S,
+            )
+            try:
+                return {place.partition: end.result().offset for place, end in answers.items()}
+            except KafkaException:
+                # Left to itself, the admin client would go on asking the former leader.
+                self.admin.list_topics(topic, timeout=_REQUEST_S)
+                raise
+
+        return self.retry(f"find the end of {topic!r}", ask)
+
+    def retry(self, what: str, attempt: Callable[[], T]) -> T:
+        deadline = time.monotonic() + self.timeout_s
+        while True:
+            try:
+                return attempt()
+            except KafkaException as error:
+                self.admin.poll(0)
+                over = time.monotonic() > deadline
+                if is_permanent(error.args[0]) or over or self.closed.wait(0.05):
+                    raise MillweirError(f"could not {what}: {describe(error)}") from None
+
+    @property
+    def admin(self) -> AdminClient:
+        with self._lock:
+            self._require_open()
+            return self._admin
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed.set()
+            shared, self._shared = self._shared, None
+            vars(self).pop("_admin", None)
+        if shared:
+            shared[1].join()
+
+    @cached_property
+    def _admin(self) -> AdminClient:
+        admin = self.client(AdminClient, {}, {"allow.auto.create.topics": False})
+        self._first_contact(admin)
+        return admin
+
+    def _first_contact(self, client: AdminClient | Producer) -> None:
+        """A wrong address fails sooner than an outage does, and says why."""
+        try:
+            client.list_topics(timeout=min(self.timeout_s, _FIRST_CONTACT_S))
+        except KafkaException:
+            client.poll(0)
+            raise MillweirError(
+                f"cannot reach a broker at {self.bootstrap}: {self._last_error}"
+            ) from None
+
+    def _producer(self) -> Producer:
+        with self._lock:
+            self._require_open()
+            if self._shared is None:
+                producer = self.producer({"message.timeout.ms": int(self.timeout_s * 1000)}, {})
+                self._first_contact(producer)
+                thread = threading.Thread(target=self._report, args=[producer], daemon=True)
+                self._shared = producer, thread
+                thread.start()
+            return self._shared[0]
+
+    def _report(self, producer: Producer) -> None:
+        while ((shared := self._shared) and shared[0] is producer) or len(producer):
+            try:
+                producer.poll(0.1)
+            except KafkaException as error:  # fatal: the writes that wait are told next
+                log.warning("the producer failed, and is replaced: %s", describe(error))
+                self._retire(producer)
+
+    def _retire(self, producer: Producer) -> None:
+        with self._lock:
+            if self._shared and self._shared[0] is producer:
+                self._shared = None
+
+    def _require_open(self) -> None:
+        if self.closed.is_set():
+            raise MillweirError("this App is closed")
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+            log.log(logging.WARNING if is_permanent(error) else logging.INFO, "%s", error.str())
+
+
+def produce(
+    producer: Producer,
+    record: OutgoingRecord,
+    report: Callable[[KafkaError | None, confluent_kafka.Message], object],
+) -> None:
+    partition = -1 if record.partition is None else record.partition
+    fields: Any = {"headers": record.headers, "on_delivery": report}
+    while True:
+        try:
+            return producer.produce(record.topic, record.value, record.key, partition, **fields)
+        except BufferError:
+            producer.poll(0.05)

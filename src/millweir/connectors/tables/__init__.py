@@ -1,1 +1,0 @@
-"""Sinks: a topic into a Parquet, Delta or PostgreSQL table, with no JVM."""

@@ -1,0 +1,1 @@
+"""The JSON value format. `format.JsonFormat` is the way in."""

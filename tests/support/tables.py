@@ -1,0 +1,70 @@
+"""A table of each kind, written as Spark writes it and read as another program reads it."""
+
+import os
+
+import deltalake
+import duckdb
+import pyarrow as pa
+import pytest
+
+from millweir.pipelines.options import Options
+from millweir.pipelines.sinks.choice import sink_of
+from millweir.tables.sink import Batch, TaskAttempt
+
+NUMBERS = pa.schema({"n": pa.int64()})
+
+
+CHANGES = pa.schema({"id": pa.int64(), "Name it": pa.string(), "gone": pa.bool_()})
+
+
+class Table:
+    def __init__(self, kind, request):
+        self.kind = kind
+        self.directory = request.getfixturevalue("tmp_path") / f"a {kind} table"
+        if kind == "postgres":
+            self.database = request.getfixturevalue("postgres")
+            self.options = {"into": self.database.url, "table": 'the "%s" {table}'}
+        else:
+            self.options = {"into": f"{kind}:{self.directory}"}
+
+    def rows(self):
+        """As another reader sees them."""
+        if self.kind == "postgres":
+            found = self.database.execute('SELECT * FROM "the ""%s"" {table}"')
+        elif self.kind == "delta":
+            read = pa.table(deltalake.DeltaTable(self.directory).scan())
+            found = [tuple(row.values()) for row in read.to_pylist()]
+        else:
+            found = duckdb.read_parquet(f"{self.directory}/**/*.parquet").fetchall()
+        return sorted(found)
+
+    def leftovers(self):
+        if self.kind == "postgres":
+            return self.database.execute("SELECT 1 FROM pg_tables WHERE tablename ~ 'stage'")
+        return list((self.directory / "_millweir/staged").iterdir())
+
+    def sink(self, schema, overwrite=False, **options):
+        options = Options(self.options | options)
+        return sink_of(options, schema, overwrite=overwrite, streaming=True)
+
+    def stage(self, number, rows, schema=NUMBERS, writer="query", **options):
+        rows = [dict(zip(schema.names, row, strict=True)) for row in rows]
+        batches = iter([pa.RecordBatch.from_pylist(rows, schema)] if rows else [])
+        return self.sink(schema, **options).stage(batches, TaskAttempt(Batch(writer, number), 0, 0))
+
+    def write(self, number, *tasks, schema=NUMBERS, writer="query", **options):
+        staged = [self.stage(number, rows, schema, writer, **options) for rows in tasks]
+        self.sink(schema, **options).commit(list(filter(None, staged)), Batch(writer, number))
+
+
+@pytest.fixture(params=["parquet", "delta", "postgres"])
+def table(request):
+    return Table(request.param, request)
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    """The inodes that were given to fsync."""
+    inodes, fsync = set(), os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: inodes.add(os.fstat(file).st_ino) or fsync(file))
+    return inodes
