@@ -49,6 +49,15 @@ class File(Protocol):
     def read_cached(self, position: int, size: int) -> bytes | None:
         """As `read`, or None if that is known to need the disk."""
 
+    def peek(self, position: int, size: int) -> Bytes | None:
+        """As `read_cached`, into memory that this thread's next `peek` of any file overwrites."""
+
+    def is_fresh(self, start: int, stop: int) -> bool:
+        """Whether the range is known to be just what `append` was lately given.
+
+        Then it is in memory, has not come back from the disk, and nobody else has changed it.
+        """
+
     def slice(self, position: int, size: int) -> FileSlice: ...
 
     def chunk(self, position: int, size: int) -> bytes | FileSlice:

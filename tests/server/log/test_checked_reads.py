@@ -10,7 +10,7 @@ from millweir.server.node.fetch.checks import Checks, Read
 from millweir.server.node.storage.checked_reads import read_sound
 from millweir.server.node.storage.cold_reads import offset_for_timestamp
 from millweir.server.tasks import spawn
-from tests.server.log.test_damage import filled, flip, flips, scrub
+from tests.server.log.test_damage import filled, flip, flips, scrub, segment_name
 from tests.support.compaction import CompactedRig
 from tests.support.logs import DIRECTORY, Rig, as_bytes, stored_batches, stored_values
 from tests.system.simulation.disk import SimFile
@@ -89,44 +89,68 @@ def test_the_scrub_begins_where_a_reader_waits():
     assert [hole.first for hole in scrub(rig, healthy.log)] == [16, 0]
 
 
-@pytest.mark.parametrize("is_changed", [False, True])
-def test_a_check_made_ahead_counts_only_while_the_file_is_unchanged(monkeypatch, is_changed):
-    def fetch(offset):
-        span = rig.log.locate(offset, 0, 2, min_one=True)
-        data = PartitionData(records=rig.log.chunk(span))
-        finish(rig, checks.apply([Read(data, rig.log, span, 0, 2)]))
-        return data
+def fetch(rig, offset, size=0):
+    span = rig.log.locate(offset, size, rig.log.end_offset, min_one=True)
+    data = PartitionData(records=rig.log.chunk(span))
+    finish(rig, Checks(rig.clock, rig.disk).apply([Read(data, rig.log, span, size, 0)]))
+    return data
 
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_batch_is_checked_to_its_end_however_often_it_has_been_read(is_changed):
     rig = Rig()
-    checks = Checks(rig.clock, rig.disk)
     for _ in range(2):
         rig.append(bytes(WINDOW + 1000))
-    rig.settle()
     second = stored_batches(rig.log)[1][1]
-    fetch(0)
-    rig.world.advance(10)
+    assert as_bytes(fetch(rig, 1).records) == second
     if is_changed:
         flip(rig, 0, -100)
-        rig.disk.find(f"{DIRECTORY}/{0:020}.log").modified_ms = rig.clock.wall_ms()
-        assert fetch(1).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+        assert fetch(rig, 1).error_code == ErrorCode.KAFKA_STORAGE_ERROR
     else:
-        monkeypatch.delattr(SimFile, "read_cached")
-        assert as_bytes(fetch(1).records) == second
+        assert as_bytes(fetch(rig, 1).records) == second
 
 
-def test_a_checked_slice_knows_its_bytes_when_they_come_from_the_disk_again():
+def test_fresh_batches_are_sent_unread_and_checked_after_a_restart(monkeypatch):
     rig = Rig()
+    rig.disk.vouches = True
     for _ in range(3):
         rig.append(bytes(2000))
-    span = rig.log.locate(1, 0, 3, min_one=True)
-    data = PartitionData(records=rig.log.chunk(span))
-    finish(rig, Checks(rig.clock, rig.disk).apply([Read(data, rig.log, span, 0, 3)]))
-    piece = data.records
+    batches = [data for _, data in stored_batches(rig.log)]
+    with monkeypatch.context() as patch:
+        patch.delattr(SimFile, "peek")
+        assert [as_bytes(fetch(rig, offset).records) for offset in range(3)] == batches
+    rig.restart("close")
+    flip(rig, 0, -100)
+    assert fetch(rig, 2).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+
+
+def test_a_fresh_batch_is_checked_if_the_search_for_it_began_in_older_ones():
+    rig = Rig(index_interval_bytes=10_000)
+    rig.disk.vouches = True
+    rig.append(bytes(2000))
+    rig.restart("close")
+    rig.append(bytes(2000))
+    rig.append(bytes(2000))
+    rig.log.roll()
+    size = rig.log.size // 3
+    # The first batch now seems to reach over the second, so the search ends at the third.
+    rig.disk.find(segment_name(0)).data[8:12] = (2 * size - 12).to_bytes(4)
+    assert fetch(rig, 1).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+
+
+@pytest.mark.parametrize("offset", [1, 2])
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_a_slice_knows_its_bytes_when_they_come_from_the_disk_again(is_fresh, offset):
+    rig = Rig()
+    rig.disk.vouches = is_fresh
+    for _ in range(3):
+        rig.append(bytes(2000))
+    piece = fetch(rig, offset).records
     assert piece.is_intact(piece.read())
     for at, bit in flips(1):
-        flip(rig, 0, span.position + at, bit)
+        flip(rig, 0, offset * len(piece) + at, bit)
         assert not piece.is_intact(piece.read()), (at, bit)
-        flip(rig, 0, span.position + at, bit)
+        flip(rig, 0, offset * len(piece) + at, bit)
 
 
 def test_lost_indexes_are_rebuilt_and_times_are_searched_in_jobs(monkeypatch):

@@ -160,6 +160,22 @@ def test_a_default_consumer_never_gets_a_flipped_bit_from_a_leader(start_broker)
     assert consumed() == VALUES
 
 
+def test_a_bit_that_is_flipped_among_large_fresh_writes_is_never_served(start_broker):
+    def send(numbers):
+        for number in numbers:
+            producer.produce("events", b"%03d" % number * 20_000)
+        assert producer.flush(60) == 0
+
+    broker = start_broker()
+    broker.create_topic("events")
+    producer = Producer({"bootstrap.servers": broker.bootstrap_servers, "batch.num.messages": 1})
+    send(range(4))
+    assert len(values(broker)) == 4
+    flip(broker.nodes[0], 2)
+    send(range(4, 8))
+    assert values(broker) == [b"%03d" % number * 20_000 for number in range(8) if number != 2]
+
+
 def test_a_lone_replica_goes_on_after_the_offsets_that_it_lost_and_only_then(start_broker):
     def append(**settings):
         offsets = []

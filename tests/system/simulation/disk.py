@@ -126,6 +126,7 @@ class SimFile:
         self._inode = inode
         self._life = disk.life
         self._closed = False
+        self._uncut_from = len(inode.data)
 
     @property
     def size(self):
@@ -145,6 +146,17 @@ class SimFile:
     def read_cached(self, position, size):
         return self.read(position, size)
 
+    def peek(self, position, size):
+        return self.read_cached(position, size)
+
+    def is_fresh(self, start, stop):
+        # Tests damage an inode's bytes directly, so only a disk that is told to vouches for them.
+        return (
+            self._disk.vouches
+            and not self._closed
+            and self._uncut_from <= start < stop <= self.size
+        )
+
     def slice(self, position, size):
         self._check()
         return SimSlice(self._inode, position, size)
@@ -156,6 +168,7 @@ class SimFile:
     def truncate(self, size):
         self._check()
         self._disk.step()
+        self._uncut_from = max(self._uncut_from, self.size)
         self._inode.truncate(size)
         self._inode.modified_ms = self._disk.clock.wall_ms()
 
@@ -180,6 +193,7 @@ class SimDisk:
         self.clock = clock
         self.capacity = None
         self.fail_syncs = False
+        self.vouches = False
         self.fuse = None
         self.max_job_delay_ms = 4.0
         self.life = 0

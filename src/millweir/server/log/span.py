@@ -16,9 +16,9 @@ from millweir.records.checksum import crc32c
 from millweir.records.chunks import Bytes
 from millweir.server.log.epochs import Epochs
 from millweir.server.log.holes import readable_until
-from millweir.server.log.segment import DamagedSegment, Segment
+from millweir.server.log.segment import DamagedSegment, NotCached, Segment
 
-WINDOW = 512 << 10
+WINDOW = 256 << 10
 """Read at once, so that the checksum finds the bytes in the processor's cache."""
 
 _FIELDS = Struct(">qiibI2xi")
@@ -82,6 +82,20 @@ Check: TypeAlias = Generator[tuple[int, int], Bytes, CheckResult]
 """Yields a position and how many batches it has just checked, and is sent the bytes there."""
 
 
+def if_fresh(span: Span) -> CheckResult | None:
+    """What `check` would say, if the span and the headers that led to it need no check."""
+    segment = span.segment
+    if not segment.file.is_fresh(span.since, span.stop):
+        return None
+    if span.stop == span.segment_size:
+        return CheckResult(span.size, span.segment_end)
+    try:
+        _, last_offset = segment.boundary(span.position, span.stop - 1, wait=False)
+    except NotCached:
+        return None
+    return CheckResult(span.size, last_offset + 1)
+
+
 def check(span: Span, epochs: Epochs) -> Check:
     position = start = span.position
     window, lowest = memoryview((yield position, 0)), span.offset
@@ -134,7 +148,7 @@ def is_sound(span: Span, epochs: Epochs, read: Callable[[int, int], Bytes]) -> b
         return bool(end.value.size == span.size)
 
 
-def is_intact(span: Span, verdict: CheckResult, epochs: Epochs, data: bytes) -> bool:
-    """Whether `data` is still the batches that had this verdict. Needs no file."""
-    alone = Span(span.segment, -1, 0, 0, verdict.size, verdict.size, verdict.next_offset)
+def is_intact(span: Span, result: CheckResult, epochs: Epochs, data: bytes) -> bool:
+    """Whether `data` is still the batches that had this result. Needs no file."""
+    alone = Span(span.segment, -1, 0, 0, result.size, result.size, result.next_offset)
     return is_sound(alone, epochs, lambda at, size: memoryview(data)[at : at + size])

@@ -1,11 +1,7 @@
-"""The data directory on a real file system.
+"""The data directory and its files, on a real file system.
 
-Any number of files may be open, but only `max_open_files` of them keep a descriptor; the others
-reopen on use. A descriptor closes when its last reference goes, so a slice or a background job
-that holds one is never left with a number that the kernel has given to another file.
-
-A descriptor also outlives its file's name. So the directory and the segments being written are
-checked to be still in place, and once one is not, nothing more is written.
+A descriptor outlives its file's name. So the directory and the segments being written are checked
+to be still in place, and once one is not, nothing more is written.
 """
 
 from __future__ import annotations
@@ -15,30 +11,27 @@ import errno
 import os
 import shutil
 import sys
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from time import monotonic
 from typing import NoReturn, TypeVar
 
 from millweir.records.chunks import Bytes
 from millweir.server.log.files import LOG
 from millweir.server.pending import Pending
-from millweir.server.runtime.page_cache import is_cached, read_if_cached
+from millweir.server.runtime.descriptors import Descriptor, DescriptorCache
+from millweir.server.runtime.disk_threads import DiskThreads
+from millweir.server.runtime.fresh_writes import MIN_APPEND_BYTES, FreshWrites, OpenWatcher
+from millweir.server.runtime.page_cache import is_cached, peek_if_cached, read_if_cached
 from millweir.server.runtime.reserve import Reserve
 
 T = TypeVar("T")
 
-MAX_THREADS = 8
-"""Syncs that overlap share a journal commit, so a few threads help even on one disk."""
-
 GENTLE_NICENESS = 12
 """Lets a request take the core at once. Not the lowest, since such a thread may hold the GIL."""
 
-SMALLEST_SLICE = 32 * 1024
+MIN_SLICE_BYTES = 32 * 1024
 """Below this, copying the bytes costs less than a `sendfile` of their own."""
 
 MAX_UNCHECKED_S = 0.1
@@ -71,7 +64,7 @@ class _Root:
         self.path = path
         self._on_displaced = on_displaced
         self._displaced: str | None = None
-        self._descriptor = _Descriptor(os.open(path, os.O_RDONLY), set())
+        self._descriptor = Descriptor(os.open(path, os.O_RDONLY), set())
 
     def check(self) -> None:
         if self._displaced is not None:
@@ -85,7 +78,7 @@ class _Root:
         raise Displaced(path)
 
 
-def _is_at(path: str, descriptor: _Descriptor, size: int | None = None) -> bool:
+def _is_at(path: str, descriptor: Descriptor, size: int | None = None) -> bool:
     try:
         found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -93,25 +86,12 @@ def _is_at(path: str, descriptor: _Descriptor, size: int | None = None) -> bool:
     return os.path.samestat(found, os.fstat(descriptor.fileno)) and size in (None, found.st_size)
 
 
-class _Descriptor:
-    __slots__ = ("_census", "fileno")
-
-    def __init__(self, fileno: int, census: set[int]) -> None:
-        self.fileno = fileno
-        self._census = census
-        census.add(fileno)
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        self._census.discard(self.fileno)
-        close(self.fileno)
-
-
 class DiskSlice:
     """A range of a file, for `sendfile`. `fileno` is valid for as long as this object lives."""
 
     __slots__ = ("_descriptor", "_size", "fileno", "is_intact", "position")
 
-    def __init__(self, descriptor: _Descriptor, position: int, size: int) -> None:
+    def __init__(self, descriptor: Descriptor, position: int, size: int) -> None:
         self._descriptor = descriptor
         self._size = size
         self.fileno = descriptor.fileno
@@ -125,75 +105,30 @@ class DiskSlice:
         return os.pread(self.fileno, self._size, self.position)
 
 
-class _DescriptorCache:
-    """Takes descriptors from files not used lately, by second chance: a use only sets a flag."""
-
-    def __init__(self, capacity: int) -> None:
-        self.census: set[int] = set()
-        # Slices may pin a few descriptors beyond the cache's own, within the same total.
-        self.limit = max(capacity, 2)
-        self._capacity = self.limit - max(self.limit // 4, 1)
-        self._holders: OrderedDict[LocalFile, None] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def attach(self, file: LocalFile, flags: int = 0) -> _Descriptor:
-        with self._lock:
-            if file.closed:
-                raise OSError(errno.EBADF, "the file was closed", file.path)
-            if file.descriptor is not None:
-                return file.descriptor
-            while len(self._holders) >= self._capacity:
-                self._evict()
-            fileno = self._open(file.path, os.O_RDWR | flags)
-            descriptor = file.descriptor = _Descriptor(fileno, self.census)
-            self._holders[file] = None
-            return descriptor
-
-    def open_once(self, path: str, flags: int) -> _Descriptor:
-        with self._lock:
-            return _Descriptor(self._open(path, flags), self.census)
-
-    def detach(self, file: LocalFile) -> None:
-        with self._lock:
-            file.closed = True
-            file.descriptor = None
-            self._holders.pop(file, None)
-
-    def clear(self) -> None:
-        for file in list(self._holders):
-            self.detach(file)
-
-    def _open(self, path: str, flags: int) -> int:
-        while True:
-            try:
-                return os.open(path, flags, 0o600)
-            except OSError as error:
-                # The process or the system has run out of descriptors; ours can be spared.
-                if error.errno not in (errno.EMFILE, errno.ENFILE) or not self._holders:
-                    raise
-                self._evict()
-
-    def _evict(self) -> None:
-        while True:
-            file, _ = self._holders.popitem(last=False)
-            if not file.used:
-                file.descriptor = None
-                return
-            file.used = False
-            self._holders[file] = None
-
-
 class LocalFile:
-    __slots__ = ("_cache", "_check_at", "_root", "closed", "descriptor", "path", "size", "used")
+    __slots__ = (
+        "_cache",
+        "_check_at",
+        "_fresh",
+        "_root",
+        "closed",
+        "descriptor",
+        "path",
+        "size",
+        "used",
+    )
 
-    def __init__(self, cache: _DescriptorCache, root: _Root, path: str) -> None:
+    def __init__(
+        self, cache: DescriptorCache, root: _Root, watcher: OpenWatcher, path: str
+    ) -> None:
+        self._fresh = FreshWrites(watcher if path.endswith(LOG) else None)
         self._cache = cache
         self._root = root
         self._check_at = 0.0
         self.path = path
         self.closed = False
         self.used = False
-        self.descriptor: _Descriptor | None = None
+        self.descriptor: Descriptor | None = None
         descriptor = cache.attach(self, os.O_CREAT)
         self.size = os.fstat(descriptor.fileno).st_size
 
@@ -204,6 +139,8 @@ class LocalFile:
             self._check_at = now + MAX_UNCHECKED_S
         self.used = True
         size = len(data)
+        if size >= MIN_APPEND_BYTES or self._fresh.marks:
+            self._fresh.before_append(descriptor.fileno, self.size, size, now)
         try:
             written = os.pwrite(descriptor.fileno, data, self.size)
             while written < size:
@@ -227,6 +164,17 @@ class LocalFile:
         self.used = True
         return read_if_cached(descriptor.fileno, position, max(min(size, self.size - position), 0))
 
+    def peek(self, position: int, size: int) -> memoryview | None:
+        descriptor = self.descriptor or self._cache.attach(self)
+        self.used = True
+        return peek_if_cached(descriptor.fileno, position, max(min(size, self.size - position), 0))
+
+    def is_fresh(self, start: int, stop: int) -> bool:
+        descriptor = self.descriptor
+        if descriptor is None or stop - start < MIN_SLICE_BYTES:  # A check of so few costs less.
+            return False
+        return self._fresh.covers(descriptor.fileno, start, stop, self.size, monotonic())
+
     def slice(self, position: int, size: int) -> DiskSlice:
         self.used = True
         return DiskSlice(self.descriptor or self._cache.attach(self), position, size)
@@ -234,14 +182,15 @@ class LocalFile:
     def chunk(self, position: int, size: int) -> bytes | DiskSlice:
         descriptor = self.descriptor or self._cache.attach(self)
         self.used = True
-        if len(self._cache.census) >= self._cache.limit:
+        if len(self._cache.open_numbers) >= self._cache.limit:
             return os.pread(descriptor.fileno, size, position)
-        if size < SMALLEST_SLICE and (data := read_if_cached(descriptor.fileno, position, size)):
+        if size < MIN_SLICE_BYTES and (data := read_if_cached(descriptor.fileno, position, size)):
             return data
         return DiskSlice(descriptor, position, size)
 
     def truncate(self, size: int) -> None:
         descriptor = self.descriptor or self._cache.attach(self)
+        self._fresh.before_truncate(self.size)
         os.ftruncate(descriptor.fileno, size)
         self.size = size
 
@@ -260,9 +209,10 @@ class LocalFile:
         self._check_place(descriptor, None)  # the loop may be changing the size
 
     def close(self) -> None:
+        self._fresh.forget()
         self._cache.detach(self)
 
-    def _reopen_to_write(self) -> _Descriptor:
+    def _reopen_to_write(self) -> Descriptor:
         self._check_at = 0.0
         try:
             return self._cache.attach(self)
@@ -270,7 +220,7 @@ class LocalFile:
             self._report_if_segment()
             raise
 
-    def _check_place(self, descriptor: _Descriptor, size: int | None) -> None:
+    def _check_place(self, descriptor: Descriptor, size: int | None) -> None:
         """Only its size tells a file from one that took its place while it had no descriptor."""
         self._root.check()
         if not _is_at(self.path, descriptor, size):
@@ -280,39 +230,6 @@ class LocalFile:
         # The node closes a segment before it moves it. A draft may go with its deleted topic.
         if self.path.endswith(LOG) and not self.closed:
             self._root.report(self.path)
-
-
-class _Threads:
-    """Runs jobs on threads that start only when every earlier one is busy."""
-
-    def __init__(self, niceness: int = 0) -> None:
-        self._niceness = niceness
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self.unfinished = 0
-
-    def submit(self, job: Callable[[], None]) -> None:
-        self.unfinished += 1
-        if len(self._threads) < min(self.unfinished, MAX_THREADS):
-            thread = threading.Thread(target=self._work, name="millweir-disk", daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        self._jobs.put(job)
-
-    def join(self) -> None:
-        for _ in self._threads:
-            self._jobs.put(None)
-        while self._threads:
-            self._threads.pop().join()
-
-    def _work(self) -> None:
-        if self._niceness and sys.platform == "linux":  # elsewhere it would be the whole process's
-            with contextlib.suppress(OSError):
-                os.nice(self._niceness)
-        while job := self._jobs.get():
-            job()
-            # An idle thread must not keep the last job's descriptors and buffers alive.
-            del job
 
 
 class LocalDisk:
@@ -328,9 +245,10 @@ class LocalDisk:
         self._place = _Root(self._root, on_displaced)
         self._reserve = Reserve(self._root + RESERVE_FILE)
         self._call_from_thread = call_from_thread
-        self._cache = _DescriptorCache(max_open_files)
-        self._threads = _Threads()
-        self._gentle_threads = _Threads(GENTLE_NICENESS)
+        self._cache = DescriptorCache(max_open_files)
+        self._watcher = OpenWatcher()
+        self._threads = DiskThreads()
+        self._gentle_threads = DiskThreads(GENTLE_NICENESS)
         self._closed = False
 
     def keep_up(self, landmark: str) -> None:
@@ -343,7 +261,9 @@ class LocalDisk:
         self._reserve.refill()
 
     def open(self, path: str) -> LocalFile:
-        return self._change_names(partial(LocalFile, self._cache, self._place, self._root + path))
+        return self._change_names(
+            partial(LocalFile, self._cache, self._place, self._watcher, self._root + path)
+        )
 
     def exists(self, path: str) -> bool:
         return os.access(self._root + path, os.F_OK)
@@ -432,13 +352,14 @@ class LocalDisk:
         self._threads.join()
         self._gentle_threads.join()
         self._cache.clear()
+        self._watcher.close()
 
     def _change_names(self, change: Callable[[], T]) -> T:
         """Deletion and retention need new names. Half of the reserve stays for a start."""
         self._place.check()
         return self._reserve.spend_on(change, keep_share=0.5)
 
-    def _finish(self, threads: _Threads, settle: Callable[[], None]) -> None:
+    def _finish(self, threads: DiskThreads, settle: Callable[[], None]) -> None:
         threads.unfinished -= 1
         if not self._closed:
             settle()

@@ -4,12 +4,14 @@ import ctypes
 import mmap
 import os
 import sys
+import threading
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
 _NOWAIT: int = getattr(os, "RWF_NOWAIT", 0)
 _CAN_MAP = sys.platform == "linux" and ctypes.sizeof(c_long) == 8  # an off_t is then a long
 _MAX_COPIED_TWICE = 64 << 10  # beyond it, asking about each page costs less
 _MAP_FAILED = c_void_p(-1).value
+_scratch = threading.local()
 
 if _CAN_MAP:
     # These never wait for a file's pages, so they keep the GIL.
@@ -33,6 +35,23 @@ def read_if_cached(fileno: int, position: int, size: int) -> bytes | None:
         except OSError:  # this file system can't tell
             pass
     return os.pread(fileno, size, position)
+
+
+def peek_if_cached(fileno: int, position: int, size: int) -> memoryview | None:
+    """As `read_if_cached`, into a reused buffer: a new one costs a fault for each of its pages."""
+    if len(getattr(_scratch, "buffer", b"")) <= size:
+        _scratch.buffer = memoryview(bytearray(size + 1))
+    buffer: memoryview = _scratch.buffer[:size]
+    if _NOWAIT:
+        try:
+            return buffer if os.preadv(fileno, [buffer], position, _NOWAIT) == size else None
+        except BlockingIOError:
+            return None
+        except OSError:  # this file system can't tell
+            pass
+    if not is_cached(fileno, position, size):
+        return None
+    return buffer[: os.preadv(fileno, [buffer], position)]
 
 
 def is_cached(fileno: int, position: int, size: int) -> bool:
