@@ -1,4 +1,4 @@
-"""A topic's rules for a batch on its way in, and Kafka's error code for each way to break them."""
+"""Batch validation on append: a topic's rules, and Kafka's error code for each broken one."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def recompresses(codec: int, config: LogConfig) -> bool:
 
 
 def admit_own(batch: Bytes, producers: Producers) -> BatchHeader:
-    """A coordinator's batch or marker. It can be fenced, and its writer has limited its size."""
+    """The header of a coordinator's batch or marker, whose epochs alone need a check."""
     header = read_header(batch, 0)
     if header.producer_id >= 0:
         epoch = read_marker(batch, 0, header)[1] if header.is_control else None

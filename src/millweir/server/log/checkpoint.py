@@ -1,4 +1,4 @@
-"""The file that spares recovery from reading what is already on the platter.
+"""The recovery checkpoint: a file that spares recovery from reading what is already synced.
 
 A checkpoint is written only after the bytes that it describes were synced, and is durably replaced
 before any of them is overwritten. Losing it costs time, never data.

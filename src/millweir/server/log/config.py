@@ -1,4 +1,4 @@
-"""A topic's settings, under Kafka's names with underscores for dots, and with Kafka's defaults.
+"""Topic configs, under Kafka's names with underscores for dots, and with Kafka's defaults.
 
 Values are checked before they get here. Kafka lacks `flush_on_ack` and `retention_basis`.
 """

@@ -1,17 +1,20 @@
-"""Everything that is known about one log's files, in memory.
+"""A log's state in memory: its segments, start offset, leader epochs and producer state.
 
-There is always a segment, and each starts where the one before it ends. Recovery relies on that:
-a gap between two segments is data that a power loss or a disk fault took. The start offset lies in
-the first segment or at its end. Epochs and producers describe the log up to its end.
+Invariants:
+- There is always a segment, and each starts where the one before it ends. So recovery knows that
+  a gap between two segments is data that a power loss or a disk fault took.
+- The start offset lies in the first segment or at its end.
+- Epochs and producer state describe the log up to its end.
 """
 
 from __future__ import annotations
 
 import logging
 from bisect import bisect_right, insort
+from itertools import pairwise
 from operator import attrgetter
 
-from millweir.records.batch import BatchHeader
+from millweir.records.batch import BatchHeader, crc_is_right, read_header
 from millweir.records.chunks import Bytes
 from millweir.records.read import read_marker
 from millweir.server.log import files, snapshot
@@ -19,7 +22,8 @@ from millweir.server.log.epochs import Epochs
 from millweir.server.log.holes import Hole, joined
 from millweir.server.log.index import ABORTED_ENTRY
 from millweir.server.log.producers import Producers
-from millweir.server.log.segment import Segment
+from millweir.server.log.salvage import despite_damage
+from millweir.server.log.segment import DamagedSegment, Segment
 from millweir.server.ports import Clock, Disk
 
 logger = logging.getLogger(__name__)
@@ -57,6 +61,12 @@ class Contents:
     @property
     def end(self) -> int:
         return self.segments[-1].end
+
+    def assert_invariants(self) -> None:
+        """For after a change to the list of segments. It takes a step for each of them."""
+        segments = self.segments
+        assert all(a.end == b.base for a, b in pairwise(segments)), "a gap between segments"
+        assert segments[0].base <= self.start <= self.end, "the start lies outside the log"
 
     def path(self, offset: int, suffix: str) -> str:
         return files.path(self.directory, offset, suffix)
@@ -145,7 +155,7 @@ class Contents:
     # Producer state
 
     def apply(self, segment: Segment, data: Bytes, position: int, header: BatchHeader) -> None:
-        """Follow a stored batch that has a producer id. `data` is read only for a marker."""
+        """Update producer state by a stored batch. `data` is read only for a marker."""
         if not header.is_control:
             self.producers.apply_batch(header, header.base_offset, self.clock.wall_ms())
         elif aborted := self._apply_marker(data, position, header):
@@ -175,10 +185,10 @@ class Contents:
         self._replay(self.end, ended)
 
     def _replay(self, limit: int, ended: list[tuple[int, int]]) -> None:
-        """`limit` is the log's end or a segment's base."""
+        """Rebuild producer state as of `limit`, which is the log's end or a segment's base."""
         since, self.producers = 0, Producers()
         for candidate in reversed(self.snapshots):
-            # What followed one before the first segment is gone, and may have ended transactions.
+            # A snapshot from before the first segment is useless: batches after it are gone.
             if self.segments[0].base <= candidate <= limit and self.load_snapshot(candidate):
                 since = candidate
                 break
@@ -188,11 +198,29 @@ class Contents:
             for at, header in segment.headers(segment.position_of(since), segment.size):
                 if header.base_offset > end:
                     self.producers.note_gap(header.base_offset)
-                end = header.last_offset + 1
-                if header.is_control:
-                    self._apply_marker(segment.file.read(at, header.size), 0, header)
-                elif header.producer_id >= 0:
-                    self.producers.apply_batch(header, header.base_offset, self.clock.wall_ms())
+                if header.producer_id == -1 and header.count == header.last_offset_delta + 1:
+                    # Only its end matters, and no flipped bit gets a wrong one past that test.
+                    end = header.last_offset + 1
+                else:
+                    end = self._replay_batch(segment, at, header)
+
+    def _replay_batch(self, segment: Segment, position: int, header: BatchHeader) -> int:
+        """Returns the offset after it. A damaged batch is left for the scrub to repair."""
+        batch = segment.file.read(position, min(header.size, segment.size - position))
+        if len(batch) < header.size:
+            raise DamagedSegment(segment.path(), position)
+        if not crc_is_right(batch, 0, header):
+            message = "the batch at offset %d of %s does not match its checksum"
+            logger.error(message, header.base_offset, self.directory)
+            if (usable := despite_damage(batch)) is None:
+                self.producers.note_gap(header.base_offset + 1)
+                return header.base_offset + 1
+            batch, header = usable, read_header(usable)
+        if header.is_control:
+            self._apply_marker(batch, 0, header)
+        elif header.producer_id >= 0:
+            self.producers.apply_batch(header, header.base_offset, self.clock.wall_ms())
+        return header.last_offset + 1
 
     def load_snapshot(self, offset: int) -> bool:
         producers = snapshot.decode(self.disk.read_file(self.path(offset, files.SNAPSHOT)))

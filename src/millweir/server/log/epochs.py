@@ -1,4 +1,4 @@
-"""Where each leader epoch starts in the log (KIP-101). An epoch ends where the next starts.
+"""The leader epoch cache (KIP-101): where each epoch starts. It ends where the next starts.
 
 Epochs and their starts both ascend strictly. Only the last epoch can be without records.
 """

@@ -1,4 +1,4 @@
-"""The names in a partition's directory, and the directory as a whole.
+"""A partition's directory: the names of its files, its topic id, and its removal.
 
 Kafka's files keep Kafka's names. Ours are `checkpoint` and `<offset>.start`. The latter is empty,
 because a name changes atomically, needs no sync of its own, and fits on a full disk.

@@ -1,9 +1,13 @@
-"""Getting a log onto the platter: flushes, checkpoints, and the removal of retired segments.
+"""Log flushes: syncs, checkpoints, and the removal of the segments that have left the log.
 
-Background jobs here only sync. Every write, rename and removal of a live name happens on the
-loop, so no job can race with a truncation or with a topic that is made again under its old name.
-A failed sync is never retried, since the kernel may have dropped the pages that it could not
-write: the log then refuses all work, and the node must stop and recover.
+Invariants:
+- All below `flushed` is synced. It never passes the log's end, and only a truncation lowers it.
+- A checkpoint takes effect only once all that it describes is synced.
+- A segment's files are removed only once its leaving the log is durable.
+- Background jobs only sync. Every write, rename and removal of a live name happens on the serving
+  thread, so no job can race with a truncation, or with a topic made again under its old name.
+- A failed sync is never retried, since the kernel may have dropped the pages that it could not
+  write. The log then refuses all work, and the node must stop and recover.
 """
 
 from __future__ import annotations
@@ -22,9 +26,9 @@ from millweir.server.ports import Disk, File
 
 logger = logging.getLogger(__name__)
 
-SNAPSHOTS_KEPT = 2
+MAX_SPARE_SNAPSHOTS = 2
 """Besides those at the start of a segment. A truncation replays from one of them."""
-CHEAP_TO_SCAN = 1024 * 1024
+MAX_RESCAN_BYTES = 1024 * 1024
 """A log up to this size is rescanned sooner than its indexes and checkpoint are synced."""
 MAX_REMOVALS_A_TURN = 32
 """Of retired segments, each of which is five files."""
@@ -93,11 +97,11 @@ class Flusher:
         self.flushed = contents.end
         self.checkpointed = checkpointed
         self.generation = 0
-        """Rises whenever offsets may come to mean other records. Work in flight is then void."""
+        """Rises at a truncation or a close. Results of jobs started before that are ignored."""
         self.directory_is_new = False
         self.names_changed = False
         self.stale = False
-        """Whether the checkpoint lags by more than appends."""
+        """Whether something other than an append has changed since the last checkpoint."""
         self.closed = False
         self.failure: BaseException | None = None
 
@@ -109,6 +113,7 @@ class Flusher:
         return self._flushes.join()
 
     def flush_unwatched(self) -> None:
+        """Start a flush that nobody waits for. Its failure stops the node."""
         self.flush().then(self._raise_failure)
 
     def flush_now(self) -> None:
@@ -153,6 +158,7 @@ class Flusher:
             if self.failure is not None:
                 return flushed.fail(self.failure)
             if generation == self.generation:
+                assert end <= self._contents.end, "the log shrank within a generation"
                 self.flushed, self.directory_is_new = max(self.flushed, end), False
             flushed.resolve(None)
 
@@ -190,7 +196,7 @@ class Flusher:
         return saved and self.checkpointed == contents.end and not self.stale
 
     @property
-    def unchecked_bytes(self) -> int:
+    def bytes_since_checkpoint(self) -> int:
         """What a recovery would have to read."""
         contents = self._contents
         if self.checkpointed >= contents.end:
@@ -214,7 +220,7 @@ class Flusher:
         return done
 
     def settle(self) -> None:
-        """Do on the loop what the work in flight would have done, and make that work void."""
+        """Flush and remove retired segments now, and start a new generation."""
         self.flush_now()
         self.generation += 1
         self.stale |= not self._checkpoints.is_idle
@@ -280,7 +286,7 @@ class Flusher:
             for segment in contents.segments:
                 if not segment.is_saved:
                     self._unsynced_caches += segment.save_indexes()
-            # Or a power loss could bring back, under the checkpoint's name, a draft given up.
+            # A new file, or a power loss could leave an older draft's bytes as the checkpoint.
             contents.disk.remove(draft)
             files.write_new(contents.disk, draft, checkpoint.encode(contents))
         except OSError as error:
@@ -292,6 +298,7 @@ class Flusher:
     def _adopt_draft(self, end: int) -> None:
         contents = self._contents
         directory = contents.directory
+        assert end <= self.flushed, "a checkpoint of records that are not synced"
         try:
             contents.disk.rename(f"{directory}/{_DRAFT}", f"{directory}/{files.CHECKPOINT}")
         except OSError as error:
@@ -303,7 +310,7 @@ class Flusher:
         bases = {segment.base for segment in (*self._retired, *contents.segments)}
         spare = [offset for offset in contents.snapshots if offset <= end and offset not in bases]
         first = contents.segments[0].base
-        recent = [offset for offset in spare[-SNAPSHOTS_KEPT:] if offset > first]
+        recent = [offset for offset in spare[-MAX_SPARE_SNAPSHOTS:] if offset > first]
         contents.remove_snapshots([offset for offset in spare if offset not in recent])
 
     # Retirement
@@ -333,7 +340,7 @@ class Flusher:
         if doomed:
             files.remove_later(disk, doomed)
 
-    # The end
+    # Closing
 
     def close(self) -> None:
         if self.closed:
@@ -344,7 +351,7 @@ class Flusher:
             self.flush_now()
             if segments[-1].has_file and (self._retired or not self.is_checkpointed):
                 size = sum(segment.size for segment in segments)
-                self.checkpoint_now(durably=size > CHEAP_TO_SCAN)
+                self.checkpoint_now(durably=size > MAX_RESCAN_BYTES)
         finally:
             self.abandon()
 

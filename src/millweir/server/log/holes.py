@@ -1,4 +1,4 @@
-"""Offsets whose records a disk fault took, and the empty batches that stand in for them.
+"""Holes in a log: offsets whose records a disk fault took, and the empty batches in their place.
 
 A stand-in keeps the log whole, so that the records after it stay where they are. Clients step
 over it as over a batch that compaction emptied.
@@ -16,7 +16,7 @@ from millweir.server.log.epochs import Epochs
 
 _STAND_IN_EPOCH = -2
 """In place of the producer's epoch, in a batch with no producer and no record."""
-_WIDEST = 2**31 - 1
+_MAX_STAND_IN_OFFSETS = 2**31 - 1
 
 
 class Hole(NamedTuple):
@@ -61,7 +61,7 @@ def stand_ins(first: int, end: int, epochs: Epochs, timestamp: int) -> bytes:
     starts = (start for _, start in epochs.entries() if first < start < end)
     return b"".join(
         empty_batch(low, high, epochs.at(low), timestamp, _STAND_IN_EPOCH)
-        for low, high in pairwise(sorted({*range(first, end, _WIDEST), *starts, end}))
+        for low, high in pairwise(sorted({*range(first, end, _MAX_STAND_IN_OFFSETS), *starts, end}))
     )
 
 

@@ -1,4 +1,4 @@
-"""A table of fixed-size entries that only grows, in the byte layout of Kafka's index files.
+"""A segment's index: a growing table of fixed-size entries, in the layout of Kafka's files.
 
 An index is a cache of its segment. It is built in memory and written only at a checkpoint, which
 records its length and CRC: a file that does not match them is never used.

@@ -1,8 +1,13 @@
-"""One partition's log: what a replica appends to, reads and cuts.
+"""The log of one partition: what a replica appends to, reads and truncates.
 
-Appending a batch is one write, and reading the tail one read; neither touches an index. Nothing
-syncs on the loop but opening, closing and cutting. A write that fails changes nothing, so a full
-disk refuses new records and keeps the old. A log that never held a record has no directory.
+Invariants, besides those of `Contents`:
+- Only the last segment, the active one, is appended to, and `end_offset` is its end.
+- The flushed offset never passes the end.
+- A write that fails changes nothing, so a full disk refuses new records and keeps the old.
+- A log that never held a record has no directory.
+
+An append is one write, and a read of the tail needs no index. Only opening, closing and truncating
+sync on the serving thread.
 """
 
 from __future__ import annotations
@@ -19,10 +24,10 @@ from millweir.server.log import admission, files, holes, queries
 from millweir.server.log.config import NEVER, LogConfig
 from millweir.server.log.contents import Contents
 from millweir.server.log.epochs import Epochs
-from millweir.server.log.flusher import CHEAP_TO_SCAN, Flusher
+from millweir.server.log.flusher import MAX_RESCAN_BYTES, Flusher
 from millweir.server.log.holes import Hole
 from millweir.server.log.producers import Producers
-from millweir.server.log.reader import LOADED_SEGMENTS, LogReader
+from millweir.server.log.reader import MAX_LOADED_SEGMENTS, LogReader
 from millweir.server.log.recovery import recover
 from millweir.server.log.rewrite import Rewrite
 from millweir.server.log.segment import MAX_RELATIVE_OFFSET, Segment
@@ -30,11 +35,12 @@ from millweir.server.pending import Pending
 from millweir.server.ports import Clock, Disk
 
 PRODUCER_EXPIRATION_MS = 24 * 60 * 60 * 1000
-BATCHES_PER_CHECKPOINT = 200_000
+MAX_BATCHES_PER_CHECKPOINT = 200_000
 """Bounds the batches that a recovery or a truncation walks, at some microseconds each."""
-TAIL_BATCHES = 128
-_STRIDE = 4 * 1024 * 1024
-"""Bytes appended between two looks at the limits that are seldom reached."""
+MAX_TAIL_BATCHES = 128
+"""The newest batches, whose positions are kept for the readers at the log's end."""
+_MAX_ROOM = 4 * 1024 * 1024
+"""Bytes appended between two calls of `_make_room`, which looks at the rarer limits."""
 
 _STAMP = Struct(">qii")
 
@@ -48,8 +54,9 @@ class Appended(NamedTuple):
 
 
 class Log(LogReader):
-    _durability: Flusher
+    _flusher: Flusher
     _room: int
+    """Bytes that may be appended before the next `_make_room`."""
 
     def __init__(self, clock: Clock, config: LogConfig, topic_id: bytes) -> None:
         super().__init__()
@@ -57,10 +64,10 @@ class Log(LogReader):
         self.config = config
         """Changed only by `configure`."""
         self._topic_id = topic_id
-        self._unchecked_batches = 0
+        self._batches_since_checkpoint = 0
         self._roll_after = NEVER
         self._by_arrival = config.by_arrival
-        self._mends = 0
+        self._repairs = 0
 
     @classmethod
     def open(
@@ -81,7 +88,9 @@ class Log(LogReader):
             owner = files.stored_topic_id(disk, directory)
             if topic_id == NO_UUID or owner in (None, NO_UUID, topic_id):
                 interval = config.index_interval_bytes
-                log._adopt(contents, recover(contents, interval, clean=clean, committed=committed))
+                log._take_state(
+                    contents, recover(contents, interval, clean=clean, committed=committed)
+                )
                 if owner is None:
                     files.restore_topic_id(disk, directory, topic_id)
                 return log
@@ -105,7 +114,7 @@ class Log(LogReader):
 
     @property
     def flushed_offset(self) -> int:
-        return self._durability.flushed
+        return self._flusher.flushed
 
     @property
     def size(self) -> int:
@@ -231,7 +240,7 @@ class Log(LogReader):
 
     def _note(self, base: int, last: int, size: int, timestamp: int, leader_epoch: int) -> None:
         segment, offsets = self._active, self._tail_offsets
-        if len(offsets) >= TAIL_BATCHES:
+        if len(offsets) >= MAX_TAIL_BATCHES:
             self._trim_tail()
         offsets.append(segment.end)
         self._tail_positions.append(segment.size)
@@ -242,68 +251,73 @@ class Log(LogReader):
             self._contents.epochs.assign(leader_epoch, base)
 
     def _trim_tail(self) -> None:
-        gone = TAIL_BATCHES // 2
-        self._unchecked_batches += gone
+        gone = MAX_TAIL_BATCHES // 2
+        self._batches_since_checkpoint += gone
         del self._tail_offsets[:gone], self._tail_positions[:gone]
 
     def _make_room(self, size: int, time_ms: int, last_offset: int) -> None:
-        """Roll if this batch calls for it, and work out how far the next ones may go unasked."""
+        """Roll if this batch calls for it, and work out when to ask that again."""
         config, segment = self.config, self._active
-        if self._durability.closed:
+        if self._flusher.closed:
             raise OSError(errno.EBADF, "the log was closed", self.directory)
-        self._durability.raise_if_failed()
+        self._flusher.raise_if_failed()
+        assert segment is self._contents.segments[-1], "an append to a sealed segment"
+        assert self._flusher.flushed <= self.end_offset == segment.end
         if not segment.has_file:
             self._create_directory()
         segment.load()
         if segment.size and not segment.takes(config, size, time_ms, last_offset):
             self.roll()
             segment = self._active
-        elif self._unchecked_batches >= BATCHES_PER_CHECKPOINT:
+        elif self._batches_since_checkpoint >= MAX_BATCHES_PER_CHECKPOINT:
             self._checkpoint()
         if not segment.size:
             segment.opened_ms = self._clock.wall_ms()
         segment.interval = config.index_interval_bytes
-        self._room = min(segment.room(config), _STRIDE)
+        self._room = min(segment.room(config), _MAX_ROOM)
         since_ms = segment.first_ms(config) if segment.size else time_ms
         self._roll_after = segment.roll_time(config, since_ms)
 
     def roll(self) -> None:
         """Seal the active segment, if it holds anything, and start the next."""
-        contents, durability, old = self._contents, self._durability, self._active
+        contents, flusher, old = self._contents, self._flusher, self._active
         if not old.size:
             return
-        if durability.directory_is_new:
+        if flusher.directory_is_new:
             # Or a power loss could keep only the second segment, which looks like retention.
-            with durability.or_stop():
+            with flusher.or_stop():
                 contents.disk.sync_dir(contents.directory)
         old.load()
         new = contents.new_segment(old.end, self.config.index_interval_bytes)
         new.reset_index_files()
         new.open()
         old.index_max_timestamp()
-        durability.snapshot(old.end)
+        flusher.snapshot(old.end)
         contents.segments.append(new)
-        durability.names_changed = True
-        self._adopt(contents, durability)
+        flusher.names_changed = True
+        self._take_state(contents, flusher)
+        contents.assert_invariants()
         self._checkpoint()
 
     def _checkpoint(self) -> None:
-        self._unchecked_batches = 0
-        self._durability.checkpoint().then(lambda _: self._contents.unload_indexes(LOADED_SEGMENTS))
+        self._batches_since_checkpoint = 0
+        self._flusher.checkpoint().then(
+            lambda _: self._contents.unload_indexes(MAX_LOADED_SEGMENTS)
+        )
 
     def _create_directory(self) -> None:
         self._contents.create_directory(self._topic_id)
-        self._durability.directory_is_new = self._durability.names_changed = True
-        self._durability.flush_unwatched()
+        self._flusher.directory_is_new = self._flusher.names_changed = True
+        self._flusher.flush_unwatched()
 
     def _begin(self, contents: Contents, offset: int) -> None:
         contents.start = offset
         contents.segments.append(contents.new_segment(offset, self.config.index_interval_bytes))
-        self._adopt(contents, Flusher(contents, offset))
+        self._take_state(contents, Flusher(contents, offset))
 
-    def _adopt(self, contents: Contents, durability: Flusher) -> None:
-        """Start afresh all that is derived from the active segment."""
-        self._contents, self._durability = contents, durability
+    def _take_state(self, contents: Contents, flusher: Flusher) -> None:
+        """Use these from now on, and reset all that is derived from the active segment."""
+        self._contents, self._flusher = contents, flusher
         self._active = contents.segments[-1]
         self.end_offset = self._active.end
         self._room = 0
@@ -311,34 +325,35 @@ class Log(LogReader):
         self._tail_offsets = array("q")
         self._tail_positions = array("q")
 
-    # Cutting
+    # Truncation and retention
 
     def truncate_to(self, offset: int) -> None:
         """Durably drop the batch that holds `offset` and all after it."""
-        contents, durability = self._contents, self._durability
+        contents, flusher = self._contents, self._flusher
         if offset >= self.end_offset:
             return contents.epochs.drop_from(self.end_offset)
         if offset < contents.start:
             return self.restart_at(offset)
-        with durability.or_stop():
+        with flusher.or_stop():
             # What stays must be whole, and retired segments gone, before the files get shorter.
-            durability.settle()
+            flusher.settle()
             self._room = 0
             contents.cut_files(offset)
-            self._adopt(contents, durability)
+            self._take_state(contents, flusher)
             if self.end_offset >= contents.start:
                 contents.forget_after_end()
-                durability.flushed = self.end_offset
-                return durability.checkpoint_now(durably=True)
+                flusher.flushed = self.end_offset
+                contents.assert_invariants()
+                return flusher.checkpoint_now(durably=True)
         self.restart_at(contents.start)
 
     def restart_at(self, offset: int) -> None:
         """Durably drop everything, and go on from `offset`; or from 0, if the disk is full."""
         disk, directory = self._contents.disk, self.directory
-        self._durability.raise_if_failed()
+        self._flusher.raise_if_failed()
         self.delete()
         self._begin(Contents(disk, self._clock, directory), offset)
-        with self._durability.or_stop():
+        with self._flusher.or_stop():
             disk.sync_dir("")
         if offset:
             try:
@@ -346,7 +361,7 @@ class Log(LogReader):
             except OSError:
                 self.restart_at(0)  # which is where a restart would find it
                 raise
-            self._durability.flush_now()
+            self._flusher.flush_now()
 
     def advance_start(self, offset: int) -> None:
         """Drop the records before `offset`, at most all. The next flush makes that durable."""
@@ -356,19 +371,20 @@ class Log(LogReader):
         if offset == self.end_offset:
             self.roll()
         if (gone := contents.number_of(offset)) and not self.config.compacts:
-            self._durability.snapshot(contents.segments[gone].base)  # A crash may have torn it.
+            self._flusher.snapshot(contents.segments[gone].base)  # A crash may have torn it.
         contents.mark_start(offset)
-        self._durability.names_changed = True
+        self._flusher.names_changed = True
         if gone:
-            self._durability.retire(contents.segments[:gone])
+            self._flusher.retire(contents.segments[:gone])
             del contents.segments[:gone]
+            contents.assert_invariants()
 
     def maintain(
         self, high_watermark: int, producer_expiration_ms: int = PRODUCER_EXPIRATION_MS
     ) -> bool:
         """Roll by age, apply retention and give back memory. Returns whether files change."""
         contents, active, now_ms = self._contents, self._active, self._clock.wall_ms()
-        if not active.has_file or self._durability.closed:
+        if not active.has_file or self._flusher.closed:
             return False
         start = contents.start
         if now_ms > active.roll_time(self.config, active.opened_ms):
@@ -378,9 +394,9 @@ class Log(LogReader):
         contents.producers.first_unstable_offset(high_watermark)
         contents.producers.expire(now_ms - producer_expiration_ms)
         self._contents.unload_indexes(0)
-        if self._durability.unchecked_bytes > CHEAP_TO_SCAN or self._durability.stale:
+        if self._flusher.bytes_since_checkpoint > MAX_RESCAN_BYTES or self._flusher.stale:
             self._checkpoint()
-        return self._durability.stale or contents.start != start
+        return self._flusher.stale or contents.start != start
 
     # Compaction and repair
 
@@ -390,7 +406,7 @@ class Log(LogReader):
 
     @property
     def is_closed(self) -> bool:
-        return self._durability.closed
+        return self._flusher.closed
 
     @property
     def active_segment(self) -> Segment:
@@ -398,41 +414,41 @@ class Log(LogReader):
 
     @property
     def history(self) -> object:
-        """Stays equal for as long as offsets keep their meaning, and no record comes back."""
-        return self._durability, self._durability.generation, self._mends
+        """A token that changes when the log is truncated, repaired, started over or closed."""
+        return self._flusher, self._flusher.generation, self._repairs
 
     def sealed_segments(self) -> list[Segment]:
         """The segments that no append will change and that are flushed, oldest first."""
         return [each for each in self._contents.segments[:-1] if each.end <= self.flushed_offset]
 
     def rewrite(self, segments: list[Segment], suffix: str = files.CLEANED) -> Rewrite:
-        return Rewrite(self._contents, self._durability, list(segments), suffix)
+        return Rewrite(self._contents, self._flusher, list(segments), suffix)
 
     def forget_compaction(self) -> None:
-        """Records that were compacted away here may be about to return from another replica."""
-        self._mends += 1
-        with self._durability.or_stop():
+        """Drop the cleaner's checkpoint: a repair may bring back records that it removed."""
+        self._repairs += 1
+        with self._flusher.or_stop():
             self._contents.forget_compaction()
 
     def give_up(self, hole: Hole) -> None:
         self._contents.give_up(hole)
-        self._durability.checkpoint()
+        self._flusher.checkpoint()
 
     def swap(self, rewrite: Rewrite) -> Pending[bool]:
         return rewrite.swap()
 
-    # The end
+    # Flushing and closing
 
     def flush(self) -> Pending[None]:
         """Resolves once all that was appended before the call survives a power loss."""
-        return self._durability.flush()
+        return self._flusher.flush()
 
     def close(self) -> None:
         """Flush, so that the next `open` may be `clean`."""
         self._room = 0
-        self._durability.close()
+        self._flusher.close()
 
     def delete(self) -> None:
         self._room = 0
-        self._durability.abandon()
+        self._flusher.abandon()
         files.discard(self._contents.disk, self.directory)

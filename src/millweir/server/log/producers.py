@@ -1,7 +1,7 @@
-"""What a partition knows of its idempotent and transactional producers.
+"""Producer state: what a partition knows of its idempotent and transactional producers.
 
 The state is a function of the batches in the log, so every replica comes to the same one. The
-`check_` methods judge a batch before a leader writes it; the `apply_` methods never refuse.
+`check_` methods test a batch before a leader writes it; the `apply_` methods never refuse.
 
 OUT_OF_ORDER_SEQUENCE_NUMBER for a producer's oldest unanswered batch ends that producer. So it is
 given only if the number that is due is known, and never because this replica has missed batches.
@@ -16,7 +16,7 @@ from typing import TypeAlias
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records.batch import LOG_APPEND_TIME, TRANSACTIONAL, BatchHeader
 
-BATCHES_KEPT = 5
+MAX_BATCHES_KEPT = 5
 """Clients keep at most this many requests in flight, so any retry is among the last five."""
 MAX_PRODUCERS = 200_000
 """For one partition. Past it, the longest silent are forgotten before their time."""
@@ -86,7 +86,7 @@ class Producers:
         offset = min(ended[0][0], high_watermark) if ended else high_watermark
         return min(offset, next(iter(self.open.values()), offset))
 
-    # Judging
+    # Checking a batch
 
     def check_batch(self, header: BatchHeader, end_offset: int) -> Sent | None:
         """Raise if a client's batch is out of turn. Return the original if it is a retry."""
@@ -119,15 +119,16 @@ class Producers:
         return None
 
     def _send_back_once(self, header: BatchHeader) -> None:
-        """In a new partition, a batch that starts midway may be ahead of one that came too early.
+        """Refuse, once, a batch that opens a new partition with a sequence number above 0.
 
-        Or its topic was made again. Clients retry in order, so its return settles that.
+        Either an earlier batch came before the partition was ready, or the topic was made again.
+        Clients retry in order, so if this one comes back first, there is no earlier one.
         """
         sent_back = self._sent_back.setdefault(header.producer_id, [])
         if (batch := (header.producer_epoch, header.base_sequence)) in sent_back:
             return
         sent_back.append(batch)
-        del sent_back[: -2 * BATCHES_KEPT]
+        del sent_back[: -2 * MAX_BATCHES_KEPT]
         if len(self._sent_back) > MAX_SENT_BACK:
             del self._sent_back[next(iter(self._sent_back))]
         raise KafkaError(
@@ -161,7 +162,7 @@ class Producers:
     # Following the log
 
     def note_gap(self, next_offset: int) -> None:
-        """Compaction took what came before, and with it perhaps a silent producer's last batch."""
+        """Batches before this offset are missing, perhaps a silent producer's last one."""
         self._gap_end = next_offset
 
     def apply_batch(self, header: BatchHeader, base_offset: int, now_ms: int) -> None:
@@ -174,7 +175,7 @@ class Producers:
         producer.seen_ms, producer.known_at = now_ms, base_offset
         if header.base_sequence >= 0:
             batches = producer.batches
-            if len(batches) == BATCHES_KEPT:
+            if len(batches) == MAX_BATCHES_KEPT:
                 del batches[0]
             batches.append((header.base_sequence, delta, base_offset + delta, now_ms))
         # A batch that compaction emptied has nothing to hide, and its marker may be gone.

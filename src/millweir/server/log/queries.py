@@ -1,4 +1,4 @@
-"""Questions that span a log's segments: aborted transactions and retention."""
+"""Queries over all of a log's segments: aborted transactions and retention."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The side of a log that finds things in it: batches, aborted transactions and times."""
+"""Log reads: finds batches by offset, aborted transactions by range, and records by time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from millweir.server.log.segment import DamagedSegment, Segment
 from millweir.server.log.span import Span, find
 from millweir.server.log.time_search import Found, Scans, TimeSearch
 
-LOADED_SEGMENTS = 4
+MAX_LOADED_SEGMENTS = 4
 """Sealed segments whose indexes stay in memory for the readers in them."""
 
 
@@ -32,9 +32,9 @@ class LogReader:
 
     def __init__(self) -> None:
         self.on_damage: Callable[[], object] = lambda: None
-        """For whoever meets bytes here that are no batch."""
+        """Called when a read finds damage."""
         self.suspect_offset: int | None = None
-        """Where a reader met them, so that the scrub may look there first."""
+        """Where it did, so that the scrub may look there first."""
 
     def read(
         self, offset: int, max_bytes: int, limit_offset: int, *, min_one: bool, wait: bool = True
@@ -59,7 +59,7 @@ class LogReader:
         if offset < segment.base:
             segment = contents.segments[contents.number_of(offset)]
             if not segment.loaded:
-                self._contents.unload_indexes(LOADED_SEGMENTS - 1)
+                self._contents.unload_indexes(MAX_LOADED_SEGMENTS - 1)
         try:
             position_of = partial(self._position, segment, wait=wait)
             return find(segment, position_of, offset, limit_offset, max_bytes, min_one, wait)
@@ -108,7 +108,7 @@ class LogReader:
         self, timestamp: int | None, limit: int, wait: bool = True, scans: Scans | None = None
     ) -> Found | None:
         """The first record that is not before `timestamp`, or with None the newest."""
-        self._contents.unload_indexes(LOADED_SEGMENTS)
+        self._contents.unload_indexes(MAX_LOADED_SEGMENTS)
         search = TimeSearch(self._contents, limit, wait, scans)
         try:
             return search.newest() if timestamp is None else search.first_from(timestamp)

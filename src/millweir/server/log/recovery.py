@@ -1,4 +1,4 @@
-"""Opening a log: work out what its directory holds, and cut what a crash tore.
+"""Log recovery: works out what a directory holds, and cuts off what a crash tore.
 
 The checkpoint vouches for a prefix of the log, which is not read. The rest is checked batch by
 batch, and the log ends at the first fault or at the first gap between segments. But a fault in
@@ -20,14 +20,14 @@ from millweir.server.log.epochs import Epochs
 from millweir.server.log.flusher import Flusher
 from millweir.server.log.holes import Hole, hole_at, is_stand_in, joined, stand_ins
 from millweir.server.log.index import ABORTED_ENTRY, Index
-from millweir.server.log.salvage import ANY_OFFSET, WINDOW, Found, Salvage
+from millweir.server.log.salvage import ANY_OFFSET, WINDOW, Salvage, StoredBatch
 from millweir.server.log.segment import DamagedSegment, Segment
 
 logger = logging.getLogger(__name__)
 
-_WIDEST_SEGMENT = 1 << 40
+_MAX_SEGMENT_OFFSETS = 1 << 40
 """In offsets, far above what rolling allows. A base offset beyond it is damaged."""
-_EARLIEST_FILE_TIME_MS = 1_577_836_800_000
+_MIN_FILE_TIME_MS = 1_577_836_800_000
 """2020. No segment is older, but some archives date every file 1970 or 1980."""
 
 
@@ -137,7 +137,7 @@ class _Recovery:
             end = summary.end
         while True:
             salvage = Salvage(segment.file, segment.file.size, end, forgiving=False)
-            salvage.ceiling = segment.base + _WIDEST_SEGMENT
+            salvage.ceiling = segment.base + _MAX_SEGMENT_OFFSETS
             if later:
                 # Only a crash leaves behind the segments that compaction has merged into this.
                 salvage.other_ends = later[:1] if self._clean else later
@@ -147,10 +147,10 @@ class _Recovery:
             if segment.size == segment.file.size:
                 return
             self._repaired = True
-            if not self._mend(segment, salvage):
+            if not self._patch(segment, salvage):
                 return self._cut(segment, salvage)
 
-    def _note(self, segment: Segment, found: Found) -> None:
+    def _note(self, segment: Segment, found: StoredBatch) -> None:
         header = found.header
         if header.base_offset > segment.end:
             self._contents.producers.note_gap(header.base_offset)
@@ -172,7 +172,7 @@ class _Recovery:
             self._keep_bytes(segment, salvage, segment.file.size)
         segment.file.truncate(segment.size)
 
-    def _mend(self, segment: Segment, salvage: Salvage) -> bool:
+    def _patch(self, segment: Segment, salvage: Salvage) -> bool:
         """Put a stand-in in place of the fault that the scan has reached, unless that is a tear."""
         was_synced = segment.end < self._synced_end
         search = salvage.resume(
@@ -219,7 +219,7 @@ class _Recovery:
             data = salvage.read(segment.size, min(stop - segment.size, 4 * WINDOW))
             files.write_new(self._disk, name, data)
 
-    def _recall_what_holes_held(self) -> None:
+    def _restore_transactions_in_holes(self) -> None:
         """A scan can't see the transactions in a hole, but the indexes and snapshots did."""
         for segment in self._scanned:
             summary, saved = self._summaries.get(segment.base), Index(ABORTED_ENTRY)
@@ -257,7 +257,7 @@ class _Recovery:
         if not self._scanning:
             contents.rebuild_producers(self._checkpoint.ended_transactions)
         elif contents.holes:
-            self._recall_what_holes_held()
+            self._restore_transactions_in_holes()
         if self._clean and contents.end < self._checkpoint.end:
             tail = contents.lost_tail = Hole(contents.end, self._checkpoint.end, lost=True)
             message = "offsets %d to %d are missing from the end of %s"
@@ -279,7 +279,7 @@ class _Recovery:
             end, opened_ms, appended_ms = known.get(segment.base, (-1, segment.first_timestamp, 0))
             if end != segment.end:
                 modified_ms = self._disk.modified_ms(segment.path())
-                is_credible = _EARLIEST_FILE_TIME_MS < modified_ms <= now_ms
+                is_credible = _MIN_FILE_TIME_MS < modified_ms <= now_ms
                 appended_ms = max(appended_ms, modified_ms if is_credible else now_ms)
                 self._is_undated |= not is_credible and segment.size > 0
             # A first timestamp may be far too early, which only has the segment roll sooner.
@@ -298,11 +298,11 @@ class _Recovery:
             disk.sync_dir("")
         if self._remove_leftovers():
             disk.sync_dir(contents.directory)
-        durability = Flusher(contents, self._checkpoint.end)
-        durability.stale = self._is_undated
+        flusher = Flusher(contents, self._checkpoint.end)
+        flusher.stale = self._is_undated
         if self._repaired:
-            durability.checkpoint_now(durably=True)
-        return durability
+            flusher.checkpoint_now(durably=True)
+        return flusher
 
     def _remove_leftovers(self) -> bool:
         contents, names = self._contents, self._names

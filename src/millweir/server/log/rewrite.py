@@ -1,4 +1,4 @@
-"""Replacing consecutive sealed segments by one that holds their batches, thinned or mended.
+"""Segment swaps, for cleaning and repair: one new segment replaces consecutive sealed ones.
 
 The replacement is built under a name that recovery discards, and one rename puts it in the place
 of the first. It ends where the last of them ended, so recovery knows the others for leftovers:
@@ -32,15 +32,15 @@ _INDEXING_STATE = (
 
 
 class Rewrite:
-    """Made and finished on the loop. `append`, `sync` and `seal` may run in one job at a time."""
+    """Made and swapped on the loop. `append`, `sync` and `seal` may run in one job at a time."""
 
     def __init__(
-        self, contents: Contents, durability: Flusher, old: list[Segment], suffix: str
+        self, contents: Contents, flusher: Flusher, old: list[Segment], suffix: str
     ) -> None:
         self._suffix = suffix
         self._contents = contents
-        self._durability = durability
-        self._generation = durability.generation
+        self._flusher = flusher
+        self._generation = flusher.generation
         self._old = old
         self._end = old[-1].end
         self._aborts = {entry[3]: entry for each in old for entry in each.aborted.starting_at(0)}
@@ -83,8 +83,11 @@ class Rewrite:
         """`Segment.note` for each batch, in one native call. Returns the abort markers' offsets."""
         new = self._new
         state = array("q", [getattr(new, name) for name in _INDEXING_STATE])
-        most = len(data) // max(new.interval, HEADER_SIZE) + 2
-        offsets, times = bytearray(most * OFFSET_ENTRY.size), bytearray(most * TIME_ENTRY.size)
+        max_entries = len(data) // max(new.interval, HEADER_SIZE) + 2
+        offsets, times = (
+            bytearray(max_entries * OFFSET_ENTRY.size),
+            bytearray(max_entries * TIME_ENTRY.size),
+        )
         offsets_size, times_size, aborts = index_run(
             data, memoryview(state), new.base, new.interval, offsets, times
         )
@@ -108,37 +111,38 @@ class Rewrite:
 
     def abandon(self) -> None:
         self._new.close()
-        if not self._durability.closed:
+        if not self._flusher.closed:
             self._contents.disk.remove(self._new.path(self._suffix))
 
     def swap(self) -> Pending[bool]:
         """True once the swap is durable. False if the old segments have changed meanwhile."""
         assert self._sealed
-        contents, durability, new, old = self._contents, self._durability, self._new, self._old
+        contents, flusher, new, old = self._contents, self._flusher, self._new, self._old
         first = contents.number_of(new.base)
         span = slice(first, first + len(old))
-        if durability.generation != self._generation or contents.segments[span] != old:
+        if flusher.generation != self._generation or contents.segments[span] != old:
             self.abandon()
             return Pending.of(False)
-        # Replaying the thinner log on top of these could leave a transaction open for ever.
+        # Replaying the compacted log from these snapshots could leave a transaction open for ever.
         contents.remove_snapshots([at for at in contents.snapshots if at < new.end])
         new.close()
         replaced = [old[0].file.slice(0, 0)] if contents.disk.exists(new.path()) else []
         contents.disk.rename(new.path(self._suffix), new.path())
-        durability.names_changed = True
+        flusher.names_changed = True
         old[0].close()
         new.open()
         contents.segments[span] = [new]
+        contents.assert_invariants()
         # The old file's blocks are freed with its last reference, which is too slow for the loop.
         contents.disk.run(replaced.clear)
         contents.disk.remove(new.path(files.ABORTED_INDEX))
 
         durable: Pending[bool] = Pending()
-        durability.retire(old[1:]).then(
+        flusher.retire(old[1:]).then(
             lambda done: (
                 durable.fail(done.error)
                 if done.error
-                else durable.resolve(durability.generation == self._generation)
+                else durable.resolve(flusher.generation == self._generation)
             )
         )
         return durable

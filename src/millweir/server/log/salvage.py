@@ -1,4 +1,4 @@
-"""Reading a segment's file without trusting it: where good batches stop, and where they resume.
+"""Reading a segment that may be damaged: where its good batches stop, and where they resume.
 
 A batch's checksum leaves out its base offset, length, leader epoch and format, so those are
 judged by how the batch fits among its neighbours.
@@ -28,15 +28,37 @@ MAX_BATCH = 1 << 28
 """Nothing longer is read on the word of a length that may be damaged, unless it fits the next."""
 
 _SECTOR = 512
+_CRC_AT = ATTRIBUTES_AT - 4
+_MARKER_SIZE = 78
 _LIKELY_HEADER = re.compile(rb"(?=\x00.{7}[\x00-\x7f].{7}\x02.{4}\x00)", re.DOTALL)
 _BYTE_CRCS = [crc32c(bytes([byte])) ^ crc32c(b"\0") for byte in range(256)]
 _BYTE_BY_TOP = {crc >> 24: byte for byte, crc in enumerate(_BYTE_CRCS)}
 
 
-class Found(NamedTuple):
+class StoredBatch(NamedTuple):
     position: int
     header: BatchHeader
     data: memoryview
+
+
+def despite_damage(batch: bytes) -> bytes | None:
+    """A batch that fails its checksum, with a header that can be believed. None if it has none.
+
+    A flipped bit in the header, or anywhere in a marker, is found by trying each. Wider damage
+    that reaches the header also takes its last field, the count of records.
+    """
+    if len(batch) < HEADER_SIZE:
+        return None
+    trial = bytearray(batch)
+    for at in range(_CRC_AT, min(len(batch), _MARKER_SIZE)):
+        for bit in range(8):
+            trial[at] ^= 1 << bit
+            if crc_is_right(trial, 0, read_header(trial)):
+                return bytes(trial)
+            trial[at] ^= 1 << bit
+    header = read_header(batch)
+    is_whole = header.count == header.last_offset_delta + 1 > 0
+    return batch if is_whole and not header.is_control else None
 
 
 class Salvage:
@@ -70,7 +92,7 @@ class Salvage:
             self._window_at, at = position, 0
         return self._window[at : at + size]
 
-    def batch_at(self, position: int, lowest: int) -> Found | None:
+    def batch_at(self, position: int, lowest: int) -> StoredBatch | None:
         """The batch here, if it is whole and follows one that ended before the offset `lowest`."""
         header = self._header_at(position)
         if header is None or not lowest <= header.base_offset <= header.last_offset < self.ceiling:
@@ -89,9 +111,9 @@ class Salvage:
             and not (stop == self._size and claimed_end in self.other_ends)
         ):
             return None
-        return Found(position, header, data)
+        return StoredBatch(position, header, data)
 
-    def resume(self, position: int, lowest: int, highest: int) -> Iterator[Found | None]:
+    def resume(self, position: int, lowest: int, highest: int) -> Iterator[StoredBatch | None]:
         """Search past a fault for a batch that starts in (lowest, highest].
 
         Yields None for each window that has none, and then the batch, if there is one.

@@ -1,4 +1,4 @@
-"""Finding what a disk has done to a log, and putting it right from other replicas.
+"""The scrub: finds damaged batches in a log, and repairs them from other replicas.
 
 A damaged segment is written again and swapped in, as by compaction. Its good batches are copied,
 and each bad stretch gives way to another replica's batches, or else to a stand-in.
@@ -20,13 +20,13 @@ from millweir.server.log.epochs import Epochs
 from millweir.server.log.holes import Hole, empty_batch, hole_at, is_stand_in, joined, stand_ins
 from millweir.server.log.log import Log
 from millweir.server.log.rewrite import Rewrite
-from millweir.server.log.salvage import WINDOW, Found, Salvage
+from millweir.server.log.salvage import WINDOW, Salvage, StoredBatch
 from millweir.server.log.segment import Segment
 
 logger = logging.getLogger(__name__)
 
-JOB_BYTES = WINDOW
-LEAST_BATCH_COST = 4096
+MAX_JOB_BYTES = WINDOW
+MIN_BATCH_COST = 4096
 """A small batch counts as this many bytes, so that a job holds the GIL only briefly."""
 MAX_BYTES_SET_ASIDE = 4 << 20
 
@@ -48,7 +48,7 @@ class ReplicaCopy(NamedTuple):
     """The entries of the aborted index for the markers among the batches."""
 
 
-Source: TypeAlias = Callable[[int, int], Awaitable[ReplicaCopy]]
+CopySource: TypeAlias = Callable[[int, int], Awaitable[ReplicaCopy]]
 """Asks the other replicas for a range. They lack it only if every one of them does."""
 
 
@@ -58,14 +58,14 @@ class _Fault(NamedTuple):
     data: bytes
 
 
-_Piece: TypeAlias = Found | _Fault | None
+_Piece: TypeAlias = StoredBatch | _Fault | None
 """None is a window that a search for the next good batch has passed."""
 
 
 class Scrub:
     """Made on the loop, for one pass over one log. The disk's `OSError` ends it."""
 
-    def __init__(self, log: Log, source: Source) -> None:
+    def __init__(self, log: Log, source: CopySource) -> None:
         self.repaired: list[Hole] = []
         self.unmended: list[Hole] = []
         """What was found damaged, if an error kept its segment from being written again."""
@@ -73,7 +73,7 @@ class Scrub:
         self._source = source
 
     async def check(self, pause: Callable[[int], Awaitable[None]]) -> None:
-        """Read every batch, and mend each segment that is damaged. `pause` sets the pace.
+        """Read every batch, and repair each segment that is damaged. `pause` sets the pace.
 
         A segment at which a reader waits is taken out of its turn.
         """
@@ -89,7 +89,7 @@ class Scrub:
                 offset = max(offset, segment.end)
             try:
                 if not await self._is_sound(segment, pause) and log.history == history:
-                    await self._mend(segment)
+                    await self._repair(segment)
             except OSError:
                 if log.history == history and segment in log.contents.segments:
                     raise
@@ -106,7 +106,7 @@ class Scrub:
                 if copy.answer is CopyStatus.LACKING and copy.end >= hole.end:
                     self._log.give_up(hole)
                 elif copy.answer is not CopyStatus.LATER:
-                    await self._mend(segment)
+                    await self._repair(segment)
                     break
 
     async def _is_sound(self, segment: Segment, pause: Callable[[int], Awaitable[None]]) -> bool:
@@ -129,27 +129,27 @@ class Scrub:
             await pause(sum(map(_cost, taken)))
         return disk.exists(segment.path())
 
-    async def _mend(self, segment: Segment) -> None:
+    async def _repair(self, segment: Segment) -> None:
         log = self._log
         if segment is log.active_segment:
             log.roll()
         await log.flush()
         if log.is_closed or segment not in log.sealed_segments():
             return
-        mend = _Mend(log, segment, self._source)
+        repair = _SegmentRepair(log, segment, self._source)
         try:
-            await mend.write()
+            await repair.write()
             log.forget_compaction()
-            swapped = log.swap(mend.rewrite)
+            swapped = log.swap(repair.rewrite)
         except Exception:
-            mend.rewrite.abandon()
+            repair.rewrite.abandon()
             raise
         if await swapped:
-            self.repaired += mend.report()
+            self.repaired += repair.report()
 
 
-class _Mend:
-    def __init__(self, log: Log, segment: Segment, source: Source) -> None:
+class _SegmentRepair:
+    def __init__(self, log: Log, segment: Segment, source: CopySource) -> None:
         self.rewrite: Rewrite = log.rewrite([segment], files.MENDED)
         self._log = log
         self._segment = segment
@@ -165,7 +165,7 @@ class _Mend:
         while taken := await disk.run(partial(_take, pieces)):
             good = bytearray()
             for piece in taken:
-                if isinstance(piece, Found) and not is_stand_in(piece.header):
+                if isinstance(piece, StoredBatch) and not is_stand_in(piece.header):
                     good += self._with_true_epoch(piece)
                 elif piece is not None:
                     await disk.run(partial(self.rewrite.append, bytes(good)))
@@ -188,7 +188,7 @@ class _Mend:
                 files.write_new(self._segment.disk, files.path(name, first, files.DAMAGED), data)
         return repaired
 
-    def _with_true_epoch(self, found: Found) -> bytearray | memoryview:
+    def _with_true_epoch(self, found: StoredBatch) -> bytearray | memoryview:
         header = found.header
         epoch = self._epochs.at(header.base_offset)
         if epoch in (-1, header.leader_epoch):
@@ -198,8 +198,8 @@ class _Mend:
         self._repaired.append(Hole(header.base_offset, header.last_offset + 1))
         return batch
 
-    async def _replace(self, piece: Found | _Fault) -> None:
-        if isinstance(piece, Found):
+    async def _replace(self, piece: StoredBatch | _Fault) -> None:
+        if isinstance(piece, StoredBatch):
             piece = _Fault(piece.header.base_offset, piece.header.last_offset + 1, b"")
         offset, end, timestamp = piece.first, piece.end, self._segment.max_timestamp
         known = hole_at(self._segment.holes, offset)
@@ -256,7 +256,7 @@ def _sample(salvage: Salvage, position: int, stop: int) -> bytes:
 
 
 def _cost(piece: _Piece) -> int:
-    return max(len(piece.data), LEAST_BATCH_COST) if piece else WINDOW
+    return max(len(piece.data), MIN_BATCH_COST) if piece else WINDOW
 
 
 def _take(pieces: Iterator[_Piece]) -> list[_Piece]:
@@ -264,7 +264,7 @@ def _take(pieces: Iterator[_Piece]) -> list[_Piece]:
     taken, cost = [], 0
     for piece in pieces:
         taken.append(piece)
-        if (cost := cost + _cost(piece)) >= JOB_BYTES:
+        if (cost := cost + _cost(piece)) >= MAX_JOB_BYTES:
             break
     return taken
 

@@ -1,7 +1,11 @@
-"""One file of batches, and the indexes that find things in it.
+"""A log segment: one file of batches, and the indexes that find things in it.
 
-A segment holds whole batches with ascending offsets in [base, end); compaction may leave gaps
-between them, but never after the last. An empty segment has end == base and may have no file.
+Invariants:
+- It holds whole batches with ascending offsets in [base, end). Compaction may leave gaps between
+  them, but never after the last.
+- It is empty exactly if end == base, and then it may have no file.
+- The file may be longer than `size` only during recovery.
+
 The offset and time indexes stay on disk until something needs them.
 """
 
@@ -56,7 +60,7 @@ class DamagedSegment(OSError):
 
 
 class NotCached(Exception):
-    """A search that was not to wait needs the disk. After `warm`, off the loop, it gets further."""
+    """A search with `wait=False` needs the disk. Run `warm` in a job, and then search again."""
 
     def __init__(self, warm: Callable[[], object]) -> None:
         self.warm = warm
@@ -179,6 +183,7 @@ class Segment:
         return self.max_timestamp if by_timestamp else max(self.max_timestamp, self.appended_ms)
 
     def roll_time(self, config: LogConfig, since_ms: int) -> int:
+        """When `segment.ms` ends, less this segment's share of `segment.jitter.ms`."""
         if since_ms < 0:
             return NEVER
         spread = min(config.segment_jitter_ms, config.segment_ms)
@@ -221,6 +226,8 @@ class Segment:
     # Indexes on disk
 
     def summary(self) -> Summary:
+        assert (self.size == 0) == (self.end == self.base), "offsets without bytes, or the reverse"
+        assert self.last_position <= self.size
         return Summary(
             self.base,
             self.end,
@@ -236,7 +243,7 @@ class Segment:
         )
 
     def restore(self, summary: Summary) -> bool:
-        """Take a checkpoint's word for the start of the file, unless that has visibly changed."""
+        """Set the state from a checkpoint, without a scan. False if the files don't match it."""
         if self.file.size < summary.size:
             return False
         if summary.size:
@@ -290,7 +297,7 @@ class Segment:
         # On a twin, so that a failure half way leaves this segment its true size.
         twin = Segment(self.disk, self.directory, self.base, self.interval, self.opened_ms)
         twin.file = self.file
-        with suppress(DamagedSegment):  # a reader will get there, and have it mended
+        with suppress(DamagedSegment):  # a reader will get there, and have it repaired
             twin._index_up_to(summary.size)
         return twin._offsets, twin._times
 

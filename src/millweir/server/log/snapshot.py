@@ -1,4 +1,4 @@
-"""Producer state as of an offset, in the format of Kafka's `.snapshot` files.
+"""Producer snapshots: producer state as of an offset, in Kafka's `.snapshot` format.
 
 Kafka writes one entry for a producer, and so forgets all but its last batch on a restart. We
 write one for each batch kept, oldest first, which Kafka's tools read just as well.

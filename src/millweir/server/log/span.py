@@ -1,4 +1,4 @@
-"""A run of stored batches that is about to be used, and the check that it is as it was written.
+"""A span of a segment: the batches that a read is to return, and the check that they are sound.
 
 A checksum leaves out a batch's base offset, length, leader epoch and format. So those are judged
 by how the batch fits its neighbours, the one after the run included. The scrub finds every fault
@@ -30,7 +30,7 @@ class Span(NamedTuple):
     offset: int
     """The offset that was looked for."""
     since: int
-    """The position of an earlier batch that no search for it can have gone wrong before."""
+    """The indexed position where the search began. A damaged header after it may mislead."""
     position: int
     stop: int
     segment_size: int
@@ -149,6 +149,6 @@ def is_sound(span: Span, epochs: Epochs, read: Callable[[int, int], Bytes]) -> b
 
 
 def is_intact(span: Span, result: CheckResult, epochs: Epochs, data: bytes) -> bool:
-    """Whether `data` is still the batches that had this result. Needs no file."""
+    """Whether `data` is still the batches that passed the check. Needs no file."""
     alone = Span(span.segment, -1, 0, 0, result.size, result.size, result.next_offset)
     return is_sound(alone, epochs, lambda at, size: memoryview(data)[at : at + size])

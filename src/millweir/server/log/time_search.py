@@ -1,7 +1,7 @@
 """ListOffsets by time: the indexes narrow the search, and a scan of checked batches ends it.
 
-A scan may read much, or inflate a large batch. A search that is not to wait raises `NotCached`
-for it, and finds its result when it is asked again.
+A scan may read much, or inflate a large batch. So a search that is given `Scans` raises
+`NotCached` for each scan, and finds the job's result there when it is asked again.
 """
 
 from __future__ import annotations

@@ -28,7 +28,7 @@ class Descriptor:
         close(self.fileno)
 
 
-class Holder(Protocol):
+class OpenFile(Protocol):
     """An open file, as the cache sees it."""
 
     path: str
@@ -45,10 +45,10 @@ class DescriptorCache:
         # Slices may pin a few descriptors beyond the cache's own, within the same total.
         self.limit = max(capacity, 2)
         self._capacity = self.limit - max(self.limit // 4, 1)
-        self._holders: OrderedDict[Holder, None] = OrderedDict()
+        self._holders: OrderedDict[OpenFile, None] = OrderedDict()
         self._lock = threading.Lock()
 
-    def attach(self, file: Holder, flags: int = 0) -> Descriptor:
+    def attach(self, file: OpenFile, flags: int = 0) -> Descriptor:
         with self._lock:
             if file.closed:
                 raise OSError(errno.EBADF, "the file was closed", file.path)
@@ -65,7 +65,7 @@ class DescriptorCache:
         with self._lock:
             return Descriptor(self._open(path, flags), self.open_numbers)
 
-    def detach(self, file: Holder) -> None:
+    def detach(self, file: OpenFile) -> None:
         with self._lock:
             file.closed = True
             file.descriptor = None

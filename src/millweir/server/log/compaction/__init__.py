@@ -1,1 +1,1 @@
-"""Keeping only each key's latest record: when (`plan`), how (`cleaner`), how far (`progress`)."""
+"""Log compaction: when (`plan`), how (`cleaner`), how far (`checkpoint`, `state`)."""

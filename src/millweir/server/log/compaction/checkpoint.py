@@ -1,4 +1,4 @@
-"""How far a replica's log is compacted, and since when.
+"""The cleaner checkpoint: how far a replica's log is compacted, and since when.
 
 Below `cleaned` this replica holds no superseded record, no aborted one, and none that needs its
 transaction's marker. The file is a cache, written without a sync once the work it describes is
@@ -68,8 +68,8 @@ def read(disk: Disk, directory: str) -> CleanerCheckpoint:
     return CleanerCheckpoint(tuple(milestones), leftover if leftover >= 0 else None)
 
 
-def write(disk: Disk, directory: str, progress: CleanerCheckpoint) -> None:
-    body = _OFFSET.pack(-1 if progress.first_leftover is None else progress.first_leftover)
-    body += b"".join(_MILESTONE.pack(*each) for each in progress.milestones)
+def write(disk: Disk, directory: str, checkpoint: CleanerCheckpoint) -> None:
+    body = _OFFSET.pack(-1 if checkpoint.first_leftover is None else checkpoint.first_leftover)
+    body += b"".join(_MILESTONE.pack(*each) for each in checkpoint.milestones)
     name = f"{directory}/{files.COMPACTION}"
     files.write_new(disk, name, _FRAME.pack(VERSION, crc32c(body)) + body)

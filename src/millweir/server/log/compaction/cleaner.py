@@ -1,8 +1,12 @@
-"""One clean of one log: learn the latest offset of each dirty key, then rewrite oldest first.
+"""The log cleaner: maps each dirty key to its latest offset, then rewrites segments, oldest first.
 
-Reading, sifting and writing happen in short background jobs, and the loop only swaps segments.
-Each swap is atomic and durable before the next begins, and drops only records whose successor
-is flushed. So after a crash at any point, every key still has its latest record.
+Invariants:
+- It touches only sealed, flushed segments, so it drops only records whose successor is flushed.
+- Each swap is atomic, and durable before the next begins. So after a crash at any point, every key
+  still has its latest record.
+- A replacement covers the same offsets as the segments that it replaces.
+
+Reading, filtering and writing happen in short background jobs. The serving thread only swaps.
 """
 
 from __future__ import annotations
@@ -22,9 +26,9 @@ from millweir.server.ports import Clock, Disk
 from millweir.server.tasks import sleep
 
 READ_BYTES = 256 << 10
-JOB_BYTES = 8 << 20
+MAX_JOB_BYTES = 8 << 20
 """Read in one job, so that a clean can be stopped or slowed between two."""
-SYNC_BYTES = 8 << 20
+MAX_UNSYNCED_BYTES = 8 << 20
 """Written between two syncs. One large sync would hold up those that producers wait for."""
 
 _EXTENT = Struct(">qi11xi")
@@ -39,11 +43,12 @@ class Limits(NamedTuple):
 class CleanResult(NamedTuple):
     cleaned: int
     first_leftover: int | None
+    """The first tombstone or marker that was kept because it has not expired."""
     bytes_before: int
     bytes_after: int
 
 
-class _Stretch(NamedTuple):
+class _SegmentRange(NamedTuple):
     segment: Segment
     position: int
     stop: int
@@ -71,8 +76,10 @@ class Cleaner:
         self._secret = secret
         self._history = log.history
         self._cleaned = plan.segments[-1].end
+        assert log.active_segment not in plan.segments, "the active segment is never cleaned"
+        assert self._cleaned <= log.flushed_offset, "a successor could still be lost"
         self._aborted = log.aborted_ranges(plan.segments[0].base, self._cleaned)
-        # A replica that rebuilds its producers from the log needs each one's last word.
+        # A replica that rebuilds its producers from the log needs each one's last batch.
         self._last_batches: list[tuple[int, int, int]] = []
         self._last_markers: list[tuple[int, int, int]] = []
         for producer_id, producer in log.producers:
@@ -87,19 +94,19 @@ class Cleaner:
         plan = self._plan
         dirty = [each for each in plan.segments if each.end > plan.first_dirty]
         position = dirty[0].position_of(plan.first_dirty) if dirty else 0
-        await self._work(self._map(dirty, position), dirty)
+        await self._work(self._build_offset_map(dirty, position), dirty)
         before = after = 0
         for group in plan.groups(self._cleaned, self._log.config.segment_bytes):
             before += sum(each.size for each in group)
             after += await self._replace(group)
-        self._check([])
+        self._stop_if_overtaken([])
         return CleanResult(self._cleaned, self._filter.first_leftover, before, after)
 
     async def _replace(self, group: list[Segment]) -> int:
-        self._check(group)
+        self._stop_if_overtaken(group)
         rewrite = self._log.rewrite(group)
         try:
-            await self._work(self._sift(self._stretches(group), rewrite), group)
+            await self._work(self._write_kept(self._ranges(group), rewrite), group)
             swapped = self._log.swap(rewrite) if rewrite.size else None
         except Exception:
             rewrite.abandon()
@@ -111,23 +118,23 @@ class Cleaner:
             raise Overtaken
         return rewrite.size
 
-    def _stretches(self, group: list[Segment]) -> list[_Stretch]:
+    def _ranges(self, group: list[Segment]) -> list[_SegmentRange]:
         """The group, cut after the first batch of each leader epoch, which must stay.
 
         Or a replica that copies this log would place the epoch's start too late, and as leader
         would let another keep records that were never committed.
         """
-        stretches, starts = [], self._log.contents.epochs.starts()
+        ranges, starts = [], self._log.contents.epochs.starts()
         for segment in group:
             position = 0
             for start in starts:
                 if segment.base <= start < segment.end:
                     at, header = next(segment.headers(segment.position_of(start), segment.size))
                     stop = at + header.size
-                    stretches.append(_Stretch(segment, position, stop, header.last_offset))
+                    ranges.append(_SegmentRange(segment, position, stop, header.last_offset))
                     position = stop
-            stretches.append(_Stretch(segment, position, segment.size, group[-1].end - 1))
-        return stretches
+            ranges.append(_SegmentRange(segment, position, segment.size, group[-1].end - 1))
+        return ranges
 
     async def _work(self, steps: Iterator[int], segments: list[Segment]) -> None:
         """Run the steps in jobs. Each step gives the number of bytes that it moved."""
@@ -136,17 +143,17 @@ class Cleaner:
         while not finished:
             started_ms = self._clock.monotonic_ms()
             try:
-                job = partial(self._advance, steps, min(JOB_BYTES, rate / 4))
+                job = partial(self._advance, steps, min(MAX_JOB_BYTES, rate / 4))
                 moved, finished = await self._disk.run(job, gently=True)
             except Exception:
-                self._check(segments)
+                self._stop_if_overtaken(segments)
                 raise
             ahead_ms = started_ms + moved / rate * 1000 - self._clock.monotonic_ms()
             if ahead_ms >= 1:
                 await sleep(self._clock, ahead_ms)
-            self._check(segments)
+            self._stop_if_overtaken(segments)
 
-    def _check(self, segments: list[Segment]) -> None:
+    def _stop_if_overtaken(self, segments: list[Segment]) -> None:
         log = self._log
         if log.history != self._history or not log.config.compacts:
             raise Overtaken
@@ -163,7 +170,7 @@ class Cleaner:
                 return moved, False
         return moved, True
 
-    def _map(self, dirty: list[Segment], position: int) -> Iterator[int]:
+    def _build_offset_map(self, dirty: list[Segment], position: int) -> Iterator[int]:
         plan = self._plan
         latest = LatestOffsets(
             plan.first_dirty, self._limits.map_bytes, self._secret, self._aborted
@@ -177,11 +184,11 @@ class Cleaner:
                     return
                 yield len(run.data)
 
-    def _sift(self, stretches: list[_Stretch], rewrite: Rewrite) -> Iterator[int]:
+    def _write_kept(self, ranges: list[_SegmentRange], rewrite: Rewrite) -> Iterator[int]:
         """A lone segment in which nothing changes is not written again."""
-        unwritten = 0 if stretches[0].segment is stretches[-1].segment else None
+        unwritten = 0 if ranges[0].segment is ranges[-1].segment else None
         synced = 0
-        for segment, position, stop, final_offset in stretches:
+        for segment, position, stop, final_offset in ranges:
             for run in _read(segment, position, stop):
                 kept = self._filter.apply(run, final_offset)
                 if unwritten is not None:
@@ -203,7 +210,7 @@ class Cleaner:
 
 
 def _sync_if_due(rewrite: Rewrite, synced: int) -> int:
-    if rewrite.size - synced < SYNC_BYTES:
+    if rewrite.size - synced < MAX_UNSYNCED_BYTES:
         return synced
     rewrite.sync()
     return rewrite.size

@@ -1,4 +1,4 @@
-"""Whether a log is due for a clean, and what that clean may touch.
+"""Log compaction's schedule: whether a log is due for a clean, and what that may touch.
 
 It touches only sealed, flushed segments below the last stable offset, so every transaction in
 them is decided and no clean election can take back what it does.
@@ -46,10 +46,11 @@ class Plan(NamedTuple):
         return groups
 
 
-def wanted_offset(log: Log, progress: CleanerCheckpoint, now_ms: int) -> int:
-    """How far the others must compact for this replica to drop what has served its time."""
-    served = progress.cleaned_by(now_ms - log.config.delete_retention_ms)
-    return served if progress.first_leftover is not None and progress.first_leftover < served else 0
+def wanted_offset(log: Log, checkpoint: CleanerCheckpoint, now_ms: int) -> int:
+    """How far the others must compact for this replica to drop its expired tombstones."""
+    expired = checkpoint.cleaned_by(now_ms - log.config.delete_retention_ms)
+    leftover = checkpoint.first_leftover
+    return expired if leftover is not None and leftover < expired else 0
 
 
 def should_roll(log: Log, stable_offset: int, consensus: Consensus, now_ms: int) -> bool:
@@ -65,26 +66,27 @@ def _is_overdue(log: Log, segment: Segment, now_ms: int) -> bool:
 
 
 def make_plan(
-    log: Log, progress: CleanerCheckpoint, stable_offset: int, consensus: Consensus, now_ms: int
+    log: Log, checkpoint: CleanerCheckpoint, stable_offset: int, consensus: Consensus, now_ms: int
 ) -> Plan | None:
     config = log.config
-    first_dirty = max(progress.cleaned, log.start_offset)
+    first_dirty = max(checkpoint.cleaned, log.start_offset)
 
     def is_cleanable(segment: Segment) -> bool:
         lag_ms = config.min_compaction_lag_ms
         too_young = lag_ms > 0 and segment.last_ms(config) > now_ms - lag_ms
-        return segment.end <= stable_offset and not (too_young and segment.base >= progress.cleaned)
+        is_dirty = segment.base >= checkpoint.cleaned
+        return segment.end <= stable_offset and not (too_young and is_dirty)
 
     segments = list(takewhile(is_cleanable, log.sealed_segments()))
     if not segments or segments[-1].end < first_dirty:
         return None
     dirty = [segment for segment in segments if segment.end > first_dirty]
     ratio = sum(each.size for each in dirty) / max(sum(each.size for each in segments), 1)
-    expired = min(wanted_offset(log, progress, now_ms), consensus.floor)
+    expired = min(wanted_offset(log, checkpoint, now_ms), consensus.floor)
     if dirty and _is_overdue(log, dirty[0], now_ms):
         return Plan(segments, first_dirty, expired, 1 + ratio)
     if dirty and (ratio >= config.min_cleanable_dirty_ratio or consensus.wanted > first_dirty):
         return Plan(segments, first_dirty, expired, ratio)
-    if progress.first_leftover is not None and progress.first_leftover < expired:
+    if checkpoint.first_leftover is not None and checkpoint.first_leftover < expired:
         return Plan(segments, first_dirty, expired, ratio)
     return None

@@ -1,4 +1,4 @@
-"""One replica's place in its partition's compaction, and how a leader finds the floor.
+"""Log compaction across replicas: how far each has come, and so which tombstones may go.
 
 A tombstone or marker may go only below the floor: the offset that every replica, in sync or not,
 has compacted to. Below it no copy of a deleted or aborted record is left to come back, so a
@@ -38,7 +38,7 @@ class CompactionState:
         self._last_round = 0
 
     def refresh(self, leader_epoch: int, replicas: Sequence[int]) -> None:
-        """Forget what a truncation, an election or a reassignment has made doubtful."""
+        """Forget what a truncation, an election or a reassignment has outdated."""
         log = self._log
         was_cut = log.history != self._history
         if was_cut:
