@@ -1,10 +1,15 @@
-"""What a coordinator is: a state machine whose durable state is one partition of an internal topic.
+"""Coordinator: a state machine whose durable state is one partition of an internal topic.
 
-Groups, transactions and queues each implement `CoordinatorState`, and the node's coordinator
-runtime runs them. A machine follows one rule: write first, then change memory. A refused write then
+The group and transaction coordinators implement `CoordinatorState`, and the node's coordinator
+runtime runs them. Each follows one rule: write first, then change memory. A refused write then
 leaves nothing to undo.
-It may act on what it wrote at once, since no reply leaves before all earlier writes are committed,
-and the machine is thrown away if they never are.
+
+A coordinator may act on what it wrote at once, since no reply leaves before all earlier writes are
+committed, and its memory is thrown away if they never are.
+
+Each state machine's module opens with its transitions and its invariants, and asserts the cheap
+ones by name. An assertion is for our own mistakes: a client's mistake raises `KafkaError`, and
+stored records are loaded without assertions, so that one can never keep a node from starting.
 """
 
 from __future__ import annotations
@@ -21,7 +26,7 @@ T = TypeVar("T")
 
 NO_PRODUCER = -1
 MAX_WRITE_BYTES = 16 * 1024 * 1024
-"""For the entries of one write, whatever the topic's `max.message.bytes`."""
+"""The limit for the records of one write, whatever the topic's `max.message.bytes`."""
 RETRY_MS = 500
 WARNING_INTERVAL_MS = 10_000
 
@@ -39,7 +44,7 @@ class ProducerIdAndEpoch(NamedTuple):
 
 
 class Journal(Protocol):
-    """A machine's partition, clock and timers. They all end when the machine is unloaded."""
+    """A coordinator's partition, clock and timers. They all end when it is unloaded."""
 
     @property
     def partition(self) -> int: ...
@@ -55,10 +60,10 @@ class Journal(Protocol):
     def write(
         self, entries: Sequence[CoordinatorRecord], producer: ProducerIdAndEpoch | None = None
     ) -> int:
-        """Append all the entries as one batch, inside `producer`'s transaction if one is given.
+        """Append all the records as one batch, inside `producer`'s transaction if one is given.
 
         Returns the first one's offset. Raises `KafkaError`, with the code that a coordinator's
-        client should see, if nothing was written. The entries are not replayed to the writer.
+        client should see, if nothing was written. The records are not replayed to the writer.
         """
 
     def after_commit(self, action: Callable[[], object]) -> None:
@@ -73,14 +78,14 @@ class Journal(Protocol):
     def cancel(self, key: Hashable) -> None: ...
 
     def compute(self, job: Callable[[], T], action: Callable[[T], object]) -> None:
-        """Run a job on a thread, where it must not touch the machine, and act on its result."""
+        """Run a job on a thread, where it must not touch the coordinator; act on its result."""
 
 
 class CoordinatorState(Protocol):
     def replay(self, entry: CoordinatorRecord, offset: int, producer_id: int) -> None:
-        """Apply a stored entry while loading. Outside a transaction the id is `NO_PRODUCER`.
+        """Apply a stored record while loading. Outside a transaction the id is `NO_PRODUCER`.
 
-        Compaction may have removed any entry that a later one overwrote. Raises `MillweirError`
+        Compaction may have removed any record that a later one overwrote. Raises `MillweirError`
         for a format that is newer than this program.
         """
 

@@ -9,11 +9,8 @@ from millweir.cli.server_config import read_settings
 from millweir.failure import MillweirError
 from millweir.security.acls import Operation, ResourceType
 from millweir.security.client_settings import Security
-from millweir.security.credentials import Credential
 from millweir.server.access.authorizer import Authorizer
 from millweir.server.access.subjects import SubjectRules
-from millweir.server.metadata.image import ClusterImage
-from millweir.server.metadata.records import AclChanged, UserChanged, encode
 from millweir.server.metadata.settings import Settings
 from millweir.server.runtime.tls import server_context, subject_of
 from tests.support.security import AUTHORIZER, SASL, acl
@@ -158,12 +155,3 @@ def test_a_right_that_a_deny_swallows_gives_no_producer_id():
     assert may_write(allow, acl("a", "write", "topic", "ab", deny=True))
     assert not may_write(allow, acl("*", "all", "topic", "a", prefix=True, deny=True))
     assert not may_write(acl("a", "read", "topic", "*"))
-
-
-def test_a_snapshot_keeps_users_and_acls():
-    image, restored = ClusterImage(), ClusterImage()
-    entry, credentials = acl("a", "read", "topic", "t"), {1: Credential(b"s", 4096, b"k", b"v")}
-    image.apply([encode([AclChanged(entry, True), UserChanged("a", credentials)])])
-    changes = restored.restore(1, image.snapshot())
-    assert (list(restored.acls), restored.users) == ([entry], {"a": credentials})
-    assert changes.acls and changes.users

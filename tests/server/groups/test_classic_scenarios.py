@@ -3,7 +3,7 @@
 import pytest
 
 from millweir.protocol.errors import ErrorCode
-from millweir.server.groups.classic.group import MAX_INVITED, NEW_MEMBER_TIMEOUT_MS
+from millweir.server.groups.classic.group import MAX_PENDING_MEMBERS, NEW_MEMBER_TIMEOUT_MS
 from tests.support.group_rig import GroupRig
 
 SESSION_MS, REBALANCE_MS = 60_000, 120_000
@@ -87,10 +87,10 @@ def test_an_id_that_is_never_used_holds_up_a_rebalance_for_one_session(rig):
 
 
 def test_unused_ids_are_limited(rig):
-    for _ in range(MAX_INVITED + 5):
+    for _ in range(MAX_PENDING_MEMBERS + 5):
         rig.classic().join_once()
-    assert len(rig.group.invited) == MAX_INVITED
-    assert len(rig.journal.timers) < MAX_INVITED + 5
+    assert len(rig.group.pending_members) == MAX_PENDING_MEMBERS
+    assert len(rig.journal.timers) < MAX_PENDING_MEMBERS + 5
 
 
 def test_a_first_join_does_not_wait_for_ever(rig):

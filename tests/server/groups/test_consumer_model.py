@@ -51,9 +51,9 @@ class Story:
             self.rig.create_topic(name, self.random.randint(1, 6))
 
     def fail_over(self):
-        before = self.rig.group and vars(self.rig.group.roster)
+        before = self.rig.group and vars(self.rig.group.stored)
         self.rig.fail_over(compacted=self.random.random() < 0.5)
-        assert (self.rig.group and vars(self.rig.group.roster)) == before
+        assert (self.rig.group and vars(self.rig.group.stored)) == before
 
     def step(self):
         rig, member = self.rig, self.members and self.random.choice(self.members)
@@ -69,7 +69,7 @@ class Story:
 
     def readers(self):
         """Of members that are still in the group. One that timed out must stop by itself."""
-        known = self.rig.group.roster.members if self.rig.group else {}
+        known = self.rig.group.stored.members if self.rig.group else {}
         for member in self.members:
             if member.id not in known:
                 member.epoch, member.owned = 0, set()
@@ -90,11 +90,11 @@ def test_no_partition_has_two_readers_and_in_the_end_each_has_one(seed):
         story.rig.advance(5000)
         for member in story.members:
             story.heartbeat(member)
-    topics, roster = story.rig.image.topics, story.rig.group.roster
+    topics, stored = story.rig.image.topics, story.rig.group.stored
     assert story.rig.group.state == "Stable"
     assert story.readers() == sorted(
         (topics[name].id, index)
-        for name in roster.topics()
+        for name in stored.topics()
         if name in topics
         for index in range(len(topics[name].partitions))
     )

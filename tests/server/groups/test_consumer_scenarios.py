@@ -74,7 +74,7 @@ def test_a_crowd_of_joins_runs_the_assignor_once_an_interval(rig):
     members = [rig.consumer(f"m{number}") for number in range(4)]
     for member in members:
         member.heartbeat()
-    assert (rig.group.state, len(rig.group.roster.targets)) == ("Assigning", 1)
+    assert (rig.group.state, len(rig.group.stored.targets)) == ("Assigning", 1)
     assert [len(member.owned) for member in rig.settle(*members)] == [1, 1, 1, 1]
 
 
@@ -218,7 +218,7 @@ def test_a_group_keeps_its_kind_and_offsets_through_failovers(rig, compacted):
     old, new, _ = upgraded(rig)
     rig.commit(9, old)
     rig.fail_over(compacted)
-    assert (rig.group.type, len(rig.group.roster.members)) == ("consumer", 2)
+    assert (rig.group.type, len(rig.group.stored.members)) == ("consumer", 2)
     new.heartbeat(member_epoch=-1)
     rig.fail_over(compacted)
     assert (rig.group.type, list(rig.group.members), rig.fetch().offset) == ("classic", [old.id], 9)

@@ -99,7 +99,7 @@ def test_a_large_assignment_is_made_apart_from_the_heartbeat(rig):
     members = [rig.consumer(name, ["wide"]) for name in "abcde"]
     for member in members:
         member.heartbeat()
-    assert rig.group.roster.targets == {}
+    assert rig.group.stored.targets == {}
     rig.settle(*members)
     assert sorted(index for member in members for index in member.indexes) == list(range(MANY))
     assert {len(member.owned) for member in members} == {MANY // 5}

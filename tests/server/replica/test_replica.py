@@ -108,11 +108,11 @@ def test_a_lagging_follower_counts_until_the_controller_removes_it():
     host.fetch(2)
     host.fetch(3, at=0)
     host.wait_out_the_lag()
-    [(isr, verdict)] = host.proposals
+    [(isr, answer)] = host.proposals
     assert isr == (1, 2)
     assert not ack.done
     host.decide(isr=isr)
-    verdict.resolve(ErrorCode.NONE)
+    answer.resolve(ErrorCode.NONE)
     assert ack.result() == ErrorCode.NONE
 
 
@@ -205,7 +205,7 @@ def test_a_failed_fsync_stops_the_node_and_acknowledges_nothing():
 
 def test_a_full_disk_never_leaves_a_followers_high_watermark_outside_its_log():
     host = Host()
-    host.decide(leader=2)
+    host.decide(leader=2, epoch=1)
     replica = host.replica
     replica.restart_at(1)
     total, free = host.disk.space()
@@ -214,3 +214,16 @@ def test_a_full_disk_never_leaves_a_followers_high_watermark_outside_its_log():
     with pytest.raises(OSError):
         replica.append_fetched(bytes(straddling))
     assert replica.high_watermark == replica.log.end_offset == 0
+
+
+@pytest.mark.parametrize(
+    ("mistake", "invariant"),
+    [
+        (lambda host: host.decide(leader=2), "ONE_LEADER_PER_EPOCH"),
+        (lambda host: host.decide(epoch=-1), "THE_LEADER_EPOCH_NEVER_FALLS"),
+        (lambda host: host.replica.truncate_to_epoch(0, 0), "ONLY_A_FOLLOWER_COPIES_OR_TRUNCATES"),
+    ],
+)
+def test_a_callers_mistake_trips_an_assertion(mistake, invariant):
+    with pytest.raises(AssertionError, match=invariant):
+        mistake(Host())

@@ -38,7 +38,7 @@ def test_a_fetch_with_no_room_locks_nothing_and_does_not_wait(topic, queue, limi
 
 
 @pytest.mark.millweir_only
-def test_each_record_gets_its_own_verdict(topic, queue):
+def test_each_record_gets_its_own_acknowledge_type(topic, queue):
     topic.append(b"a", b"b", b"c")
     worker = queue.worker()
     worker.take(3)

@@ -95,7 +95,7 @@ def test_aborted_records_follow_the_isolation(bootstrap, topic, queue, start_wor
 
 
 @pytest.mark.millweir_only
-def test_the_java_client_gives_every_verdict(bootstrap, topic, queue):
+def test_the_java_client_gives_every_acknowledge_type(bootstrap, topic, queue):
     topic.append(b"ACCEPT", b"RELEASE", b"REJECT", b"RENEW")
     done = run_java(Path(__file__).with_name("ShareWorker.java"), bootstrap, topic.name, 4)
     expected = ["ACCEPT 1", "REJECT 1", "RELEASE 1", "RELEASE 2", "RENEW 1", "RENEW 1"]

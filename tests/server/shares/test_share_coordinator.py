@@ -102,3 +102,11 @@ def test_a_group_that_is_deleted_during_the_sweep_of_a_deleted_topic_stays_delet
     rig.coordinator.delete(QUEUE)
     rig.advance()
     assert stored_progress(rig) is None
+
+
+@pytest.mark.parametrize("runs", [[StoredRun(3, 9)], [StoredRun(1, 2), StoredRun(2, 3)]])
+def test_progress_that_no_leader_could_load_is_refused(rig, runs):
+    shares, key = rig.coordinator.shares, ProgressKey(QUEUE, rig.image.topics["t"].id, 0)
+    claimed = shares.claim(key, 0)
+    with pytest.raises(KafkaError, match="INVALID_REQUEST"):
+        shares.save(key, replace(claimed, sequence=1, end=9, runs=runs))

@@ -8,7 +8,10 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.coordination import CoordinatorRecord, ProducerIdAndEpoch
 from millweir.server.metadata.settings import Settings
 from millweir.server.pending import Pending
+from millweir.server.tasks import MAX_STEP_WORK
+from millweir.server.transactions import rules
 from millweir.server.transactions.coordinator import HOLD_MS, MAX_PARTITIONS, TransactionCoordinator
+from millweir.server.transactions.sinks import finish_batch
 from millweir.server.transactions.state import LAST_EPOCH, VERSION, TransactionStatus, read_entry
 from tests.support.journal import MemoryJournal
 
@@ -34,7 +37,7 @@ class Rig:
     def begin(self, name="id", timeout_ms=60_000, epoch=0):
         self.machine.init_producer(name, timeout_ms, None, 7)
         producer = ProducerIdAndEpoch(7, epoch)
-        self.machine.store({name: replace(self.machine.transactions[name], producer=producer)})
+        self.machine.store(name, replace(self.machine.transactions[name], producer=producer))
         self.machine.add_partitions(name, producer, PARTITIONS, wait=False)
         return producer
 
@@ -141,3 +144,52 @@ def test_an_id_is_forgotten_after_a_week_without_use(rig):
 def test_state_that_cannot_be_understood_is_refused(entry, words):
     with pytest.raises(MillweirError, match=words):
         read_entry(entry)
+
+
+SINK = "millweir-sink/job/"
+
+
+@pytest.fixture
+def tasks(rig):
+    return {name: rig.begin(name) for name in (f"{SINK}{task}" for task in range(600))}
+
+
+def outcomes(rig):
+    return {transaction.outcome for transaction in rig.machine.transactions.values()}
+
+
+def take_a_turn(rig):
+    timers = rig.journal.timers
+    timers.pop(min(timers, key=lambda key: timers[key][0]))[1]()
+
+
+def test_a_sinks_many_tasks_are_ended_in_steps_and_committed_in_one_write(rig, tasks, monkeypatch):
+    ended, fenced = [], rules.fenced
+    monkeypatch.setattr(rules, "fenced", lambda *a, **k: ended.append(a) or fenced(*a, **k))
+    answer = finish_batch(rig.machine, SINK, 0, True, tasks)
+    while not answer.done:
+        assert len(ended) <= MAX_STEP_WORK // 4
+        assert outcomes(rig) in ({None}, {True})
+        ended.clear()
+        take_a_turn(rig)
+    assert (answer.result(), len(rig.marked)) == (0, len(tasks) * len(PARTITIONS))
+
+
+def test_a_task_that_is_fenced_between_two_steps_aborts_the_sinks_batch(rig, tasks):
+    answer = finish_batch(rig.machine, SINK, 0, True, tasks)
+    rig.machine.init_producer(SINK + "0", 60_000, None, 8)
+    rig.journal.advance()
+    assert answer.error.code == ErrorCode.PRODUCER_FENCED
+    assert {commit for _, commit in rig.marked} == {False}
+    assert rig.machine.sinks == {}
+
+
+def test_a_timeout_just_after_a_sinks_commit_aborts_nothing(rig, tasks):
+    finish_batch(rig.machine, SINK, 0, True, tasks)
+    while outcomes(rig) == {None}:
+        take_a_turn(rig)
+    for name in tasks:
+        rig.journal.timers.pop(("timeout", name))[1]()
+    rig.journal.advance()
+    assert outcomes(rig) == {True}
+    assert len(rig.marked) == len(tasks) * len(PARTITIONS)

@@ -1,1 +1,1 @@
-"""Who may use the cluster, and how much."""
+"""Access control: who may use the cluster (ACLs, principals), and how much (quotas)."""

@@ -1,4 +1,4 @@
-"""Whether a user may do something, by the rules of Kafka's StandardAuthorizer.
+"""Authorizer: whether a user may do something, by the rules of Kafka's StandardAuthorizer.
 
 A DENY that applies beats every ALLOW, and without an ALLOW the answer is no. A decision costs a
 few look-ups, however many ACLs there are.
@@ -28,7 +28,7 @@ _IMPLIED_BY = {
 
 
 class Authorizer:
-    """It knows nothing of super users."""
+    """The ACLs, indexed. Super users are the caller's concern."""
 
     def __init__(self, acls: Iterable[Acl], allows_unmentioned: bool = False) -> None:
         self._allows_unmentioned = allows_unmentioned
@@ -88,7 +88,7 @@ class Authorizer:
 
 @functools.lru_cache(maxsize=4096)
 def _is_among(host: str, addresses: str) -> bool:
-    """For a range, and for an IPv6 address that is written another way, as Java does."""
+    """Whether the host is in a CIDR range, or is an IPv6 address that is spelled another way."""
     try:
         return ipaddress.ip_address(host) in ipaddress.ip_network(addresses)
     except ValueError:

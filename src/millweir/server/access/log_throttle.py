@@ -11,15 +11,15 @@ _MAX_PER_PERIOD = 200
 
 class LogThrottle:
     def __init__(self) -> None:
-        self._said: set[int] = set()
+        self._logged: set[int] = set()
         self._since_ms = -math.inf
 
     def is_news(self, event: Hashable, now_ms: float) -> bool:
         """True once a minute for each event, and for a bounded number of events."""
         if now_ms - self._since_ms > _PERIOD_MS:
-            self._said.clear()
+            self._logged.clear()
             self._since_ms = now_ms
-        if hash(event) in self._said or len(self._said) >= _MAX_PER_PERIOD:
+        if hash(event) in self._logged or len(self._logged) >= _MAX_PER_PERIOD:
             return False
-        self._said.add(hash(event))
+        self._logged.add(hash(event))
         return True

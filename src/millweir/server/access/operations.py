@@ -1,4 +1,4 @@
-"""The operations that a client may perform, as the bit sets that describe-calls report."""
+"""Authorized operations, as the bit sets that the describe APIs report."""
 
 from millweir.security.acls import Operation
 

@@ -1,4 +1,4 @@
-"""Byte-rate limits, by user and client id, on one node.
+"""Client quotas: byte-rate limits by user and client id, on one node.
 
 A request is always served and then paid for. The debt is the throttle time, during which the
 connection is not read, so a client that ignores it gets the same rate as one that obeys.
@@ -18,11 +18,11 @@ Entity: TypeAlias = tuple[str | None, str | None]
 
 _BURST_MS = 1000
 _MAX_THROTTLE_MS = 2**31 - 1
-_FEWEST_TO_PRUNE = 1024
+_MIN_TO_PRUNE = 1024
 
 
 class Allowance:
-    """A token bucket, kept as the time at which all that was spent will have been earned."""
+    """A token bucket, kept as the time at which it will be full again."""
 
     __slots__ = ("_earned_at",)
 
@@ -45,7 +45,7 @@ class Quotas:
         self.limits: Mapping[Entity, Mapping[str, float]] = {}
         # The rate is in the key so that a changed quota applies at once, free of old debt.
         self._allowances: dict[tuple[str, Entity, float], Allowance] = {}
-        self._prune_at = _FEWEST_TO_PRUNE
+        self._prune_at = _MIN_TO_PRUNE
 
     def rate(self, kind: str, user: str, client_id: str) -> float | None:
         match = self._match(kind, user, client_id)
@@ -83,4 +83,4 @@ class Quotas:
                 for key, allowance in self._allowances.items()
                 if not allowance.is_full(now_ms)
             }
-            self._prune_at = max(_FEWEST_TO_PRUNE, 2 * len(self._allowances))
+            self._prune_at = max(_MIN_TO_PRUNE, 2 * len(self._allowances))

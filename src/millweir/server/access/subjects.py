@@ -1,4 +1,4 @@
-"""From a certificate's subject to a user name, by Kafka's `ssl.principal.mapping.rules`."""
+"""Principal mapping: from a certificate's subject to a user, by `ssl.principal.mapping.rules`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Plans that even out replicas, disk, traffic and leaders over the nodes, with few moves.
+"""Rebalancing: plans that even out replicas, disk, traffic and leaders, with few moves.
 
 Each measure counts in shares of a node's fair amount, and a plan lowers the sum of their squares.
 The heaviest partitions go first, a replica moves only from a node above the mean to one below it,
@@ -18,9 +18,9 @@ from millweir.server.metadata.image import Broker
 
 TOLERANCE = 0.05
 MAX_PASSES = 20
-# Below these amounts a node, differences are noise.
-_LEAST_BYTES = 1024 * 1024
-_LEAST_BYTES_PER_SECOND = 16 * 1024
+# Below these amounts per node, differences are noise.
+_MIN_BYTES = 1024 * 1024
+_MIN_BYTES_PER_SECOND = 16 * 1024
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Load:
         self.target = list(self.replicas)
 
 
-class _Scales:
+class _NodeLoads:
     """What each node carries, by several measures."""
 
     def __init__(
@@ -82,8 +82,8 @@ class _Scales:
         return sorted(loads, key=lambda load: -sum(self.weights[load]))
 
 
-def _lead(scales: _Scales, load: Load, node: int) -> None:
-    scales.move(load, load.target[0], node)
+def _lead(node_loads: _NodeLoads, load: Load, node: int) -> None:
+    node_loads.move(load, load.target[0], node)
     load.target.remove(node)
     load.target.insert(0, node)
 
@@ -103,17 +103,17 @@ class BalancePlanner:
         if not self._live:
             raise MillweirError("no other node is up to take the replicas; start one first")
         self._loads = loads
-        self._scales = _Scales(
+        self._node_loads = _NodeLoads(
             self._live,
             loads,
             lambda load: load.target,
             [
                 (lambda load: 1, 1),
-                (lambda load: load.size, _LEAST_BYTES),
-                (lambda load: load.bytes_per_second, _LEAST_BYTES_PER_SECOND),
+                (lambda load: load.size, _MIN_BYTES),
+                (lambda load: load.bytes_per_second, _MIN_BYTES_PER_SECOND),
             ],
         )
-        self._movable = self._scales.heaviest_first(movable)
+        self._movable = self._node_loads.heaviest_first(movable)
 
     def resize(self, factor: int | None = None) -> None:
         """Replace replicas on nodes that are leaving, and give each partition `factor` of them."""
@@ -138,46 +138,47 @@ class BalancePlanner:
                 return
 
     def even_out_leaders(self) -> None:
-        scales = _Scales(
+        node_loads = _NodeLoads(
             self._live,
             self._loads,
             lambda load: load.target[:1],
-            [(lambda load: 1, 1), (lambda load: load.bytes_per_second, _LEAST_BYTES_PER_SECOND)],
+            [(lambda load: 1, 1), (lambda load: load.bytes_per_second, _MIN_BYTES_PER_SECOND)],
         )
-        ordered = scales.heaviest_first(self._movable)
+        ordered = node_loads.heaviest_first(self._movable)
         ordered = [load for load in ordered if load.target[0] in self._live]
         for _ in range(MAX_PASSES):
-            passed = sum(self._pass_on_leadership(scales, load) for load in ordered)
-            if not passed and not self._relay_leaderships(scales, ordered):
+            passed = sum(self._pass_on_leadership(node_loads, load) for load in ordered)
+            if not passed and not self._relay_leaderships(node_loads, ordered):
                 return
 
-    def _pass_on_leadership(self, scales: _Scales, load: Load) -> bool:
+    def _pass_on_leadership(self, node_loads: _NodeLoads, load: Load) -> bool:
         leader, live = load.target[0], [node for node in load.target if node in self._live]
-        best = min(live, key=lambda node: scales.level(load, node))
-        if scales.gain(load, leader, best) <= 0:
+        best = min(live, key=lambda node: node_loads.level(load, node))
+        if node_loads.gain(load, leader, best) <= 0:
             return False
-        _lead(scales, load, best)
+        _lead(node_loads, load, best)
         return True
 
-    def _relay_leaderships(self, scales: _Scales, ordered: Sequence[Load]) -> bool:
-        """Relieve a node through a third, where it shares no partition with the emptiest."""
+    def _relay_leaderships(self, node_loads: _NodeLoads, ordered: Sequence[Load]) -> bool:
+        """Pass leaderships on in two hops, for a node with no partition on the least loaded."""
         routes: dict[int, dict[int, Load]] = {node: {} for node in self._live}
         for load in ordered:
             for follower in routes.keys() & load.target[1:]:
                 routes[load.target[0]][follower] = load
         for source, onward in routes.items():
             for middle, first in onward.items():
-                gain = scales.gain(first, source, middle) * sum(scales.weights[first])
-                scales.move(first, source, middle)
+                gain = node_loads.gain(first, source, middle) * sum(node_loads.weights[first])
+                node_loads.move(first, source, middle)
                 worthwhile = [
                     (second, end)
                     for end, second in routes[middle].items()
-                    if gain + scales.gain(second, middle, end) * sum(scales.weights[second]) > 0
+                    if gain + node_loads.gain(second, middle, end) * sum(node_loads.weights[second])
+                    > 0
                 ]
-                scales.move(first, middle, source)
+                node_loads.move(first, middle, source)
                 if worthwhile:
-                    _lead(scales, first, middle)
-                    _lead(scales, *worthwhile[0])
+                    _lead(node_loads, first, middle)
+                    _lead(node_loads, *worthwhile[0])
                     return True
         return False
 
@@ -192,24 +193,28 @@ class BalancePlanner:
 
     def _cost(self, load: Load, node: int) -> tuple[bool, tuple[int, int], float]:
         is_down = node not in self._live
-        return is_down, self._crowding(load, node), 0 if is_down else self._scales.level(load, node)
+        return (
+            is_down,
+            self._crowding(load, node),
+            0 if is_down else self._node_loads.level(load, node),
+        )
 
     def _replace(self, load: Load, source: int | None, destination: int | None) -> None:
-        self._scales.move(load, source, destination)
+        self._node_loads.move(load, source, destination)
         place = len(load.target) if source is None else load.target.index(source)
         load.target[place : place + 1] = [] if destination is None else [destination]
 
     def _improve(self, load: Load) -> bool:
         """Make this partition's best move, if it has one that is worth its cost."""
-        scales = self._scales
-        levels = {node: scales.level(load, node) for node in self._live}
+        node_loads = self._node_loads
+        levels = {node: node_loads.level(load, node) for node in self._live}
         mean = sum(levels.values()) / len(levels)
         options = []
         for source in (node for node in load.target if node in levels):
             before = self._crowding(load, source)
             for destination in (node for node in self._live if node not in load.target):
                 after = self._crowding(load, destination, leaving=source)
-                gain = scales.gain(load, source, destination)
+                gain = node_loads.gain(load, source, destination)
                 excess, lack = levels[source] - mean, mean - levels[destination]
                 evens = gain > 0 and min(excess, lack) > -1e-9 and max(excess, lack) > TOLERANCE
                 if after < before or (after == before and evens):

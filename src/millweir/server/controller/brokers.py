@@ -1,10 +1,14 @@
-"""Brokers coming and going, and what that does to their partitions.
+"""Broker registration and fencing, and what they do to a broker's partitions.
 
-    (none) --register--> fenced --heartbeat--> unfenced --silence, hang-up--> fenced
-                                               unfenced --leave--> fenced for good
+    (none) ──register──> fenced ──heartbeat──> unfenced ──silence, hang-up──> fenced
+                                               unfenced ──leave──> fenced for good
+    any ──register again──> fenced             fenced ──unregister──> (none)
 
-A new registration is always fenced at first, so its node leads only in a new leader epoch.
-It never replaces one whose process may be alive: a data directory can be copied.
+Invariants:
+- A_REGISTRATION_STARTS_FENCED, so its node leads only in a new leader epoch.
+- A_LIVE_BROKER_IS_NEVER_REPLACED: a data directory can be copied, and started twice.
+- THE_BROKER_EPOCH_RISES with each registration (asserted).
+- A_BROKER_THAT_LEFT_STAYS_FENCED (asserted).
 """
 
 from __future__ import annotations
@@ -59,10 +63,11 @@ def register(context: DecisionContext, command: Register) -> Decision:
         directory_id=identity.directory_id,
         incarnation=command.incarnation,
     )
+    assert old is None or broker.epoch > old.epoch, "THE_BROKER_EPOCH_RISES"
     same_directory = old is not None and old.directory_id == identity.directory_id
     clean = same_directory and identity.clean_epoch == command.replaces
     brokers = {**image.brokers, broker.id: broker}
-    # The registration goes last: once it is in, nothing else recalls that the restart was unclean.
+    # The registration goes last: once it is in, nothing else shows that the restart was unclean.
     changes = settle_partitions(context, brokers, distrusted=None if clean else broker.id)
     return Decision([*changes, BrokerChanged(broker)])
 
@@ -108,6 +113,7 @@ def reconcile(context: DecisionContext) -> Decision:
     records: list[Record] = []
     for broker in context.image.brokers.values():
         if context.sessions.should_be_fenced(broker) != broker.fenced:
+            assert not (broker.fenced and broker.shutting_down), "A_BROKER_THAT_LEFT_STAYS_FENCED"
             brokers[broker.id] = replace(broker, fenced=not broker.fenced)
             records.append(BrokerChanged(brokers[broker.id]))
     return Decision(records + settle_partitions(context, brokers))

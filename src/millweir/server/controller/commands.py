@@ -1,4 +1,4 @@
-"""What nodes ask of the controller, and its answers, as they travel in API 10000.
+"""Controller commands: what nodes ask of the controller, and its answers, in our API 10000.
 
 Fields go by name and unknown ones are skipped, so a new field with a default is compatible.
 """
@@ -99,7 +99,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     error: int = 0
     message: str | None = None
     number: int = 0
-    """The first producer id of a block, or the heartbeats heard from a twin."""
+    """The first producer id of a block, or the heartbeats heard from a node with the same id."""
     codes: tuple[int, ...] = ()
     """One for each ISR change."""
     body: bytes = b""
@@ -112,15 +112,15 @@ class ReadImage(Struct, frozen=True, tag=True):
 
 class Question(Struct, frozen=True, tag=True):
     controller: bytes
-    """The incarnation it is meant for. Any other process at that address proves that one dead."""
+    """The incarnation that it is meant for. If another answers at that address, it is dead."""
     position: int
-    """Of the asker's image. A controller that is behind it has been replaced."""
+    """The position of the asker's image. A controller that is behind it has been replaced."""
     command: Command | Heartbeat
 
 
 class Answer(Struct, frozen=True):
     reply: Reply
     position: int
-    """Of the controller's image, with the reply's records in it."""
+    """The position of the controller's image, with the reply's records in it."""
     entries: list[bytes]
-    """Those that follow the question's position, as far as the controller still has them."""
+    """The entries after the question's position, as far as the controller still has them."""

@@ -1,4 +1,4 @@
-"""From a command to the decision that owns it."""
+"""Controller dispatch: passes each command to the rule that decides it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a decision may look at, and what it gives back."""
+"""Controller decision: what a rule may look at, and the records and the reply that it returns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Elections that no failure calls for: of the preferred replica, and unclean ones on request."""
+"""Leader elections on request: of the preferred replica, and unclean ones."""
 
 from __future__ import annotations
 

@@ -43,6 +43,6 @@ def add_missing_replicas(context: DecisionContext) -> Decision:
 def _may_grow(topic: str, partition: Partition) -> bool:
     if partition.leader == NO_LEADER or partition.removing:
         return False
-    if partition.grows is None:  # Only of our own topics is it known that they took the default.
+    if partition.grows is None:  # Not recorded: only our own topics surely took the default.
         return is_internal(topic) or topic.startswith(_OWN_PREFIX)
     return partition.grows

@@ -1,7 +1,7 @@
-"""A leader's proposals for its partitions' ISRs.
+"""ISR changes, Kafka's AlterPartition: the controller's answer to a leader's proposals.
 
-A proposal with current epochs always uses up its partition epoch, even when it is refused. So a
-verdict is final: a copy of the proposal that was delayed on its way can never apply later.
+A proposal with current epochs always uses up its partition epoch, even when it is refused. So the
+answer is final: a copy of the proposal that was delayed on its way can never apply later.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def alter_isr(context: DecisionContext, command: AlterIsr) -> Decision:
             codes.append(ErrorCode.INVALID_UPDATE_VERSION)
         else:
             rules = TopicRules(context, image.topics_by_id[change.topic_id])
-            codes.append(_verdict(image, partition, change))
+            codes.append(_validate(image, partition, change))
             if codes[-1] is ErrorCode.NONE:
                 isr = tuple(broker_id for broker_id, _ in change.isr)
                 partition = rules.settle(change.index, rules.with_isr(partition, isr))
@@ -40,7 +40,7 @@ def alter_isr(context: DecisionContext, command: AlterIsr) -> Decision:
     return Decision(list(records.values()), Reply(codes=tuple(codes)))
 
 
-def _verdict(image: ClusterImage, partition: Partition, change: IsrChange) -> ErrorCode:
+def _validate(image: ClusterImage, partition: Partition, change: IsrChange) -> ErrorCode:
     members = dict(change.isr)
     if len(members) != len(change.isr) or partition.leader not in members:
         return ErrorCode.INVALID_REQUEST

@@ -1,12 +1,19 @@
-"""Who leads a partition, and who is trusted to hold its records (KIP-903, KIP-966).
+"""Partition state: who leads, and who is trusted to hold its records (KIP-903, KIP-966).
+
+A replica is in at most one of the ISR, the ELR (eligible leader replicas) and `last_known`:
+
+    any ──catches up, or is elected──> ISR ──lags or is fenced──> none, or
+                                        └──the same, and the ISR falls below `min_isr`──> ELR
+    ELR ──restarts uncleanly──> last_known          ELR ──the ISR is large enough again──> none
 
 Invariants:
-- Every member of the ISR and the ELR holds every committed record.
-- The ISR holds only unfenced brokers, and the leader is one of them; it may be empty.
-- Nothing is committed while the ISR is smaller than `min_isr`. So a replica that leaves it then
-  stays eligible, in the ELR, until the ISR is large enough again.
-- A replica that may have lost data is in neither. It waits in `last_known`, as do the last to
-  leave an ISR that one lost disk or one host's power loss can then cut short.
+- THE_ISR_HOLDS_WHAT_IS_COMMITTED, and so does the ELR, since nothing is committed while the ISR is
+  smaller than `min_isr`. A replica that may have lost data is in neither. It waits in `last_known`,
+  as do the last to leave an ISR that one lost disk or one host's power loss could cut short.
+- A_REPLICA_HAS_ONE_STATUS, and only a replica has any (asserted, like those below).
+- THE_LEADER_IS_IN_THE_ISR. There is no leader only if the ISR is empty.
+- THE_ELR_IS_EMPTY_AT_MIN_ISR.
+- THE_ISR_IS_UNFENCED, after `settle`.
 
 A leader comes from the first of these that has one to give:
 1. the ISR;
@@ -34,6 +41,16 @@ def without(items: Iterable[int], unwanted: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(item for item in dict.fromkeys(items) if item not in unwanted)
 
 
+def _check_invariants(partition: Partition) -> None:
+    isr = partition.isr
+    listed = isr + partition.elr + partition.last_known
+    assert len(listed) == len(set(partition.replicas).intersection(listed)), (
+        "A_REPLICA_HAS_ONE_STATUS"
+    )
+    assert partition.leader in (isr or (NO_LEADER,)), "THE_LEADER_IS_IN_THE_ISR"
+    assert len(isr) < partition.min_isr or not partition.elr, "THE_ELR_IS_EMPTY_AT_MIN_ISR"
+
+
 class TopicRules:
     """The transitions of one topic's partitions. None but `record` touches an epoch."""
 
@@ -55,6 +72,7 @@ class TopicRules:
         return Partition(replicas, isr, leader=isr[0], min_isr=min_isr, grows=grows)
 
     def record(self, index: int, new: Partition) -> PartitionChanged:
+        _check_invariants(new)
         old = self._topic.partitions[index]
         # A new epoch also makes the leader forget what it knew of a replica that was removed.
         new_epoch = new.leader != old.leader or bool(without(old.replicas, new.replicas))
@@ -73,6 +91,7 @@ class TopicRules:
             partition = self._revive(index, partition)
         if partition.adding or partition.removing:
             partition = self._finish_reassignment(partition)
+        assert self._active.issuperset(partition.isr), "THE_ISR_IS_UNFENCED"
         if partition.leader in partition.isr:
             return partition
         candidates = (replica for replica in partition.replicas if replica in partition.isr)
@@ -108,7 +127,7 @@ class TopicRules:
         return self.with_isr(partition, partition.isr)
 
     def distrust(self, partition: Partition, broker_id: int) -> Partition:
-        """The broker may no longer hold what it held."""
+        """Take a broker that may have lost data out of the ISR and the ELR."""
         if broker_id in partition.isr:
             partition = self.with_isr(partition, without(partition.isr, (broker_id,)))
         if broker_id not in partition.elr:

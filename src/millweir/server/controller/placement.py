@@ -1,4 +1,4 @@
-"""Where new partitions go: over hosts first, then racks, and otherwise to the least loaded."""
+"""Replica placement: over hosts first, then racks, and otherwise on the least loaded brokers."""
 
 from __future__ import annotations
 

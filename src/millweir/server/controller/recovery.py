@@ -1,4 +1,4 @@
-"""Choosing a leader by its log, when no replica is sure to hold every committed record.
+"""Unclean recovery: elects by the logs, when no replica is sure to hold all that is committed.
 
 A crash cuts only the tail of a log. So a log that starts with all of another is at least as good
 as that one, whatever was committed. The latest epoch alone does not say so: a leader that was cut

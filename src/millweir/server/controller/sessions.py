@@ -1,8 +1,15 @@
-"""What the controller has heard from each broker. None of it is stored.
+"""Broker sessions: what the controller has heard from each broker. None of it is stored.
 
-Silence is measured in the time that the controller itself was running: one that was stalled has
-learned nothing about the others. One that hears fewer than half of them waits twice as long,
-since it is more likely the one cut off, and they need the time to replace it.
+    unheard ──heartbeat──> alive ──timeout, hang-up──> dead ──heartbeat──> alive
+
+A session belongs to one broker epoch, and `brokers.reconcile` fences the brokers of dead ones.
+
+Invariants:
+- A_STALL_FENCES_NOBODY: silence is measured in the time that the controller itself was running.
+- AN_OLD_CONNECTION_COUNTS_FOR_NOTHING, be it a heartbeat on it or its close.
+
+A controller that hears fewer than half of the brokers waits twice as long, since it is more likely
+the one cut off, and they need the time to replace it.
 """
 
 from __future__ import annotations
@@ -18,7 +25,7 @@ class BrokerSession(msgspec.Struct):
     heard_at: float
     closed: bool = False
     heartbeats: int = 0
-    mourned: bool = False
+    reported_dead: bool = False
     connection: int = -1
     position: int = -1
     """How far its image had come at its last heartbeat."""
@@ -59,12 +66,12 @@ class BrokerSessions:
         logs = {(report.topic_id, report.index): report for report in heartbeat.logs}
         news = broker.fenced or (bool(logs) and logs != session.logs)
         session.heard_at, session.closed, session.logs = self._now, False, logs
-        session.connection, session.mourned = heartbeat.connection, False
+        session.connection, session.reported_dead = heartbeat.connection, False
         session.heartbeats += 1
         return news
 
     def hang_up(self, broker: Broker, connection: int) -> None:
-        """A heartbeat connection closed: its node is dead, unless it gave up on us."""
+        """A heartbeat connection closed: its node is dead, unless this controller stalled."""
         session = self.of(broker)
         if connection == session.connection and self._now - self._stalled_at >= self._timeout_ms:
             session.closed = True
@@ -83,20 +90,20 @@ class BrokerSessions:
         return broker.fenced and self.of(broker).heartbeats == 0
 
     def awaits_any(self, image: ClusterImage) -> bool:
-        """Whether a broker counts as up only on the word of an earlier controller."""
+        """Whether a broker is unfenced, but this controller has yet to hear from it."""
         return any(not b.fenced and not self.of(b).heartbeats for b in image.brokers.values())
 
     def any_newly_dead(self, image: ClusterImage) -> bool:
-        """Whether a broker has been given up since the last call. Elections may wait on that."""
+        """Whether a broker has been found dead since the last call. Elections may wait on that."""
         found = False
         for broker in image.brokers.values():
             session = self.of(broker)
-            if not session.mourned and not self.may_be_alive(broker):
-                session.mourned = found = True
+            if not session.reported_dead and not self.may_be_alive(broker):
+                session.reported_dead = found = True
         return found
 
     def hears_half(self, image: ClusterImage) -> bool:
-        """If not, the fault is more likely the controller's, and another should take over."""
+        """Whether half the brokers are heard. If not, another controller should take over."""
         expected = [broker for broker in image.brokers.values() if not broker.shutting_down]
         heard = sum(self._heard_within(broker, self._timeout_ms / 2) for broker in expected)
         return 2 * heard >= len(expected)

@@ -1,4 +1,4 @@
-"""New topics: those that clients ask for, and those that are created when first used."""
+"""Topic creation: the topics that clients ask for, and those created when first used."""
 
 from __future__ import annotations
 
@@ -52,15 +52,15 @@ def check_partition_count(count: int) -> None:
 
 
 def check_room(context: DecisionContext, count: int) -> None:
-    """For that many more partitions. Every node holds the metadata of them all in memory."""
+    """Refuse more than `max.partitions`: every node holds all partitions' metadata in memory."""
     check_partition_count(count)
-    most = context.settings[cluster.MAX_PARTITIONS]
+    limit = context.settings[cluster.MAX_PARTITIONS]
     held = context.image.partition_count
-    if count > 0 and held + count > most:
+    if count > 0 and held + count > limit:
         raise KafkaError(
             ErrorCode.POLICY_VIOLATION,
             f"The cluster has {held} partitions, and {count} more would exceed max.partitions "
-            f"({most}); delete topics, or raise that setting.",
+            f"({limit}); delete topics, or raise that setting.",
         )
 
 

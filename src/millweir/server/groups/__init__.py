@@ -1,1 +1,1 @@
-"""The rules of consumer groups and their offsets. `coordinator.GroupCoordinator` is the way in."""
+"""Consumer groups and their offsets. Start at `coordinator.GroupCoordinator`."""

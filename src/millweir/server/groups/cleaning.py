@@ -1,7 +1,8 @@
-"""Removes what is no longer wanted: expired offsets, those of deleted topics, and unused groups.
+"""Offset expiry and group deletion: removes old or orphaned offsets, and unused groups.
 
-All of it goes in steps, and judges each offset in the step that erases it. The work is safe to
-repeat, since it begins again after a refused write.
+All of it goes in steps, and checks each offset in the step that erases it. The work is safe to
+repeat, since it begins again after a refused write. Share groups keep their progress in the same
+topic but are not among `context.groups`, so none of it expires.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def delete_group(context: GroupContext, group: Group) -> Pending[None]:
     def delete() -> Iterator[int]:
         try:
             yield from _erase_where(context, group.id, lambda *_: True)
-            _forget(context, group)
+            _remove_group(context, group)
         except KafkaError as error:
             context.deleting.pop(group.id).fail(error)
         else:
@@ -59,19 +60,20 @@ def schedule_expiry(context: GroupContext) -> None:
             group = context.groups.get(group_id)
             is_in_use = context.offsets.has_any(group_id) or group_id in context.deleting
             if group is not None and group.is_empty and not is_in_use:
-                _forget(context, group)
+                _remove_group(context, group)
                 yield 10
         schedule_expiry(context)
 
     journal = context.journal
-    interval_ms = context.host.settings[OFFSETS_RETENTION_CHECK_INTERVAL_MS]
+    interval_ms = context.environment.settings[OFFSETS_RETENTION_CHECK_INTERVAL_MS]
     journal.schedule("expiry", interval_ms, partial(work_in_steps, journal, "expiry", sweep))
 
 
-def _forget(context: GroupContext, group: Group) -> None:
+def _remove_group(context: GroupContext, group: Group) -> None:
+    assert not context.offsets.has_any(group.id), "EVERY_OFFSET_HAS_A_GROUP"
     context.store(group.tombstones())
     del context.groups[group.id]
-    group.retire()
+    group.stop()
 
 
 def _erase_where(
@@ -94,14 +96,14 @@ def _erase_where(
 def _is_orphaned(context: GroupContext, group: Group, key: TopicPartition) -> bool:
     commits = [context.offsets.of(group.id).get(key), *context.offsets.pending(group.id, key)]
     # A tombstone would also take a newer commit, for a new topic of the same name, with it.
-    return all(is_orphan(context.host.image, key[0], each.value) for each in commits if each)
+    return all(is_orphan(context.environment.image, key[0], each.value) for each in commits if each)
 
 
 def _has_expired(context: GroupContext, group: Group, key: TopicPartition) -> bool:
     commit = context.offsets.of(group.id).get(key)
-    if commit is None or context.offsets.pending(group.id, key) or group.reads(key[0]):
+    if commit is None or context.offsets.pending(group.id, key) or group.is_subscribed_to(key[0]):
         return False
-    value, now, settings = commit.value, context.journal.wall_ms(), context.host.settings
+    value, now, settings = commit.value, context.journal.wall_ms(), context.environment.settings
     since = group.unused_since(value.commit_timestamp)
     if since is None or value.metadata.startswith(KEEP_OFFSET):
         return False

@@ -1,4 +1,4 @@
-"""Committing, fetching and deleting a group's offsets, for groups of every kind.
+"""OffsetCommit, OffsetFetch and OffsetDelete, for classic and consumer groups alike.
 
 An offset belongs to a topic id: a new topic under an old name starts with none.
 """
@@ -20,8 +20,8 @@ from millweir.server.metadata.image import ClusterImage
 from millweir.server.metadata.settings.groups import OFFSET_METADATA_MAX_BYTES
 
 TOMBSTONE_BATCH_BYTES = 256 * 1024
-_ASK_AGAIN = -1000
-"""librdkafka's name for the stored offset. After a change of assignment it keeps the offset that
+_OFFSET_STORED = -1000
+"""librdkafka's OFFSET_STORED. After a change of assignment it keeps the offset that
 came with UNSTABLE_OFFSET_COMMIT, and would take Kafka's -1 to mean that none was ever committed."""
 
 
@@ -44,7 +44,7 @@ class CommitRequest(NamedTuple):
 
 
 def commit(context: GroupContext, request: CommitRequest) -> list[ErrorCode]:
-    """Store the offsets as one batch, and say how each fared."""
+    """Store the offsets as one batch, and return an error code for each."""
     group_id, committer, offsets, version, producer, retention_ms = request
     group = context.groups.get(group_id)
     if group is None:
@@ -52,13 +52,13 @@ def commit(context: GroupContext, request: CommitRequest) -> list[ErrorCode]:
             raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
         group = ClassicGroup(context, group_id)
     partitions = ((new.topic_id, new.partition) for new in offsets)
-    group.admit_commit(committer, partitions, version, producer is not None)
+    group.validate_commit(committer, partitions, version, producer is not None)
 
     now = context.journal.wall_ms()
     expires = -1 if retention_ms == -1 else min(max(now + retention_ms, 0), 2**63 - 1)
-    limit = context.host.settings[OFFSET_METADATA_MAX_BYTES]
+    limit = context.environment.settings[OFFSET_METADATA_MAX_BYTES]
     codes, records = [], []
-    # A tool that moves an offset must not take away its reader's wish to keep it.
+    # A tool that moves an offset must not drop the mark that exempts it from expiry.
     replaced = context.offsets.of(group_id) if committer.epoch < 0 else {}
     for topic, topic_id, partition, offset, leader_epoch, asked in offsets:
         old = replaced.get((topic, partition))
@@ -106,13 +106,13 @@ def fetch(
     """
     group = context.groups.get(group_id)
     if group is not None:
-        group.admit_fetch(member_id, member_epoch)
-    image = context.host.image
+        group.validate_fetch(member_id, member_epoch)
+    image = context.environment.image
     commits = context.offsets.of(group_id)
 
     def find(topic: str, index: int) -> FetchedOffset:
         if require_stable and context.offsets.pending(group_id, (topic, index)):
-            return FetchedOffset(index, _ASK_AGAIN, error=ErrorCode.UNSTABLE_OFFSET_COMMIT)
+            return FetchedOffset(index, _OFFSET_STORED, error=ErrorCode.UNSTABLE_OFFSET_COMMIT)
         found = commits.get((topic, index))
         if found is None or is_orphan(image, topic, found.value):
             return FetchedOffset(index)
@@ -139,11 +139,11 @@ def delete(context: GroupContext, group_id: str, keys: Sequence[TopicPartition])
     group = context.groups.get(group_id)
     if group is None:
         raise KafkaError(ErrorCode.GROUP_ID_NOT_FOUND)
-    group.admit_offset_deletion()
+    group.validate_offset_deletion()
     known = [key for key in keys if context.offsets.has(group_id, key)]
-    erase(context, group_id, [key for key in known if not group.reads(key[0])])
+    erase(context, group_id, [key for key in known if not group.is_subscribed_to(key[0])])
     return [
-        ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC if group.reads(topic) else ErrorCode.NONE
+        ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC if group.is_subscribed_to(topic) else ErrorCode.NONE
         for topic, _ in keys
     ]
 

@@ -1,4 +1,4 @@
-"""What the groups of one partition share, and what each kind of group must offer."""
+"""Group context: the state that one partition's groups share, and what every group offers."""
 
 from __future__ import annotations
 
@@ -68,18 +68,18 @@ class Group(Protocol):
 
     @property
     def subscribed_topics(self) -> Collection[str]:
-        """Those that its members are known to subscribe to."""
+        """The topics that its members are known to subscribe to."""
 
     def start(self) -> None:
         """Start the timers of a group that was loaded or converted."""
 
-    def retire(self) -> None:
+    def stop(self) -> None:
         """End the timers and answer the waiting members of a group that is gone."""
 
     def tombstones(self) -> list[Stored]:
         """The records that delete the group, but not its offsets."""
 
-    def admit_commit(
+    def validate_commit(
         self,
         committer: Committer,
         partitions: Iterable[tuple[bytes, int]],
@@ -88,21 +88,21 @@ class Group(Protocol):
     ) -> None:
         """Raise `KafkaError` unless the committer may commit to these topic ids and indexes."""
 
-    def admit_fetch(self, member_id: str | None, epoch: int) -> None: ...
+    def validate_fetch(self, member_id: str | None, epoch: int) -> None: ...
 
-    def admit_offset_deletion(self) -> None: ...
+    def validate_offset_deletion(self) -> None: ...
 
-    def reads(self, topic: str) -> bool:
+    def is_subscribed_to(self, topic: str) -> bool:
         """Whether a member may be subscribed to the topic, so that its offsets must stay."""
 
     def unused_since(self, commit_timestamp: int) -> int | None:
-        """When retention starts for an offset of a topic that it does not read. None is never."""
+        """When retention starts for an offset of an unsubscribed topic. None is never."""
 
 
 class GroupContext:
-    def __init__(self, journal: Journal, host: GroupEnvironment) -> None:
+    def __init__(self, journal: Journal, environment: GroupEnvironment) -> None:
         self.journal = journal
-        self.host = host
+        self.environment = environment
         self.groups: dict[str, Group] = {}
         self.offsets = Offsets()
         self.topics_version = 0
@@ -112,7 +112,7 @@ class GroupContext:
         self._warned = ("", 0.0)
 
     def may_warn(self, group_id: str) -> bool:
-        """Whether to log a refusal, which a client may ask for again and again."""
+        """Whether to log a refusal, given that a client may retry without end."""
         now = self.journal.monotonic_ms()
         if group_id == self._warned[0] and now - self._warned[1] < WARNING_INTERVAL_MS:
             return False
@@ -127,14 +127,16 @@ class GroupContext:
         old = self.groups.get(group.id)
         self.groups[group.id] = group
         if old is not None:
-            old.retire()
+            old.stop()
 
     def setting(self, group_id: str, setting: GroupSetting[T]) -> T:
-        return self.host.settings.for_group(setting, self.host.image.group_configs.get(group_id))
+        return self.environment.settings.for_group(
+            setting, self.environment.image.group_configs.get(group_id)
+        )
 
     def new_member_id(self, prefix: str) -> str:
         """Kafka's form: the client or instance id, then a UUID."""
-        digits = f"{self.host.random.getrandbits(128):032x}"
+        digits = f"{self.environment.random.getrandbits(128):032x}"
         uuid = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
         # The whole must still fit in a string of the protocol.
         return f"{prefix[:1000]}-{uuid}"

@@ -1,4 +1,4 @@
-"""The state machine of one partition of `__consumer_offsets`: finds each request its group.
+"""Group coordinator: one partition of `__consumer_offsets`. It routes each request to its group.
 
 A group id names one group, of one kind. An empty group takes the kind of whoever joins it, and
 keeps its offsets. A group that only has offsets, and never had members, is an empty classic one.
@@ -46,14 +46,14 @@ from millweir.server.shares.coordinator import ShareCoordinator
 
 
 class GroupCoordinator:
-    def __init__(self, journal: Journal, host: GroupEnvironment) -> None:
-        self.context = GroupContext(journal, host)
+    def __init__(self, journal: Journal, environment: GroupEnvironment) -> None:
+        self.context = GroupContext(journal, environment)
         self._groups = self.context.groups
-        self.shares = ShareCoordinator(journal, host, is_taken=self._groups.__contains__)
+        self.shares = ShareCoordinator(journal, environment, is_taken=self._groups.__contains__)
         # Apart until loaded: compaction can reorder the records of a group that changed its kind.
         self._loading: dict[str, ConsumerGroup] = {}
 
-    # Loading, and news from outside.
+    # Loading, and changes of metadata.
 
     def replay(self, entry: CoordinatorRecord, offset: int, producer_id: int) -> None:
         if self.shares.replay(entry):
@@ -78,7 +78,7 @@ class GroupCoordinator:
                 if group_id not in self._loading and record.value is not None:
                     self._loading[group_id] = ConsumerGroup(context, ConsumerGroupState(group_id))
                 if group_id in self._loading:
-                    self._loading[group_id].roster.apply(record)
+                    self._loading[group_id].stored.apply(record)
 
     def _replay_deletion(self, record: Stored) -> None:
         group_id = record.key.group_id
@@ -155,13 +155,13 @@ class GroupCoordinator:
             return classic_members.heartbeat(group, request)
         return classic.heartbeat(group, request)
 
-    def leave(self, group_id: str, leavers: list[MemberIdentity]) -> list[ErrorCode]:
+    def leave(self, group_id: str, identities: list[MemberIdentity]) -> list[ErrorCode]:
         group = self._groups.get(group_id)
         if isinstance(group, ConsumerGroup):
-            return classic_members.leave(group, leavers)
+            return classic_members.leave(group, identities)
         if isinstance(group, ClassicGroup):
-            return classic.leave(group, leavers)
-        return [ErrorCode.UNKNOWN_MEMBER_ID] * len(leavers)
+            return classic.leave(group, identities)
+        return [ErrorCode.UNKNOWN_MEMBER_ID] * len(identities)
 
     def _group_of_member(self, group_id: str) -> ClassicGroup | ConsumerGroup:
         group = self._groups.get(group_id)
@@ -196,7 +196,7 @@ class GroupCoordinator:
     # Administration.
 
     def list_groups(self) -> Iterator[ListedGroup]:
-        """The groups of this moment, each in the state that it has when its turn comes."""
+        """The groups of this moment, each in its state when the iterator reaches it."""
         groups = list(self._groups.values())
         listed = (
             ListedGroup(each.id, each.protocol_type, each.state, each.type) for each in groups

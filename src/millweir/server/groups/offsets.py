@@ -1,7 +1,15 @@
-"""The offsets of one partition's groups: those committed, and those in open transactions.
+"""Committed offsets of one partition's groups, and the offsets in open transactions.
 
-Of two commits for one key, the one later in the log wins, even if the earlier one's transaction
-ends after it. That is the one that compaction keeps.
+    (none) ──commit──────────────────────────────────────────> committed ──tombstone──> (none)
+       └──commit in a transaction──> pending ──commit marker──────^
+                                        └──abort marker, tombstone──> (none)
+
+Invariants:
+- THE_LATER_RECORD_WINS: of two commits for one key, the one later in the log counts, even if the
+  earlier one's transaction ends after it. That is the one that compaction keeps.
+- A_MARKER_ENDS_ALL_PENDING_OFFSETS of its producer (asserted).
+- NO_EMPTY_ENTRY: a group is listed only while it has an offset, so that it can expire (asserted).
+- EVERY_OFFSET_HAS_A_GROUP: a group is removed only after its offsets (asserted in `cleaning`).
 """
 
 from __future__ import annotations
@@ -68,12 +76,14 @@ class Offsets:
     def end_transaction(self, producer_id: int, commit: bool) -> None:
         for group_id in list(self._groups_of_producer.get(producer_id, ())):
             pending = self._close(group_id, producer_id)
+            assert pending, "NO_EMPTY_ENTRY"
             if not commit:
                 continue
             commits = self.committed.setdefault(group_id, {})
             for key, new in pending.items():
                 if key not in commits or commits[key].position < new.position:
                     commits[key] = new
+        assert producer_id not in self._groups_of_producer, "A_MARKER_ENDS_ALL_PENDING_OFFSETS"
 
     def _close(self, group_id: str, producer_id: int) -> Commits:
         pending = self._open[group_id].pop(producer_id)

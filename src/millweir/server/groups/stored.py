@@ -1,4 +1,4 @@
-"""The records of `__consumer_offsets`, in Kafka's formats, so that Kafka's tools can read them.
+"""Group records of `__consumer_offsets`, in Kafka's formats, so that Kafka's tools can read them.
 
 A key opens with its type and a value with its version. An unknown type or version is refused.
 """
@@ -93,7 +93,7 @@ class ClassicProtocol(Struct):
     metadata: bytes = b""
 
 
-class ClassicTerms(Struct):
+class ClassicMemberMetadata(Struct):
     """What a consumer group knows of a member that still speaks the classic protocol."""
 
     session_timeout_ms: Int32 = 0
@@ -111,7 +111,7 @@ class MemberValue(Message):
     regex: str | None = ""
     rebalance_timeout_ms: Int32 = -1
     assignor: str | None = None
-    classic: Annotated[ClassicTerms | None, Tag(0)] = None
+    classic: Annotated[ClassicMemberMetadata | None, Tag(0)] = None
 
 
 class MemberKey(Key):
@@ -148,7 +148,7 @@ class TargetKey(Key):
     member_id: str = ""
 
 
-class HeldPartitions(Struct):
+class AssignedPartitions(Struct):
     topic_id: Uuid = NO_UUID
     partitions: list[Int32] = []
     epochs: Annotated[list[Int32] | None, Tag(0)] = None
@@ -160,8 +160,8 @@ class CurrentAssignmentValue(Message):
     epoch: Int32 = 0
     previous_epoch: Int32 = 0
     state: Int8 = 0
-    assigned: list[HeldPartitions] = []
-    revoking: list[HeldPartitions] = []
+    assigned: list[AssignedPartitions] = []
+    revoking: list[AssignedPartitions] = []
 
 
 class CurrentAssignmentKey(Key):

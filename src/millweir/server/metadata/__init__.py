@@ -1,1 +1,1 @@
-"""What the cluster agrees on: its records, the image they add up to, and its settings."""
+"""Cluster metadata: the log's records, the image that they add up to, and the settings."""

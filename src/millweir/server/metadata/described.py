@@ -1,4 +1,4 @@
-"""Configs as clients see them: each with its value and every place that it could come from."""
+"""DescribeConfigs' view of a resource: each config with its value and its synonyms."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which brokers share a host, and so can lose power together.
+"""Host ids: which brokers share a host, and so can lose power together.
 
 A host id is `NAME` or `NAME/BOOT`, where BOOT stands for the kernel's boot id. Containers on one
 machine differ in the name, and a machine differs from its former self in the boot, so two ids

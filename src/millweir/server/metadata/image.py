@@ -1,7 +1,12 @@
-"""The cluster as of one position in the metadata log.
+"""Metadata image: the cluster as of one position in the metadata log.
 
-An image changes only by applying the next entry or by restoring a later snapshot, so two images
-at one position are equal.
+    position N ──apply the next entry──> N + 1       position N ──restore a snapshot──> M, M >= N
+
+Invariants:
+- EQUAL_POSITIONS_MEAN_EQUAL_IMAGES, since nothing else changes an image.
+- THE_POSITION_NEVER_FALLS: `restore` refuses an older snapshot, or one of another history.
+- THE_INDEXES_AGREE: `topics`, `topics_by_id`, `partition_count` and `leaderless` describe the same
+  topics (their sizes are asserted).
 """
 
 from __future__ import annotations
@@ -58,7 +63,7 @@ class Topic(msgspec.Struct):
 
 
 class Changes(msgspec.Struct):
-    """What to look at again. `partitions` and `configs` name only topics that still exist."""
+    """What some entries changed. `partitions` and `configs` name only topics that still exist."""
 
     partitions: list[PartitionKey] = []
     deleted_topics: list[Topic] = []
@@ -67,7 +72,7 @@ class Changes(msgspec.Struct):
     settings: bool = False
     """The dynamic configs of brokers or groups."""
     acls: bool = False
-    """Any of them may have changed."""
+    """Whether any ACL may have changed. If not, `acl_records` has those that did."""
     acl_records: list[AclChanged] = []
     users: bool = False
 
@@ -130,7 +135,7 @@ class ClusterImage:
         return holder.get(name, {})
 
     def everything(self) -> Changes:
-        """The changes for one who has seen nothing yet."""
+        """The whole image as changes, for a reader that has seen none of it."""
         return Changes(
             partitions=[key for topic in self.topics.values() for key in _keys(topic)],
             configs=list(self.topics_by_id),
@@ -148,6 +153,8 @@ class ClusterImage:
                 self._apply(record, changes)
             self.position += 1
         live = self.topics_by_id
+        assert len(live) == len(self.topics), "THE_INDEXES_AGREE"
+        assert len(self.leaderless) <= self.partition_count, "THE_INDEXES_AGREE"
         changes.partitions = [key for key in dict.fromkeys(changes.partitions) if key[0] in live]
         changes.configs = [key for key in dict.fromkeys(changes.configs) if key in live]
         return changes
@@ -157,7 +164,7 @@ class ClusterImage:
         return records.encode(list(kept))
 
     def detached(self) -> ClusterImage:
-        """A copy that a thread can read while this one changes. Its topics may show later news."""
+        """A copy for a thread to read while this one changes. Its topics may show later states."""
         image = copy.copy(self)
         vars(image).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
         return image

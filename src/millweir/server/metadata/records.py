@@ -1,4 +1,4 @@
-"""The records of the metadata log, and the stored form of entries and snapshots.
+"""Metadata records, and the stored form of the log's entries and snapshots.
 
 Both are a version byte and a MessagePack list of records. A record carries the whole new state of
 the one thing it is about. Structs are stored as arrays: a new field goes last, with a default,
@@ -21,7 +21,7 @@ from millweir.security.credentials import Credential
 FORMAT_VERSION = 1
 MAX_ENTRY_BYTES = 500_000
 MAX_ENTRY_RECORDS = 500
-"""A node applies an entry without a pause."""
+"""Kept small, since a node applies a whole entry in one turn."""
 NO_LEADER = -1
 
 

@@ -36,7 +36,7 @@ class TopicSetting(msgspec.Struct, frozen=True):
     synonyms: tuple[Setting[Any], ...] = ()
     """The broker's settings that give its default: the first that has a value."""
     default: Any = None
-    """For one that is no field of `LogConfig`."""
+    """The default, for a setting that is not a field of `LogConfig`."""
 
     @property
     def field(self) -> str:
@@ -102,7 +102,7 @@ LETTER_SOURCES = TopicSetting(
     "be allowed to read them all.",
     default=(),
 )
-_FOR_KAFKAS_SAKE = (
+_COMPATIBILITY_SETTINGS = (
     _from("compression.gzip.level", defaults.COMPRESSION_GZIP_LEVEL),
     _from("compression.lz4.level", defaults.COMPRESSION_LZ4_LEVEL),
     _from("compression.zstd.level", defaults.COMPRESSION_ZSTD_LEVEL),
@@ -158,7 +158,7 @@ TOPIC_SETTINGS = {
         _from("segment.jitter.ms", defaults.LOG_ROLL_JITTER_MS, defaults.LOG_ROLL_JITTER_HOURS),
         _from("segment.ms", defaults.LOG_ROLL_MS, defaults.LOG_ROLL_HOURS),
         UNCLEAN_ELECTION,
-        *_FOR_KAFKAS_SAKE,
+        *_COMPATIBILITY_SETTINGS,
     )
 }
 

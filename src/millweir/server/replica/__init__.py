@@ -1,1 +1,1 @@
-"""One node's copies of partitions: who leads, what is committed, who is in sync."""
+"""Replicas: one node's copies of partitions, their roles, high watermarks and ISRs."""

@@ -1,4 +1,4 @@
-"""`high-watermarks.json`: how far each partition here was known to be committed.
+"""High watermark checkpoint, `high-watermarks.json`: how far each partition was committed.
 
 A lower value delays readers after a restart, and loses nothing. A lone replica whose log ends
 below its value goes on from the value.
@@ -25,7 +25,7 @@ class _Versioned(msgspec.Struct):
 
 class HighWatermarks(_Versioned):
     topics: dict[str, bytes] = msgspec.field(default_factory=dict)
-    """Each topic's id, so that one created again does not inherit the marks of its namesake."""
+    """Each topic's id, so that a new topic under an old name does not inherit its offsets."""
     partitions: dict[str, int] = msgspec.field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""When a replica's records must be on its own disk before they count as held.
+"""Flush policy: when a replica's records must be on its disk before they count as replicated.
 
 `flush.on.ack=auto` asks for that only while the whole ISR shares one host, where replication is no
 protection from a power loss. Flushes run off the loop, one at a time; each covers every append
@@ -20,9 +20,9 @@ class FlushPolicy:
         "_clock",
         "_flushing",
         "_log",
+        "_must_flush_to",
         "_on_failure",
         "_on_flushed",
-        "_owed",
         "_timer",
         "one_host",
     )
@@ -39,13 +39,13 @@ class FlushPolicy:
         self._log = log
         self._on_flushed = on_flushed
         self._on_failure = on_failure
-        self._owed = 0  # records below this offset count only once they are flushed
+        self._must_flush_to = 0  # records below this offset count only once they are flushed
         self._flushing = False
         self._timer: Timer | None = None
 
     def held_offset(self) -> int:
         """The end of what this replica may claim to hold."""
-        if self._owed and (flushed := self._log.flushed_offset) < self._owed:
+        if self._must_flush_to and (flushed := self._log.flushed_offset) < self._must_flush_to:
             return flushed
         return self._log.end_offset
 
@@ -64,11 +64,12 @@ class FlushPolicy:
             or (must_last and self.one_host and mode == "auto")
             or (
                 config.flush_messages != NEVER
-                and log.end_offset - max(log.flushed_offset, self._owed) >= config.flush_messages
+                and log.end_offset - max(log.flushed_offset, self._must_flush_to)
+                >= config.flush_messages
             )
         ):
-            self._owed = log.end_offset
-            self._flush_what_is_owed()
+            self._must_flush_to = log.end_offset
+            self._flush_if_needed()
         elif config.flush_ms != NEVER and self._timer is None:
             self._timer = self._clock.call_later(config.flush_ms, self._flush_on_time)
 
@@ -78,10 +79,10 @@ class FlushPolicy:
         return flush
 
     def after_truncation(self) -> None:
-        self._owed = min(self._owed, self._log.end_offset)
+        self._must_flush_to = min(self._must_flush_to, self._log.end_offset)
 
     def stop(self) -> None:
-        self._owed = 0
+        self._must_flush_to = 0
         if self._timer is not None:
             self._timer.cancel()
 
@@ -89,15 +90,15 @@ class FlushPolicy:
         self._timer = None
         self.flush()
 
-    def _flush_what_is_owed(self) -> None:
-        if not self._flushing and self._log.flushed_offset < self._owed:
+    def _flush_if_needed(self) -> None:
+        if not self._flushing and self._log.flushed_offset < self._must_flush_to:
             self._flushing = True
-            self._log.flush().then(self._go_on)
+            self._log.flush().then(self._on_flush_done)
 
-    def _go_on(self, flush: Pending[None]) -> None:
+    def _on_flush_done(self, flush: Pending[None]) -> None:
         if flush.error is None:
             self._flushing = False
-            self._flush_what_is_owed()
+            self._flush_if_needed()
         self._report(flush)
 
     def _report(self, flush: Pending[None]) -> None:

@@ -1,4 +1,4 @@
-"""`given-offsets`: how far each lone replica has given out offsets, so that it never does twice.
+"""`given-offsets`: the last offset that each lone replica gave out, so that none is given twice.
 
 A lone replica has no other copy to tell it what a fault took from the end of its log. So each move
 of its high watermark is noted here, without a sync, and that outlasts the process. To outlast a
@@ -29,7 +29,7 @@ FILE = "given-offsets"
 VERSION = 1
 MIN_RESERVED = 1000
 MAX_GROWTH_BYTES = 4 << 20
-"""Of notes, before the file is written afresh."""
+"""After this many bytes of appended notes, the file is written afresh."""
 _RENEWAL_MS = 1000
 """A reservation that lasts less than this is followed by one twice as large."""
 
@@ -64,11 +64,11 @@ class GivenOffsets:
         self._rewriting: Pending[None] = Pending.of(None)
 
     def committed(self, topic_id: bytes, index: int) -> int:
-        """What the last run is known to have committed."""
+        """The high watermark that was noted before the restart."""
         return self._stored.get((topic_id, index), _Marks()).committed
 
     def take_bound(self, topic_id: bytes, index: int, host_id: str) -> int:
-        """The last run gave out no offset from this one on."""
+        """An offset above all that the node gave out before its restart."""
         marks = self._stored.pop((topic_id, index), _Marks())
         kept_power = same_boot(self._stored_host, host_id)
         return marks.committed if kept_power else max(marks.committed, marks.reserved)
@@ -88,7 +88,7 @@ class GivenOffsets:
             replica.unwatch(self._on_move)
 
     async def close(self) -> None:
-        """Once every log is synced."""
+        """Remove the file. Call this only once every log is synced."""
         self._is_closed = True
         with suppress(OSError):
             await self._rewriting

@@ -1,8 +1,15 @@
-"""What a leader knows of its followers during one leader epoch, and the ISR that follows from it.
+"""Leadership: a leader's view of its followers in one leader epoch, and the ISR that it asks for.
+
+    follower:  out of the ISR ──reaches the high watermark──> proposed ──the controller agrees──> in
+               in ──misses `LAG_CHECKS` checks──> proposed ──the controller agrees──> out
 
 A follower is in sync if it keeps reaching, within `LAG_CHECKS` checks, what the leader held at an
 earlier check. Counting checks and not milliseconds means that a leader that was itself stalled
 blames no one, and that a fetch never needs the clock.
+
+Invariants:
+- THE_LEADER_IS_IN_ITS_ISR, in every proposal too (asserted).
+- A_COMMIT_WAITS_FOR_BOTH_ISRS: the stored one and the proposed one, until the controller answers.
 """
 
 from __future__ import annotations
@@ -14,7 +21,7 @@ import msgspec
 from millweir.server.metadata.image import Partition
 
 LAG_CHECKS = 4
-"""Checks in one `replica.lag.time.max.ms`."""
+"""How many checks there are in one `replica.lag.time.max.ms`."""
 
 
 class Follower(msgspec.Struct):
@@ -48,7 +55,8 @@ class Leadership:
         self.propose(self.proposed)
 
     def propose(self, isr: tuple[int, ...] | None) -> None:
-        # Until the verdict, anyone in the old or the new ISR could be elected: wait for them all.
+        assert isr is None or self._node_id in isr, "THE_LEADER_IS_IN_ITS_ISR"
+        # Until the answer, anyone in the old or the new ISR could be elected: wait for them all.
         self.proposed = isr
         self._awaited = [
             follower

@@ -1,11 +1,16 @@
-"""One partition on one node: its role, and how far its log is committed.
+"""Replica: one partition on one node, with its role and its high watermark.
 
-    follower <-> leader (a new `Leadership` for each leader epoch)
-        \\-> removed <-/
+    follower <──> leader (a new `Leadership` for each leader epoch)
+        └─> removed <─┘
 
-A record is committed, and may be read and acknowledged, once it is below the high watermark. A
-leader moves that only forwards, only to what every electable replica holds, and only while the
-ISR has at least `min.insync.replicas` members (KIP-966).
+A record is committed, and may be read and acknowledged, once it is below the high watermark.
+
+Invariants:
+- THE_ISR_HOLDS_WHAT_IS_COMMITTED: a leader moves the high watermark only forwards, only to what
+  every electable replica holds, and only while the ISR has `min.insync.replicas` members (KIP-966).
+- THE_HIGH_WATERMARK_IS_WITHIN_THE_LOG (asserted).
+- THE_LEADER_EPOCH_NEVER_FALLS, and there is ONE_LEADER_PER_EPOCH (both asserted).
+- ONLY_A_FOLLOWER_COPIES_OR_TRUNCATES (asserted).
 """
 
 from __future__ import annotations
@@ -48,7 +53,7 @@ class ReplicaEnvironment(Protocol):
     def image(self) -> ClusterImage: ...
 
     def alter_isr(self, replica: Replica, isr: dict[int, int]) -> Pending[ErrorCode]:
-        """Ask for this ISR (broker id to epoch). Resolves once the image shows the verdict."""
+        """Ask for this ISR (broker id to epoch). Resolves once the image shows the answer."""
 
     def fail(self, error: BaseException) -> None: ...
 
@@ -90,7 +95,7 @@ class Replica:
         self.leader_epoch = -1
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
         self.given_offset = 0
-        """Above the log's end, if this is a lone replica that has yet to pass what it lost."""
+        """For a lone replica that lost the end of its log: the offset from which to go on."""
         self.traffic = Traffic()
         """Shared by the replicas of one topic."""
         self._host = host
@@ -141,7 +146,12 @@ class Replica:
     # Roles
 
     def take_role(self, state: Partition) -> bool:
-        """Follow the controller's word. Returns whether a leadership began or ended here."""
+        """Take the role in `state`. Returns whether a leadership began or ended here."""
+        if state is not _UNASSIGNED:
+            assert state.leader_epoch >= self.leader_epoch, "THE_LEADER_EPOCH_NEVER_FALLS"
+            assert state.leader_epoch > self.leader_epoch or state.leader == self.state.leader, (
+                "ONE_LEADER_PER_EPOCH"
+            )
         leads = state.leader == self._host.id
         new_epoch = state.leader_epoch != self.leader_epoch
         changed = leads != self.is_leader or (leads and new_epoch)
@@ -221,7 +231,7 @@ class Replica:
         except OSError as error:
             _log.error("can't write to %s: %s", self, error)
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, error.strerror) from error
-        # Readers wait for the followers' flushes anyway, so this one's costs them little.
+        # Readers wait for the followers' flushes anyway, so the leader's own adds little.
         self._durability.after_append(acks_all or len(self.state.isr) > 1)
         self._advance()
         if self._watchers:
@@ -272,13 +282,13 @@ class Replica:
         return pending
 
     def delete_before(self, offset: int) -> Pending[None]:
-        """Move the log's start. The result is the flush that makes that last."""
+        """Move the log's start. The result is the flush that makes it durable."""
         self.log.advance_start(offset)
         self._notify()
         return self._durability.flush()
 
     def note_fetch(self, follower_id: int, broker_epoch: int, start: int, end: int) -> None:
-        """A follower's fetch has shown that it holds, like this log, all below `end`."""
+        """A follower's fetch has shown that its log matches this one up to `end`."""
         assert self._leadership is not None
         follower = self._leadership.followers[follower_id]
         # A lower end may be from a fetch that an old connection delivered late. The watchers
@@ -310,13 +320,13 @@ class Replica:
         brokers = self._host.image.brokers
         epochs = {member: brokers[member].epoch if member in brokers else -1 for member in wanted}
 
-        def on_verdict(verdict: Pending[ErrorCode]) -> None:
-            if verdict.error is None and verdict.result() == _NONE:
+        def on_answer(answer: Pending[ErrorCode]) -> None:
+            if answer.error is None and answer.result() == _NONE:
                 self._end_proposal(leadership)
             else:
                 self._host.clock.call_later(_RETRY_ISR_MS, lambda: self._end_proposal(leadership))
 
-        self._host.alter_isr(self, epochs).then(on_verdict)
+        self._host.alter_isr(self, epochs).then(on_answer)
 
     def _end_proposal(self, leadership: Leadership) -> None:
         if leadership is self._leadership:
@@ -343,6 +353,7 @@ class Replica:
         offset = self._leadership.replicated(self._durability.held_offset())
         if offset <= self.high_watermark or not self._has_min_isr():
             return False
+        assert offset <= self.log.end_offset, "THE_HIGH_WATERMARK_IS_WITHIN_THE_LOG"
         self.high_watermark = offset
         waiting = self._committing
         while waiting and waiting[0][0] <= offset:
@@ -352,6 +363,7 @@ class Replica:
     # As a follower
 
     def append_fetched(self, data: Bytes) -> None:
+        assert not self.is_leader, "ONLY_A_FOLLOWER_COPIES_OR_TRUNCATES"
         end_offset = self.log.end_offset
         try:
             self.log.append_as_follower(data)
@@ -376,6 +388,7 @@ class Replica:
 
     def truncate_to_epoch(self, epoch: int, leader_end: int) -> None:
         """Drop what the leader lacks, given where its newest epoch in common with ours ends."""
+        assert not self.is_leader, "ONLY_A_FOLLOWER_COPIES_OR_TRUNCATES"
         _, own_end = self.log.end_of_epoch(epoch)
         offset = min(leader_end, own_end if own_end >= 0 else self.log.end_offset)
         if offset < self.log.end_offset:
@@ -387,6 +400,7 @@ class Replica:
 
     def restart_at(self, offset: int) -> None:
         """Drop everything: the leader no longer has what comes next."""
+        assert not self.is_leader, "ONLY_A_FOLLOWER_COPIES_OR_TRUNCATES"
         try:
             self.log.restart_at(offset)
         finally:

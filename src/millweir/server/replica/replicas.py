@@ -1,6 +1,6 @@
-"""All of a node's replicas, kept in step with the cluster's image.
+"""A node's replicas, kept in step with the metadata image.
 
-Logs are recovered before the node joins. A directory is deleted only on the word of an image that
+Logs are recovered before the node joins. A directory is deleted only because of an image that
 already shows this node's registration, so never on stale or foreign metadata.
 """
 
@@ -36,24 +36,24 @@ _log = logging.getLogger(__name__)
 
 _DIRECTORY = re.compile(r"([A-Za-z0-9._-]+)-(0|[1-9][0-9]*)")
 _FILE_WORK = 100
-"""Of a change to one log's files, as `Steps` counts it."""
+"""What a change to one log's files costs, in the units of `Steps`."""
 
 
 class Replicas:
-    def __init__(self, host: ReplicaEnvironment, disk: Disk, settings: Settings) -> None:
-        self._host = host
+    def __init__(self, environment: ReplicaEnvironment, disk: Disk, settings: Settings) -> None:
+        self._environment = environment
         self._disk = disk
         self._settings = settings
         self._replicas: dict[tuple[str, int], Replica] = {}
         self._unclaimed: dict[tuple[str, int], tuple[bytes, Log]] = {}
         """Logs recovered, with their topics' ids, that wait for the first image."""
         self._saved = checkpoint.load(disk)
-        self._given = GivenOffsets(host.clock, disk)
+        self._given = GivenOffsets(environment.clock, disk)
         self._saving: Pending[None] = Pending.of(None)
         self._role_listeners: dict[str, list[Callable[[Replica], object]]] = {}
         self._timers: list[Every] = []
         self._sweep: Task[None] | None = None
-        self._doomed: dict[tuple[str, int], Log] = {}
+        self._to_delete: dict[tuple[str, int], Log] = {}
         """Logs that have left the node, and wait for their turn to be deleted."""
         self._deleting: Task[None] | None = None
         self.traffic: dict[str, Traffic] = {}
@@ -63,21 +63,21 @@ class Replicas:
 
     @property
     def _host_id(self) -> str:
-        broker = self._host.image.brokers.get(self._host.id)
+        broker = self._environment.image.brokers.get(self._environment.id)
         return broker.host_id if broker else ""
 
     def get(self, topic: str, index: int) -> Replica | None:
         return self._replicas.get((topic, index))
 
     def by_id(self, topic_id: bytes, index: int) -> Replica | None:
-        topic = self._host.image.topics_by_id.get(topic_id)
+        topic = self._environment.image.topics_by_id.get(topic_id)
         return self._replicas.get((topic.name, index)) if topic else None
 
     def leader(self, topic: str, index: int, current_epoch: int = -1) -> Replica:
         """The replica, if it leads; else Kafka's error for why not."""
         replica = self._replicas.get((topic, index))
         if replica is None:
-            known = self._host.image.topics.get(topic)
+            known = self._environment.image.topics.get(topic)
             if known is None or not 0 <= index < len(known.partitions):
                 raise KafkaError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
@@ -112,7 +112,7 @@ class Replicas:
         return all(ends.get(name, 0) >= end for name, end in self._saved.partitions.items())
 
     def start(self) -> None:
-        clock, settings = self._host.clock, self._settings
+        clock, settings = self._environment.clock, self._settings
         self._timers = [
             Every(clock, settings[REPLICA_LAG_TIME_MAX_MS] / LAG_CHECKS, self._check_lag),
             Every(clock, settings[LOG_RETENTION_CHECK_INTERVAL_MS], self._maintain),
@@ -125,8 +125,8 @@ class Replicas:
             timer.cancel()
         if self._sweep is not None:
             self._sweep.cancel()
-        while self._doomed:
-            self._delete(*next(iter(self._doomed)))
+        while self._to_delete:
+            self._delete(*next(iter(self._to_delete)))
         replicas = list(self)
         self._announce(replicas, [replica for replica in replicas if replica.resign()])
         if not self._saving.done:
@@ -139,8 +139,8 @@ class Replicas:
         checkpoint.save(self._disk, self._high_watermarks())
 
     def apply(self, changes: Changes) -> None:
-        """Make, drop and re-role replicas."""
-        image = self._host.image
+        """Create and remove replicas, and give each its role."""
+        image = self._environment.image
         self._remove_what_left(changes)
         assigned = [
             (topic, index)
@@ -177,7 +177,9 @@ class Replicas:
     def _configured_by(self, changes: Changes) -> Iterable[Replica]:
         if changes.settings:
             return self
-        topics = (self._host.image.topics_by_id.get(topic_id) for topic_id in changes.configs)
+        topics = (
+            self._environment.image.topics_by_id.get(topic_id) for topic_id in changes.configs
+        )
         return [replica for topic in topics if topic for replica in self._replicas_of(topic)]
 
     def _replicas_of(self, topic: Topic) -> list[Replica]:
@@ -185,10 +187,13 @@ class Replicas:
         return [replica for replica in found if replica and replica.topic_id == topic.id]
 
     def _is_assigned(self, topic: Topic, index: int) -> bool:
-        return index < len(topic.partitions) and self._host.id in topic.partitions[index].replicas
+        return (
+            index < len(topic.partitions)
+            and self._environment.id in topic.partitions[index].replicas
+        )
 
     def _remove_what_left(self, changes: Changes) -> None:
-        image = self._host.image
+        image = self._environment.image
         removed = [r for topic in changes.deleted_topics for r in self._replicas_of(topic)]
         for topic_id, index in changes.partitions:
             topic = image.topics_by_id.get(topic_id)
@@ -211,20 +216,20 @@ class Replicas:
                 self._unclaimed.pop((name, index))[1].close()
             elif topic is None or topic_id != topic.id or not self._is_assigned(topic, index):
                 _, logs[name, index] = self._unclaimed.pop((name, index))
-        self._doomed |= logs
+        self._to_delete |= logs
         if logs and (self._deleting is None or self._deleting.done):
-            self._deleting = spawn(self._host.clock, self._delete_doomed())
+            self._deleting = spawn(self._environment.clock, self._delete_in_steps())
 
-    async def _delete_doomed(self) -> None:
-        steps = Steps(self._host.clock)
-        while self._doomed:
-            for key in list(self._doomed):
-                if (log := self._doomed.get(key)) is not None:
+    async def _delete_in_steps(self) -> None:
+        steps = Steps(self._environment.clock)
+        while self._to_delete:
+            for key in list(self._to_delete):
+                if (log := self._to_delete.get(key)) is not None:
                     self._delete(*key)
                     await steps.take(_FILE_WORK // 2 + len(log.contents.segments))
 
     def _delete(self, topic: str, index: int) -> None:
-        if (log := self._doomed.pop((topic, index), None)) is not None:
+        if (log := self._to_delete.pop((topic, index), None)) is not None:
             _log.info("deleting %s-%d, which is no longer this node's", topic, index)
             log.delete()
 
@@ -236,7 +241,7 @@ class Replicas:
             log = self._open(topic.name, index, topic.id, config, clean=False)
         is_saved = self._saved.topics.get(topic.name) == topic.id
         high_watermark = self._saved.partitions.get(log.directory, 0) if is_saved else 0
-        replica = Replica(self._host, topic.name, topic.id, index, log, high_watermark)
+        replica = Replica(self._environment, topic.name, topic.id, index, log, high_watermark)
         lost_tail, bound = (
             log.contents.lost_tail,
             self._given.take_bound(topic.id, index, self._host_id),
@@ -249,7 +254,7 @@ class Replicas:
     def _open(
         self, topic: str, index: int, topic_id: bytes, config: LogConfig, *, clean: bool
     ) -> Log:
-        clock, directory = self._host.clock, f"{topic}-{index}"
+        clock, directory = self._environment.clock, f"{topic}-{index}"
         committed = self._given.committed(topic_id, index)
         return Log.open(
             self._disk,
@@ -267,10 +272,10 @@ class Replicas:
 
     def _maintain(self) -> None:
         if self._sweep is None or self._sweep.done:
-            self._sweep = spawn(self._host.clock, self._maintain_all())
+            self._sweep = spawn(self._environment.clock, self._maintain_all())
 
     async def _maintain_all(self) -> None:
-        steps = Steps(self._host.clock)
+        steps = Steps(self._environment.clock)
         for replica in self:
             log = replica.log
             if self.get(replica.topic, replica.index) is not replica:

@@ -1,10 +1,17 @@
-"""The share groups of one partition of `__consumer_offsets`: their members and their progress.
+"""Share coordinator: the share groups of one partition of `__consumer_offsets`.
 
-It lives inside the group coordinator, with which it shares one space of group ids, and keeps the
-rule of `coordination`: write first, then change memory.
+It stores their members and their progress. It lives inside the group coordinator, with which it
+shares one space of group ids, and keeps the rule of `coordination`: write first, then change
+memory. Nothing here expires: progress stays until its topic or its group is deleted.
 
-Progress has one writer at a time: the partition's leader that claimed it last. A claim fences the
-one before it, and so does a reset or a deletion.
+    progress:  (none) or unclaimed ──claim──> claimed ──save, or a later claim──> claimed
+               any ──reset──> unclaimed       any ──delete──> (none)
+
+Invariants (`group` has those of the members):
+- PROGRESS_HAS_ONE_WRITER: the partition's leader that claimed it last. A claim fences the one
+  before it, and so does a reset or a deletion.
+- STORED_RUNS_ARE_IN_ORDER: `save` refuses any others.
+- A_GROUP_IS_DELETED_LAST: after its members and its progress (asserted).
 """
 
 from __future__ import annotations
@@ -45,6 +52,7 @@ from millweir.server.shares.stored import (
     ShareMemberKey,
     ShareMemberValue,
     ShareValue,
+    are_in_order,
 )
 from millweir.server.shares.window import RecordState
 
@@ -70,11 +78,11 @@ class ShareEnvironment(Protocol):
 
 class ShareCoordinator:
     def __init__(
-        self, journal: Journal, host: ShareEnvironment, is_taken: Callable[[str], bool]
+        self, journal: Journal, environment: ShareEnvironment, is_taken: Callable[[str], bool]
     ) -> None:
         """`is_taken` says whether a group of another kind has an id."""
         self._journal = journal
-        self._host = host
+        self._environment = environment
         self._is_taken = is_taken
         self._groups: dict[str, ShareGroup] = {}
         self._deleting: set[str] = set()
@@ -112,6 +120,7 @@ class ShareCoordinator:
 
         def delete() -> Iterator[int]:
             yield from self._erase_progress(group, {topic_id for topic_id, _ in group.progress})
+            assert not (group.members or group.progress), "A_GROUP_IS_DELETED_LAST"
             self._write([(GroupKey(group_id), None)])
 
         return self._delete_in_steps(group_id, delete(), None)
@@ -137,7 +146,7 @@ class ShareCoordinator:
         names = request.subscribed_topic_names
         names = old.topics if names is None else sorted(set(names))
         member = ShareMemberValue(client_id, client_host, request.rack_id or old.rack_id, names)
-        subscribed = (self._host.image.topics.get(name) for name in names)
+        subscribed = (self._environment.image.topics.get(name) for name in names)
         topics = _with_topics(group.topics, filter(None, subscribed))
         if member != old or topics != group.topics:
             self._write([_next_epoch(group, topics), (ShareMemberKey(group_id, member_id), member)])
@@ -151,7 +160,7 @@ class ShareCoordinator:
             heartbeat_interval_ms=self._setting(group_id, HEARTBEAT_INTERVAL_MS),
         )
         if epoch != group.epoch or request.subscribed_topic_names is not None:
-            assigned = group.assignment(member_id, self._host.image).items()
+            assigned = group.assignment(member_id, self._environment.image).items()
             response.assignment = Assignment([TopicPartitions(id, [*at]) for id, at in assigned])
         return response
 
@@ -166,7 +175,7 @@ class ShareCoordinator:
         elif epoch != JOIN_EPOCH:
             message = f"Member {member_id[:200]} is not a member of group {group_id[:200]}."
             raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID, message)
-        elif len(group.members) >= self._host.settings[MAX_GROUP_SIZE]:
+        elif len(group.members) >= self._environment.settings[MAX_GROUP_SIZE]:
             message = f"The group has {len(group.members)} members; raise {MAX_GROUP_SIZE.name}."
             raise KafkaError(ErrorCode.GROUP_MAX_SIZE_REACHED, message)
         return group
@@ -196,7 +205,7 @@ class ShareCoordinator:
         if leader_epoch < progress.leader_epoch:
             raise KafkaError(ErrorCode.FENCED_LEADER_EPOCH)
         # Random, since a count would start over when the group is deleted and made again.
-        claim = self._host.random.randrange(1, 2**63)
+        claim = self._environment.random.randrange(1, 2**63)
         progress = replace(progress, claim=claim, leader_epoch=leader_epoch, sequence=0)
         self._write([(key, progress)])
         return progress
@@ -206,6 +215,8 @@ class ShareCoordinator:
         held = group.progress.get((key.topic_id, key.index)) if group else None
         if held is None or held.claim != progress.claim:
             raise KafkaError(ErrorCode.FENCED_STATE_EPOCH)
+        if not are_in_order(progress.runs, progress.end):
+            raise KafkaError(ErrorCode.INVALID_REQUEST, "The runs overlap or go beyond the end.")
         if progress.sequence > held.sequence:
             self._write([(key, progress)])
 
@@ -222,7 +233,7 @@ class ShareCoordinator:
     def reset(self, group_id: str, offsets: Mapping[tuple[bytes, int], int]) -> None:
         """Make a group without members, or a new one, start over at these offsets."""
         group = self._empty_group(group_id) if self.has(group_id) else self._group_or_new(group_id)
-        by_id = self._host.image.topics_by_id
+        by_id = self._environment.image.topics_by_id
         topics = _with_topics(group.topics, (by_id[id] for id, _ in offsets if id in by_id))
         changes = [_next_epoch(group, topics)]
         for (topic_id, index), offset in offsets.items():
@@ -231,14 +242,6 @@ class ShareCoordinator:
                 key = ProgressKey(group_id, topic_id, index)
                 changes.append((key, ProgressValue(leader_epoch=epoch, end=offset)))
         self._write(changes)
-
-    def forget(self, group_id: str, topic_ids: Sequence[bytes]) -> list[bytes]:
-        """Drop the progress of a group without members. Returns the topics that it had any in."""
-        group = self._empty_group(group_id)
-        known = [topic_id for topic_id in topic_ids if topic_id in group.topics]
-        for _ in self._drop_topics(group, set(known)):
-            pass
-        return known
 
     def delete_offsets(self, group_id: str, topic_ids: Sequence[bytes]) -> Pending[list[bytes]]:
         """Drop the progress of a group without members. Gives the topics that it had any in."""
@@ -265,7 +268,7 @@ class ShareCoordinator:
 
     def _sweep_deleted_topics(self) -> Iterator[int]:
         for group in list(self._groups.values()):
-            living = self._host.image.topics_by_id
+            living = self._environment.image.topics_by_id
             yield from self._drop_topics(group, {id for id in group.topics if id not in living})
             yield 1 + len(group.topics) // 20
 
@@ -287,7 +290,7 @@ class ShareCoordinator:
                 self._write([(ProgressKey(group.id, *partition), None) for partition in some])
                 yield 2 * len(some)
 
-    # Shared
+    # Used by all the above
 
     def _group_or_new(self, group_id: str) -> ShareGroup:
         if self.has(group_id) or self._is_taken(group_id):
@@ -306,7 +309,9 @@ class ShareCoordinator:
             raise KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
 
     def _setting(self, group_id: str, setting: GroupSetting[int]) -> int:
-        return self._host.settings.for_group(setting, self._host.image.group_configs.get(group_id))
+        return self._environment.settings.for_group(
+            setting, self._environment.image.group_configs.get(group_id)
+        )
 
     def _write(self, changes: Sequence[Change]) -> None:
         for start in range(0, len(changes), _RECORDS_PER_WRITE):

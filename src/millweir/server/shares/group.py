@@ -1,7 +1,13 @@
-"""One share group's state, and which partitions each member reads.
+"""Share group: its members, its progress, and which partitions each member reads.
+
+    Empty ──a member joins──> Stable ──the last leaves or times out──> Empty
 
 The assignment follows from the members and the topics alone, so it is not stored. Any change of
 either raises the group's epoch.
+
+Invariants:
+- EVERY_SUBSCRIBER_IS_RANKED: each topic's sorted list has exactly its subscribers (asserted).
+- EVERY_SUBSCRIBER_HAS_A_PARTITION of each of its topics (asserted), and every partition has one.
 """
 
 from __future__ import annotations
@@ -18,27 +24,27 @@ class ShareGroup:
         self.epoch = 0
         self.members: dict[str, ShareMemberValue] = {}
         self.topics: dict[bytes, KnownTopic] = {}
-        """Those in which the group has, or is about to have, progress."""
+        """The topics in which the group has, or is about to have, progress."""
         self.progress: dict[tuple[bytes, int], ProgressValue] = {}
         self.told_epochs: dict[str, int] = {}
         """The epoch that each member last heard from this coordinator."""
-        self._readers: dict[str, list[str]] = {}
+        self._subscribers: dict[str, list[str]] = {}
         """The ids of each topic's subscribers, sorted."""
 
     def set_member(self, member_id: str, member: ShareMemberValue | None) -> None:
-        """None removes it."""
+        """Add or change a member, or remove it if `member` is None."""
         for name in self.members.get(member_id, ShareMemberValue()).topics:
-            readers = self._readers[name]
-            del readers[bisect_left(readers, member_id)]
-            if not readers:
-                del self._readers[name]
+            subscribers = self._subscribers[name]
+            del subscribers[bisect_left(subscribers, member_id)]
+            if not subscribers:
+                del self._subscribers[name]
         if member is None:
             self.members.pop(member_id, None)
             self.told_epochs.pop(member_id, None)
         else:
             self.members[member_id] = member
             for name in member.topics:
-                insort(self._readers.setdefault(name, []), member_id)
+                insort(self._subscribers.setdefault(name, []), member_id)
 
     @property
     def state(self) -> str:
@@ -53,16 +59,18 @@ class ShareGroup:
         for name in self.members[member_id].topics:
             topic = image.topics.get(name)
             if topic is not None and topic.id in self.topics:
-                readers = self._readers[name]
+                subscribers = self._subscribers[name]
                 partitions = self.topics[topic.id].partitions
-                rank = bisect_left(readers, member_id)
-                assigned[topic.id] = share_of(rank, len(readers), partitions)
+                rank = bisect_left(subscribers, member_id)
+                assert subscribers[rank] == member_id, "EVERY_SUBSCRIBER_IS_RANKED"
+                assigned[topic.id] = share_of(rank, len(subscribers), partitions)
+                assert assigned[topic.id], "EVERY_SUBSCRIBER_HAS_A_PARTITION"
         return assigned
 
 
-def share_of(rank: int, readers: int, partitions: int) -> range:
-    """The partitions under one of `readers` equal stretches of the topic.
+def share_of(rank: int, subscribers: int, partitions: int) -> range:
+    """Cut the topic into an equal stretch per subscriber, and give the partitions under one.
 
-    So every reader has a partition and every partition a reader, whichever there are more of.
+    So every subscriber has a partition and every partition a subscriber, whichever are more.
     """
-    return range(rank * partitions // readers, -(-(rank + 1) * partitions // readers))
+    return range(rank * partitions // subscribers, -(-(rank + 1) * partitions // subscribers))

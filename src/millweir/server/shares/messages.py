@@ -1,4 +1,4 @@
-"""Our own APIs between a partition's leader and a share group's coordinator."""
+"""ShareProgress and ShareResume: our own APIs between a leader and a share coordinator."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a broker remembers of each worker between its requests.
+"""Share sessions: what a broker remembers of each worker between its requests.
 
 A session numbers a worker's requests, so that none is applied twice or out of order, and holds
 the partitions that it reads. Epoch 0 opens one and epoch -1 closes it.

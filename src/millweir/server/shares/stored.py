@@ -1,4 +1,4 @@
-"""The records that share groups keep in `__consumer_offsets`.
+"""Share group records of `__consumer_offsets`.
 
 A key opens with its type, from 1000 on, which Kafka does not use; a value opens with its version.
 Each value is whole, so that compaction may keep only the last.
@@ -7,6 +7,7 @@ Each value is whole, so that compaction may keep only the last.
 # ruff: noqa: RUF012
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 from millweir.failure import MillweirError
@@ -33,7 +34,7 @@ class KnownTopic(Struct):
     topic_id: Uuid = NO_UUID
     partitions: Int32 = 0
     first_partitions: Int32 = 0
-    """How many it had when the group met it. Those added later are read from their start."""
+    """Its partitions when the group first subscribed. Later ones are read from their start."""
 
 
 class GroupValue(ShareValue):
@@ -59,10 +60,22 @@ class ShareMemberKey(ShareKey):
 
 
 class StoredRun(Struct):
+    """Neighbouring offsets in one `window.RecordState`. Kafka calls it a state batch."""
+
     first: Int64 = 0
     last: Int64 = 0
     state: Int8 = 0
     deliveries: Int16 = 0
+
+
+def are_in_order(runs: Iterable[StoredRun], end: int) -> bool:
+    """Whether the runs ascend without overlap, from offset 0 at the least to below `end`."""
+    previous = -1
+    for run in runs:
+        if not previous < run.first <= run.last:
+            return False
+        previous = run.last
+    return previous < end or previous == end == NOT_STARTED
 
 
 class ProgressValue(ShareValue):

@@ -1,11 +1,16 @@
-"""The records of one partition that a share group has begun on and not yet settled.
+"""In-flight records of a share partition: those that a group has begun on and not yet settled.
 
-    AVAILABLE --deliver--> ACQUIRED --accept--> (settled)
-        ^                   |  |  +---reject--> REJECTED  --bury--> (settled)
-        +-release, timeout--+  +--at the limit-> EXHAUSTED --bury--> (settled)
+    AVAILABLE ──acquire──> ACQUIRED ──accept──> (settled)
+        ^                   │  │  └───reject──> REJECTED  ──dead letter──> (settled)
+        └─release, timeout──┘  └──at the limit─> EXHAUSTED ──dead letter──> (settled)
 
-Invariants: runs are in order, disjoint and below `end`; an offset below `end` that is in no run is
-settled for good. The cost of an operation goes by runs, never by records.
+A run is a range of offsets in one state (a `StateBatch`). The cost of an operation goes by runs,
+never by records.
+
+Invariants:
+- RUNS_ARE_IN_ORDER, disjoint and below `end` (asserted before they are stored).
+- ONLY_THE_HOLDER_ACKNOWLEDGES a record (asserted).
+- SETTLED_IS_FINAL: an offset below `end` that is in no run is never delivered again.
 """
 
 from __future__ import annotations
@@ -18,10 +23,10 @@ from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from millweir.protocol.errors import ErrorCode, KafkaError
-from millweir.server.shares.stored import StoredRun
+from millweir.server.shares.stored import StoredRun, are_in_order
 
-MAX_VERDICTS = 10_000
-"""In one request for one partition. No setting lets more records be in flight."""
+MAX_ACKNOWLEDGE_TYPES = 10_000
+"""The limit for one partition in one request. No setting lets more records be in flight."""
 
 
 class RecordState(enum.IntEnum):
@@ -55,14 +60,14 @@ class StateBatch(NamedTuple):
 class WindowLimits(NamedTuple):
     lock_ms: int
     delivery_limit: int
-    most_in_flight: int
+    max_in_flight: int
 
 
 class Acknowledgement(Protocol):
     first_offset: int
     last_offset: int
     acknowledge_types: list[int]
-    """One verdict for all the offsets, or one for each."""
+    """One `AcknowledgeType` for all the offsets, or one for each."""
 
 
 _FIRST = attrgetter("first")
@@ -77,13 +82,15 @@ class Window:
     def _restored(self, run: StoredRun) -> StateBatch:
         if run.state > RecordState.ACQUIRED:
             return StateBatch(run.first, run.last, RecordState(run.state), run.deliveries)
-        # The lock ended with the old leader, whose reply may never have left. So that is not
-        # allowed to have been a record's last chance.
+        # The lock ended with the old leader, whose reply may never have left. So that
+        # delivery must not count as the record's last attempt.
         deliveries = min(run.deliveries, self.rules.delivery_limit - 1)
         return StateBatch(run.first, run.last, RecordState.AVAILABLE, deliveries)
 
     def stored_runs(self) -> list[StoredRun]:
-        return [StoredRun(*run[:4]) for run in self.runs]
+        runs = [StoredRun(*run[:4]) for run in self.runs]
+        assert are_in_order(runs, self.end), "RUNS_ARE_IN_ORDER"
+        return runs
 
     def next_offset(self) -> int | None:
         """Where the next delivery would start. None while too much is in flight."""
@@ -119,9 +126,9 @@ class Window:
         self._skip(position, last)
 
     def acquire(
-        self, first: int, last: int, most: int, member_id: str, now_ms: float
+        self, first: int, last: int, max_records: int, member_id: str, now_ms: float
     ) -> list[StateBatch]:
-        """Lock up to `most` of the available records between two offsets."""
+        """Lock up to `max_records` of the available records between two offsets."""
         taken: list[StateBatch] = []
         limit = self.rules.delivery_limit
         for run in self.runs:
@@ -130,12 +137,12 @@ class Window:
                 continue
             # A last attempt goes alone, so that a record that kills its worker kills no other.
             is_last_attempt = limit > 2 and run.deliveries >= limit - 1
-            if most <= 0 or (is_last_attempt and taken):
+            if max_records <= 0 or (is_last_attempt and taken):
                 break
             if is_last_attempt:
-                most = 1
-            high = min(high, low + most - 1)
-            most -= high - low + 1
+                max_records = 1
+            high = min(high, low + max_records - 1)
+            max_records -= high - low + 1
             deadline_ms = now_ms + self.rules.lock_ms
             taken.append(
                 StateBatch(
@@ -165,21 +172,25 @@ class Window:
         """Apply all of these valid acknowledgements, or none and raise `KafkaError`."""
         start = self.runs[0].first if self.runs else self.end
         # What lies before the start is settled one way or another, and Kafka lets that pass.
-        verdicts = [
-            (max(first, start), last, verdict)
-            for first, last, verdict in _verdicts(acknowledgements)
+        ranges = [
+            (max(first, start), last, acknowledge_type)
+            for first, last, acknowledge_type in _ranges(acknowledgements)
             if last >= start
         ]
-        for first, last, _ in verdicts:
+        for first, last, _ in ranges:
             self._check_held(member_id, first, last)
-        for first, last, verdict in verdicts:
+        for first, last, acknowledge_type in ranges:
             at = self._cut(first, last)
-            if verdict == AcknowledgeType.RENEW:
+            assert all(
+                run.state is RecordState.ACQUIRED and run.member_id == member_id
+                for run in self.runs[at]
+            ), "ONLY_THE_HOLDER_ACKNOWLEDGES"
+            if acknowledge_type == AcknowledgeType.RENEW:
                 deadline_ms = now_ms + self.rules.lock_ms
                 self.runs[at] = [run._replace(deadline_ms=deadline_ms) for run in self.runs[at]]
-            elif verdict == AcknowledgeType.RELEASE:
+            elif acknowledge_type == AcknowledgeType.RELEASE:
                 self.runs[at] = map(self._released, self.runs[at])
-            elif verdict == AcknowledgeType.REJECT:
+            elif acknowledge_type == AcknowledgeType.REJECT:
                 self.runs[at] = [
                     StateBatch(run.first, run.last, RecordState.REJECTED, run.deliveries)
                     for run in self.runs[at]
@@ -198,7 +209,7 @@ class Window:
     # Following the log
 
     def settle(self, first: int, last: int) -> None:
-        """Be done with these offsets, whatever their state."""
+        """Mark these offsets as settled, whatever their state."""
         del self.runs[self._cut(first, last)]
 
     def start_at(self, log_start: int) -> tuple[int, int] | None:
@@ -218,7 +229,7 @@ class Window:
             self.end = log_end
 
     def _room(self) -> int:
-        return self.rules.most_in_flight - sum(run.last - run.first + 1 for run in self.runs)
+        return self.rules.max_in_flight - sum(run.last - run.first + 1 for run in self.runs)
 
     def _extend(self, count: int) -> None:
         first, self.end = self.end, self.end + count
@@ -280,27 +291,27 @@ def check_acknowledgements(acknowledgements: Sequence[Acknowledgement], *, renew
     for each in acknowledgements:
         first, last, types = each.first_offset, each.last_offset, each.acknowledge_types
         count += len(types)
-        if count > MAX_VERDICTS:
-            problem = f"go beyond the {MAX_VERDICTS} records that a worker can hold"
+        if count > MAX_ACKNOWLEDGE_TYPES:
+            problem = f"go beyond the {MAX_ACKNOWLEDGE_TYPES} records that a worker can hold"
         elif not previous < first <= last:
             problem = "are out of order"
         elif len(types) not in (1, last - first + 1):
-            problem = f"have {len(types)} verdicts"
+            problem = f"have {len(types)} acknowledge types"
         elif min(types) < 0 or max(types) > highest:
-            problem = "have a verdict that this request cannot carry"
+            problem = "have an acknowledge type that this request cannot carry"
         else:
             previous = last
             continue
         raise KafkaError(ErrorCode.INVALID_REQUEST, f"Offsets {first} to {last} {problem}.")
 
 
-def _verdicts(acknowledgements: Iterable[Acknowledgement]) -> Iterator[tuple[int, int, int]]:
+def _ranges(acknowledgements: Iterable[Acknowledgement]) -> Iterator[tuple[int, int, int]]:
     for each in acknowledgements:
         first, types = each.first_offset, each.acknowledge_types
         if len(types) == 1:
             yield first, each.last_offset, types[0]
             continue
-        for verdict, same in groupby(types):
+        for acknowledge_type, same in groupby(types):
             count = len(list(same))
-            yield first, first + count - 1, verdict
+            yield first, first + count - 1, acknowledge_type
             first += count

@@ -1,1 +1,1 @@
-"""The transaction coordinator: pure decisions over one partition of `__transaction_state`."""
+"""Transactions: the coordinator's rules, over one partition of `__transaction_state`."""

@@ -1,7 +1,7 @@
-"""The transactional ids of one partition of `__transaction_state`.
+"""Transaction coordinator: the transactional ids of one partition of `__transaction_state`.
 
-An Ongoing transaction always has a timer that aborts it, and a prepared one is always having its
-markers written: none is ever left to hold back a last stable offset.
+`state` has the transitions. EVERY_TRANSACTION_ENDS: an Ongoing one has a timer that aborts it, and
+a prepared one's markers are retried until written, so none holds a last stable offset back.
 
 Where Kafka answers CONCURRENT_TRANSACTIONS and lets the client sleep, a request here waits for
 the markers of the transaction before it, which takes far less than the client's back-off.
@@ -10,9 +10,9 @@ the markers of the transaction before it, which takes far less than the client's
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -37,6 +37,7 @@ from millweir.server.transactions.state import (
     SinkBatch,
     Transaction,
     TransactionStatus,
+    check_transition,
     read_entry,
     transaction_entry,
 )
@@ -48,9 +49,9 @@ T = TypeVar("T")
 HOLD_MS = 1000
 """How long a request waits for markers before its client is told to try again."""
 FIRST_RETRY_MS = 10
-LAST_RETRY_MS = 500
+MAX_RETRY_MS = 500
 MAX_PARTITIONS = 20_000
-"""In one transaction. Its record then always fits a write, so it can always be ended."""
+"""The limit for one transaction. Its record then fits a write, so it can always be ended."""
 _SWEPT_PER_BATCH = 100
 
 
@@ -61,8 +62,17 @@ class WriteMarkers(Protocol):
         """Try once. Resolves, and never fails, with the partitions that still need the marker."""
 
 
+class Change(NamedTuple):
+    """An id's next state, checked and encoded. It can be written while the id is still in `old`."""
+
+    transactional_id: str
+    old: Transaction | None
+    new: Transaction
+    record: CoordinatorRecord
+
+
 class TransactionCoordinator:
-    """Where a producer id is needed and `fresh_id` is None, an operation gives None: get one."""
+    """An operation that needs a new producer id and has no `fresh_id` returns None."""
 
     def __init__(self, journal: Journal, settings: Settings, write_markers: WriteMarkers) -> None:
         self.transactions: dict[str, Transaction] = {}
@@ -91,7 +101,7 @@ class TransactionCoordinator:
         self._schedule_sweep()
         for transactional_id, transaction in self.transactions.items():
             if transaction.marker is not None or transaction.state is TransactionStatus.ONGOING:
-                self._follow_up(transactional_id, None, transaction)
+                self.follow_up(transactional_id, None, transaction)
 
     # Requests
 
@@ -110,21 +120,21 @@ class TransactionCoordinator:
                 raise KafkaError(ErrorCode.PRODUCER_FENCED)
             if ongoing:
                 aborted = rules.fenced(old, now_ms, commit=False, may_resume=claimed is not None)
-                self.store({transactional_id: aborted})
+                self.store(transactional_id, aborted)
             if ongoing or old.marker is not None:
                 again = partial(self.init_producer, transactional_id, timeout_ms, claimed, fresh_id)
                 return self._after_markers(transactional_id, again)
         if old is None:
             producer = None
         elif claimed is not None and claimed == old.previous:
-            producer = old.producer  # it missed the answer, or the abort that its timeout caused
+            producer = old.producer  # It missed our answer, or the abort after its timeout.
         else:
             producer = rules.next_epoch(old.producer)
         if producer is None or producer.epoch > LAST_EPOCH:
             if fresh_id is None:
                 return None
             producer = ProducerIdAndEpoch(fresh_id, 0)
-        self.store({transactional_id: Transaction(producer, timeout_ms, now_ms, previous=claimed)})
+        self.store(transactional_id, Transaction(producer, timeout_ms, now_ms, previous=claimed))
         return producer
 
     def add_partitions(
@@ -143,7 +153,7 @@ class TransactionCoordinator:
                 cause = f"transaction {transactional_id[:1000]!r} may not have more partitions"
                 logger.warning("%s: the limit is %d; commit more often", cause, MAX_PARTITIONS)
                 raise KafkaError(ErrorCode.TRANSACTION_ABORTABLE, cause)
-            self.store({transactional_id: new})
+            self.store(transactional_id, new)
             return None
         if not wait:
             raise KafkaError(ErrorCode.CONCURRENT_TRANSACTIONS)
@@ -153,7 +163,7 @@ class TransactionCoordinator:
     def missing_partitions(
         self, transactional_id: str, producer: ProducerIdAndEpoch, partitions: list[Partition]
     ) -> list[Partition]:
-        """Those that the producer has not added to its open transaction."""
+        """The partitions that the producer has not added to its open transaction."""
         transaction = self._find(transactional_id)
         rules.check_owner(transaction, producer)
         if transaction.marker is not None:
@@ -164,9 +174,9 @@ class TransactionCoordinator:
     def end(
         self, transactional_id: str, producer: ProducerIdAndEpoch, commit: bool
     ) -> ProducerIdAndEpoch:
-        """Decide the transaction by the older protocol."""
+        """EndTxn in version 1 of the transaction protocol."""
         old = self._find(transactional_id)
-        self.store({transactional_id: rules.ended(old, producer, commit, self.journal.wall_ms())})
+        self.store(transactional_id, rules.ended(old, producer, commit, self.journal.wall_ms()))
         return producer
 
     def end_with_new_epoch(
@@ -176,7 +186,7 @@ class TransactionCoordinator:
         commit: bool,
         fresh_id: int | None,
     ) -> ProducerIdAndEpoch | Pending[ProducerIdAndEpoch | None] | None:
-        """Decide the transaction by version 2, and say who its producer is from now on."""
+        """EndTxn in version 2 (KIP-890). Gives the id and epoch for the next transaction."""
         old = self._find(transactional_id)
         if old.marker is not None and producer == old.producer:
             again = partial(self.end_with_new_epoch, transactional_id, producer, commit, fresh_id)
@@ -186,7 +196,7 @@ class TransactionCoordinator:
             if fresh_id is None:
                 return None
             new = replace(new, producer=ProducerIdAndEpoch(fresh_id, 0))
-        self.store({transactional_id: new})
+        self.store(transactional_id, new)
         return new.producer
 
     def _find(self, transactional_id: str) -> Transaction:
@@ -197,24 +207,31 @@ class TransactionCoordinator:
 
     # Changes and what follows from them
 
-    def store(
-        self, changes: Mapping[str, Transaction], also: Sequence[CoordinatorRecord] = ()
-    ) -> None:
-        """Write all the changes as one batch, and act on them."""
-        changes = {
-            key: new for key, new in changes.items() if new is not self.transactions.get(key)
-        }
-        self.journal.write([*map(transaction_entry, changes, changes.values()), *also])
-        for transactional_id, new in changes.items():
-            old = self.transactions.get(transactional_id)
+    def store(self, transactional_id: str, new: Transaction) -> None:
+        """Write an id's next state and act on it, unless that is the state it has."""
+        if new is not self.transactions.get(transactional_id):
+            change = self.plan(transactional_id, new)
+            self.write([change])
+            self.follow_up(transactional_id, change.old, new)
+
+    def plan(self, transactional_id: str, new: Transaction) -> Change:
+        old = self.transactions.get(transactional_id)
+        check_transition(old, new)
+        return Change(transactional_id, old, new, transaction_entry(transactional_id, new))
+
+    def write(self, changes: Sequence[Change], also: Sequence[CoordinatorRecord] = ()) -> None:
+        """Store the changes as one batch. The caller must then `follow_up` on each."""
+        self.journal.write([*(change.record for change in changes), *also])
+        for transactional_id, old, new, _ in changes:
+            assert self.transactions.get(transactional_id) is old, "a change was planned too early"
             self.transactions[transactional_id] = new
-            self._follow_up(transactional_id, old, new)
 
     def prove_leadership(self) -> None:
-        """Write what changes nothing, so that the reply waits for a commit like any other."""
+        """Write a record that changes nothing. A deposed coordinator cannot commit it."""
         self.journal.write([transaction_entry("", None)])
 
-    def _follow_up(self, transactional_id: str, old: Transaction | None, new: Transaction) -> None:
+    def follow_up(self, transactional_id: str, old: Transaction | None, new: Transaction) -> None:
+        """Start what the new state calls for: its timeout, or the writing of its markers."""
         journal = self.journal
         if not self._sweeping:
             self._schedule_sweep()
@@ -231,19 +248,21 @@ class TransactionCoordinator:
 
     def _time_out(self, transactional_id: str) -> None:
         old, now_ms = self.transactions[transactional_id], self.journal.wall_ms()
-        self.store({transactional_id: rules.fenced(old, now_ms, commit=False, may_resume=True)})
+        if old.state is not TransactionStatus.ONGOING:
+            return  # A sink's commit has ended it, and has yet to follow up.
+        self.store(transactional_id, rules.fenced(old, now_ms, commit=False, may_resume=True))
         logger.info("aborting %r, open for over %d ms", transactional_id, old.timeout_ms)
 
     def _mark(self, transactional_id: str, partitions: Sequence[Partition], waited_ms: int) -> None:
         marker = self.transactions[transactional_id].marker
-        assert marker is not None
+        assert marker is not None, "ONLY_A_PREPARED_TRANSACTION_HAS_A_MARKER"
         if not partitions:
             return self._complete(transactional_id)
 
         def go_on(attempt: Pending[list[Partition]]) -> None:
             # Through a timer, since those end with this coordinator.
             left = attempt.result()
-            delay_ms = min(max(2 * waited_ms, FIRST_RETRY_MS), LAST_RETRY_MS) if left else 0
+            delay_ms = min(max(2 * waited_ms, FIRST_RETRY_MS), MAX_RETRY_MS) if left else 0
             again = partial(self._mark, transactional_id, left, delay_ms)
             self.journal.schedule(("markers", transactional_id), delay_ms, again)
 
@@ -251,13 +270,13 @@ class TransactionCoordinator:
 
     def _complete(self, transactional_id: str) -> None:
         old = self.transactions[transactional_id]
-        self.store({transactional_id: rules.completed(old, self.journal.wall_ms())})
+        self.store(transactional_id, rules.completed(old, self.journal.wall_ms()))
         for held in self._held.pop(transactional_id, {}):
             self.journal.cancel(held)
             held.resolve(None)
 
     def markers_written(self, transactional_id: str) -> Pending[None]:
-        """Fails with CONCURRENT_TRANSACTIONS if that takes long."""
+        """Resolves once they are written, or fails with CONCURRENT_TRANSACTIONS after `HOLD_MS`."""
         if self.transactions[transactional_id].marker is None:
             return Pending.of(None)
         held: Pending[None] = Pending()

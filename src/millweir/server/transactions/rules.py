@@ -1,4 +1,4 @@
-"""What each request makes of a transactional id. Each rule returns its next state or raises.
+"""Transaction transitions: each function returns a transactional id's next state, or raises.
 
 In version 2 of the protocol (KIP-890) every transaction ends with a new epoch, so nothing sent
 in one can count in the next. In the older protocol only a fence moves the epoch.
@@ -79,7 +79,7 @@ def ended_with_new_epoch(
 
 
 def fenced(transaction: Transaction, now_ms: int, *, commit: bool, may_resume: bool) -> Transaction:
-    """End the transaction under a new epoch, which its producer may or may not ask to learn."""
+    """End the transaction under a new epoch. With `may_resume`, its producer may ask for that."""
     producer = next_epoch(transaction.producer)
     return replace(
         _prepared(transaction, Marker(producer, commit, fences=True), now_ms),

@@ -1,10 +1,16 @@
-"""What is stored of a transactional id, and of a sink's last batch.
+"""Transaction state: what is stored for a transactional id, and for a Spark sink's last batch.
 
-    Empty -> Ongoing -> PrepareCommit -> CompleteCommit -> Ongoing, or Empty for a new producer
-                    \\-> PrepareAbort  -> CompleteAbort  -> the same
+    Empty ──add partitions──> Ongoing ──commit──> PrepareCommit ──markers written──> CompleteCommit
+                                 └─abort, timeout, new producer─> PrepareAbort ────> CompleteAbort
 
-The outcome is decided once a Prepare state is committed. Its markers are then written, by this
-coordinator or the next, and only after that does anything else happen to the id.
+A Complete state goes on like Empty, and a new producer makes it Empty. In version 2 of the protocol
+a producer may also abort when nothing is ongoing. `TRANSITIONS` lists every move.
+
+Invariants, which `check_transition` asserts before each write:
+- A_DECIDED_OUTCOME_STANDS: a Prepare state leads only to its own Complete state.
+- ONLY_A_PREPARED_TRANSACTION_HAS_A_MARKER, and the marker says what the state says.
+- A_FINISHED_TRANSACTION_HAS_NO_PARTITIONS.
+- A_PRODUCER_EPOCH_NEVER_FALLS while the producer id stays the same.
 
 A key is one byte for its kind and then the name. A value is a version byte and then MessagePack.
 """
@@ -22,7 +28,7 @@ from millweir.server.coordination import CoordinatorRecord, ProducerIdAndEpoch
 Partition: TypeAlias = tuple[str, int]
 
 LAST_EPOCH = 2**15 - 2
-"""The last that a producer is given. One more is left for the marker that fences it."""
+"""The last epoch that a producer is given. One more is left for the marker that fences it."""
 
 VERSION = 1
 _TRANSACTION = b"T"
@@ -38,6 +44,20 @@ class TransactionStatus(Enum):
     COMPLETE_ABORT = "CompleteAbort"
 
 
+_FROM_IDLE = (TransactionStatus.EMPTY, TransactionStatus.ONGOING, TransactionStatus.PREPARE_ABORT)
+TRANSITIONS: dict[TransactionStatus | None, tuple[TransactionStatus, ...]] = {
+    None: (TransactionStatus.EMPTY,),
+    TransactionStatus.EMPTY: _FROM_IDLE,
+    TransactionStatus.ONGOING: (TransactionStatus.PREPARE_COMMIT, TransactionStatus.PREPARE_ABORT),
+    TransactionStatus.PREPARE_COMMIT: (TransactionStatus.COMPLETE_COMMIT,),
+    TransactionStatus.PREPARE_ABORT: (TransactionStatus.COMPLETE_ABORT,),
+    TransactionStatus.COMPLETE_COMMIT: _FROM_IDLE,
+    TransactionStatus.COMPLETE_ABORT: _FROM_IDLE,
+}
+"""The states that may follow each, apart from itself. None is an id that is not known yet."""
+_PREPARED = (TransactionStatus.PREPARE_COMMIT, TransactionStatus.PREPARE_ABORT)
+
+
 class Marker(NamedTuple):
     producer: ProducerIdAndEpoch
     commit: bool
@@ -51,7 +71,7 @@ class Transaction(msgspec.Struct, frozen=True, array_like=True):
     updated_ms: int
     state: TransactionStatus = TransactionStatus.EMPTY
     previous: ProducerIdAndEpoch | None = None
-    """Who the producer was before its last change of epoch, if it may not have heard of that."""
+    """The id and epoch before the last epoch bump, while the producer may have missed the bump."""
     started_ms: int = -1
     partitions: tuple[Partition, ...] = ()
     marker: Marker | None = None
@@ -63,6 +83,22 @@ class Transaction(msgspec.Struct, frozen=True, array_like=True):
         if self.state in (TransactionStatus.EMPTY, TransactionStatus.ONGOING):
             return None
         return self.state in (TransactionStatus.PREPARE_COMMIT, TransactionStatus.COMPLETE_COMMIT)
+
+
+def check_transition(old: Transaction | None, new: Transaction) -> None:
+    before, after, marker = old.state if old else None, new.state, new.marker
+    assert after is before or after in TRANSITIONS[before], (
+        f"A_DECIDED_OUTCOME_STANDS: {before} to {after}"
+    )
+    assert (marker and marker.commit) is (new.outcome if after in _PREPARED else None), (
+        "ONLY_A_PREPARED_TRANSACTION_HAS_A_MARKER"
+    )
+    assert marker or after is TransactionStatus.ONGOING or not new.partitions, (
+        "A_FINISHED_TRANSACTION_HAS_NO_PARTITIONS"
+    )
+    assert old is None or new.producer.id != old.producer.id or new.producer >= old.producer, (
+        "A_PRODUCER_EPOCH_NEVER_FALLS"
+    )
 
 
 class SinkBatch(NamedTuple):

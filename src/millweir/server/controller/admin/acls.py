@@ -32,7 +32,7 @@ from millweir.server.metadata.records import AclChanged, Record
 
 MAX_CHANGES = 10_000
 MAX_COMPARISONS = 2_000_000
-"""Of filters with ACLs in one request, which the controller makes without a pause."""
+"""The limit on filters times ACLs in one request, which the controller serves in one turn."""
 
 
 def create_acls(

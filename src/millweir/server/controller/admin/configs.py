@@ -120,7 +120,7 @@ def _alter(
     context: DecisionContext, resource: Resource, name: str, edits: list[_Edit], from_scratch: bool
 ) -> ConfigsChanged:
     configs = {} if from_scratch else dict(context.image.configs_of(resource, name))
-    # A tool that replaces all of a topic's settings must not lay its dead letters open.
+    # A tool that replaces all of a topic's settings must not open its dead letters to more users.
     if sources := context.image.configs_of(resource, name).get(DEAD_LETTER_SOURCES):
         configs[DEAD_LETTER_SOURCES] = sources
     for edit in edits:

@@ -225,7 +225,7 @@ def delete_topics(
     for (name, topic_id), count in mentions.items():
         result = DeletableTopicResult(name, topic_id)
         try:
-            topic = _doomed_topic(context, name, topic_id, count)
+            topic = _topic_to_delete(context, name, topic_id, count)
             result.name, result.topic_id = name, topic_id = topic.name, topic.id
             if (name, NO_UUID) in mentions and (None, topic_id) in mentions:
                 raise KafkaError(
@@ -239,7 +239,7 @@ def delete_topics(
     return records, DeleteTopicsResponse(responses=list(results.values()))
 
 
-def _doomed_topic(
+def _topic_to_delete(
     context: DecisionContext, name: str | None, topic_id: bytes, mentions: int
 ) -> Topic:
     if name is None and topic_id == NO_UUID:

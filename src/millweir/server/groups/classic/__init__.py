@@ -1,1 +1,1 @@
-"""The classic protocol: members join, one of them assigns, and all fetch their share."""
+"""The classic group protocol: members join, their leader assigns, and all sync."""

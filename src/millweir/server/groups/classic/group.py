@@ -1,4 +1,4 @@
-"""A classic group's members and the rebalance that moves it from one generation to the next.
+"""Classic group: its members, and the rebalance that moves it from one generation to the next.
 
     Empty ──join──> PreparingRebalance ──all joined, or timeout──> CompletingRebalance
       ^               │      ^    ^                                    │        │
@@ -7,6 +7,11 @@
 
 The group is stored when it becomes Stable or Empty, and when a static member changes its id. A
 new coordinator starts from that record, and members of a later generation join again.
+
+Invariants, asserted on each of the `TRANSITIONS`:
+- A_GROUP_IS_EMPTY_ONLY_WITHOUT_MEMBERS.
+- THE_LEADER_IS_A_MEMBER, once the members have joined.
+- A_REQUEST_WAITS_ONLY_IN_ITS_PHASE: a JoinGroup while preparing, a SyncGroup while completing.
 """
 
 from __future__ import annotations
@@ -30,13 +35,19 @@ EMPTY = "Empty"
 PREPARING = "PreparingRebalance"
 COMPLETING = "CompletingRebalance"
 STABLE = "Stable"
+TRANSITIONS = {
+    EMPTY: (PREPARING,),
+    PREPARING: (COMPLETING, EMPTY),
+    COMPLETING: (STABLE, PREPARING),
+    STABLE: (PREPARING,),
+}
 
 CONSUMER_PROTOCOL_TYPE = "consumer"
 NEW_MEMBER_TIMEOUT_MS = 5 * 60 * 1000
-"""A member's first join may wait this long. It has no id yet with which to show that it lives."""
-MAX_INVITED = 10_000
+"""A member's first join may wait this long. It cannot heartbeat until it is answered."""
+MAX_PENDING_MEMBERS = 10_000
 MAX_TOPICS_READ = 30_000
-"""A member that names more is taken to read every topic."""
+"""A member that names more topics counts as subscribed to all of them."""
 
 
 class ClassicGroup:
@@ -57,21 +68,22 @@ class ClassicGroup:
         self.state_timestamp = value.state_timestamp
         self.members: dict[str, ClassicMember] = {}
         self.instances: dict[str, ClassicMember] = {}
-        self.invited: dict[str, None] = {}
-        """Ids that were handed out, whose owners have yet to join with them."""
-        self.supporters: Counter[str] = Counter()
+        self.pending_members: dict[str, None] = {}
+        """Member ids that were sent with MEMBER_ID_REQUIRED, and have yet to join."""
+        self.supported_protocols: Counter[str] = Counter()
+        """How many members support each protocol."""
         self.size = 0
         """The sum of its members' `stored_size`."""
         self._unsynced: dict[str, None] = {}
         self._topics: frozenset[str] | None = None
-        self._gathering = False
-        self._gathered_more = False
+        self._in_initial_delay = False
+        self._has_new_members = False
         for member in value.members:
-            self._enrol(_restore(member, value.protocol or ""))
+            self._add(_restore(member, value.protocol or ""))
         if not self.members and self.protocol_type == CONSUMER_PROTOCOL_TYPE:
             self._topics = frozenset()
 
-    # As a group of any kind.
+    # The `Group` protocol.
 
     @property
     def is_empty(self) -> bool:
@@ -90,13 +102,13 @@ class ClassicGroup:
         for member in self.members.values():
             if not member.is_new:
                 self.keep_alive(member)
-        if len(self.members) > self.context.host.settings[MAX_SIZE]:
+        if len(self.members) > self.context.environment.settings[MAX_SIZE]:
             self.rebalance()
 
-    def retire(self) -> None:
+    def stop(self) -> None:
         for member in self.members.values():
             member.refuse(ErrorCode.REBALANCE_IN_PROGRESS)
-        for member_id in (*self.members, *self.invited):
+        for member_id in (*self.members, *self.pending_members):
             self.context.journal.cancel((self, "session", member_id))
         for timer in ("join", "sync", "store", "topics"):
             self.context.journal.cancel((self, timer))
@@ -104,7 +116,7 @@ class ClassicGroup:
     def tombstones(self) -> list[Stored]:
         return [Stored(ClassicKey(self.id))]
 
-    def admit_commit(
+    def validate_commit(
         self,
         committer: Committer,
         partitions: Iterable[tuple[bytes, int]],
@@ -125,14 +137,14 @@ class ClassicGroup:
                 raise KafkaError(ErrorCode.REBALANCE_IN_PROGRESS)
             self.keep_alive(member)
 
-    def admit_fetch(self, member_id: str | None, epoch: int) -> None:
+    def validate_fetch(self, member_id: str | None, epoch: int) -> None:
         """Anyone may read a classic group's offsets."""
 
-    def admit_offset_deletion(self) -> None:
+    def validate_offset_deletion(self) -> None:
         if self.state != EMPTY and self.protocol_type != CONSUMER_PROTOCOL_TYPE:
             raise KafkaError(ErrorCode.NON_EMPTY_GROUP)
 
-    def reads(self, topic: str) -> bool:
+    def is_subscribed_to(self, topic: str) -> bool:
         if self._topics is None:
             return self.protocol_type == CONSUMER_PROTOCOL_TYPE
         return topic in self._topics
@@ -165,15 +177,15 @@ class ClassicGroup:
             raise KafkaError(ErrorCode.ILLEGAL_GENERATION)
         return member
 
-    def invite(self, member_id: str, timeout_ms: int) -> None:
-        if len(self.invited) >= MAX_INVITED:
-            self.uninvite(next(iter(self.invited)))
-        self.invited[member_id] = None
-        expire = partial(self.uninvite, member_id)
+    def add_pending(self, member_id: str, timeout_ms: int) -> None:
+        if len(self.pending_members) >= MAX_PENDING_MEMBERS:
+            self.remove_pending(next(iter(self.pending_members)))
+        self.pending_members[member_id] = None
+        expire = partial(self.remove_pending, member_id)
         self.context.journal.schedule((self, "session", member_id), timeout_ms, expire)
 
-    def uninvite(self, member_id: str) -> None:
-        del self.invited[member_id]
+    def remove_pending(self, member_id: str) -> None:
+        del self.pending_members[member_id]
         self.context.journal.cancel((self, "session", member_id))
         self._complete_join_if_ready()
 
@@ -181,14 +193,14 @@ class ClassicGroup:
         if not self.members:
             self.protocol_type = protocol_type
         self.leader = self.leader or member.id
-        self.invited.pop(member.id, None)
-        self._gathered_more = True
-        self._enrol(member)
+        self.pending_members.pop(member.id, None)
+        self._has_new_members = True
+        self._add(member)
         self.keep_alive(member, NEW_MEMBER_TIMEOUT_MS)
 
     def set_protocols(self, member: ClassicMember, protocols: dict[str, bytes]) -> None:
-        self.supporters -= Counter(member.protocols.keys())
-        self.supporters.update(protocols.keys())
+        self.supported_protocols -= Counter(member.protocols.keys())
+        self.supported_protocols.update(protocols.keys())
         self.size += stored_size(protocols) - stored_size(member.protocols)
         member.protocols = protocols
 
@@ -223,9 +235,9 @@ class ClassicGroup:
             partial(self._expire_session, member),
         )
 
-    def _enrol(self, member: ClassicMember) -> None:
+    def _add(self, member: ClassicMember) -> None:
         self.members[member.id] = member
-        self.supporters.update(member.protocols.keys())
+        self.supported_protocols.update(member.protocols.keys())
         self.size += stored_size(member.protocols)
         if member.instance_id is not None:
             self.instances[member.instance_id] = member
@@ -265,6 +277,16 @@ class ClassicGroup:
         return max((member.rebalance_timeout_ms for member in self.members.values()), default=0)
 
     def _enter(self, state: str) -> None:
+        assert state in TRANSITIONS[self.state], f"TRANSITIONS has no {self.state} to {state}"
+        if state == EMPTY:
+            assert not (self.members or self.size), "A_GROUP_IS_EMPTY_ONLY_WITHOUT_MEMBERS"
+        elif state != PREPARING:
+            assert self.leader in self.members, "THE_LEADER_IS_A_MEMBER"
+        if state != COMPLETING:
+            assert not any(
+                member.syncing if state == PREPARING else member.joining
+                for member in self.members.values()
+            ), "A_REQUEST_WAITS_ONLY_IN_ITS_PHASE"
         self.state = state
         self.state_timestamp = self.context.journal.wall_ms()
 
@@ -272,28 +294,28 @@ class ClassicGroup:
         journal = self.context.journal
         self._answer_syncs(ErrorCode.REBALANCE_IN_PROGRESS)
         journal.cancel((self, "sync"))
-        self._gathering = self.state == EMPTY
+        self._in_initial_delay = self.state == EMPTY
         self._enter(PREPARING)
-        if self._gathering:
-            self._gather(self._rebalance_timeout_ms())
+        if self._in_initial_delay:
+            self._delay_first_rebalance(self._rebalance_timeout_ms())
         else:
             journal.schedule((self, "join"), self._rebalance_timeout_ms(), self._complete_join)
 
-    def _gather(self, remaining_ms: int) -> None:
+    def _delay_first_rebalance(self, remaining_ms: int) -> None:
         """Hold an empty group's first rebalance for as long as more members keep coming."""
-        delay_ms = min(self.context.host.settings[INITIAL_REBALANCE_DELAY_MS], remaining_ms)
-        self._gathered_more = False
+        delay_ms = min(self.context.environment.settings[INITIAL_REBALANCE_DELAY_MS], remaining_ms)
+        self._has_new_members = False
 
         def decide() -> None:
-            if self._gathered_more and 0 < delay_ms < remaining_ms:
-                self._gather(remaining_ms - delay_ms)
+            if self._has_new_members and 0 < delay_ms < remaining_ms:
+                self._delay_first_rebalance(remaining_ms - delay_ms)
             else:
                 self._complete_join()
 
         self.context.journal.schedule((self, "join"), max(delay_ms, 0), decide)
 
     def _complete_join_if_ready(self) -> None:
-        if self.state != PREPARING or self._gathering or self.invited:
+        if self.state != PREPARING or self._in_initial_delay or self.pending_members:
             return
         if all(member.joining is not None for member in self.members.values()):
             self._complete_join()
@@ -301,7 +323,7 @@ class ClassicGroup:
     def _complete_join(self) -> None:
         journal = self.context.journal
         journal.cancel((self, "join"))
-        self._gathering = False
+        self._in_initial_delay = False
         # A static member keeps its place until its session ends.
         for member in list(self.members.values()):
             if member.joining is None and member.instance_id is None:
@@ -362,7 +384,7 @@ class ClassicGroup:
             self.context.journal.cancel((self, "sync"))
 
     def assign(self, assignments: Mapping[str, bytes]) -> None:
-        """Store the leader's assignment and give every waiting member its share."""
+        """Store the leader's assignment and answer the members that wait for theirs."""
         value = self.snapshot()
         for stored in value.members:
             stored.assignment = assignments.get(stored.member_id, b"")
@@ -430,12 +452,12 @@ class ClassicGroup:
         try:
             store()
         except KafkaError:
-            # The members are gone whether or not the log takes the news now.
+            # The members are gone even if the write is refused, so it is retried.
             self.context.journal.schedule((self, "store"), 0, store)
 
 
 def elect_protocol(preferences: Iterable[Iterable[str]]) -> str | None:
-    """The favourite, by each member's first choice, of the protocols that all support."""
+    """Of the protocols that all members support, the one that most of them prefer."""
     lists = [list(names) for names in preferences]
     common = set.intersection(*map(set, lists))
     votes = Counter(next(name for name in names if name in common) for names in lists if common)

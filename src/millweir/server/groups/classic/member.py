@@ -1,4 +1,4 @@
-"""One member of a classic group, and the answers that it waits for."""
+"""Classic group member: its protocols, and the JoinGroup or SyncGroup that it waits for."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from millweir.protocol.messages.sync_group import SyncGroupResponse
 from millweir.server.pending import Pending
 
 MEMBER_BYTES = 2048
-"""An allowance for a member's ids. It also keeps a rebalance within one turn of the node."""
+"""Counted for each member's ids. It also bounds the members, so that a rebalance is quick."""
 
 
 def join_refusal(code: ErrorCode, member_id: str) -> JoinGroupResponse:
@@ -20,7 +20,7 @@ def join_refusal(code: ErrorCode, member_id: str) -> JoinGroupResponse:
 
 
 def stored_size(protocols: Mapping[str, bytes]) -> int:
-    """What a member with these subscriptions counts for, towards its group's limit."""
+    """The bytes that a member with these subscriptions adds to its group's record."""
     return MEMBER_BYTES + max(map(len, protocols.values())) if protocols else 0
 
 

@@ -1,4 +1,4 @@
-"""What JoinGroup, SyncGroup, Heartbeat, LeaveGroup and DescribeGroups do to a classic group."""
+"""Classic group requests: JoinGroup, SyncGroup, Heartbeat, LeaveGroup and DescribeGroups."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ JoinAnswer = JoinGroupResponse | Pending[JoinGroupResponse]
 MEMBER_ID_REQUIRED_SINCE = 4
 SKIP_ASSIGNMENT_SINCE = 9
 MAX_SUBSCRIPTION_BYTES = MAX_WRITE_BYTES // 2
-"""For all the members. A group is stored as one record, which also holds their assignments."""
+"""The limit for a whole group. It is stored as one record, which also holds the assignments."""
 
 
 def protocols_of(request: JoinGroupRequest) -> dict[str, bytes]:
@@ -63,22 +63,24 @@ def join(group: ClassicGroup, request: JoinGroupRequest, client: Client) -> Join
         return join_refusal(ErrorCode.GROUP_MAX_SIZE_REACHED, "")
     if not _is_compatible(group, request):
         raise KafkaError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
-    if request.member_id in group.invited and instance_id is None:
+    if request.member_id in group.pending_members and instance_id is None:
         return _add(group, request.member_id, request, client)
     if request.member_id:
         return _rejoin(group, group.member(request.member_id, instance_id), request, client)
 
     member_id = group.context.new_member_id(client.id if instance_id is None else instance_id)
     if needs_member_id(request, client):
-        group.invite(member_id, request.session_timeout_ms)
+        group.add_pending(member_id, request.session_timeout_ms)
         return join_refusal(ErrorCode.MEMBER_ID_REQUIRED, member_id)
     if instance_id is not None and instance_id in group.instances:
-        return _succeed(group, group.instances[instance_id], member_id, request, client)
+        return _replace_static_member(
+            group, group.instances[instance_id], member_id, request, client
+        )
     return _add(group, member_id, request, client)
 
 
 def _has_room(group: ClassicGroup, request: JoinGroupRequest) -> bool:
-    limit = group.context.host.settings[MAX_SIZE]
+    limit = group.context.environment.settings[MAX_SIZE]
     if len(group.members) < limit:
         return True
     member = _joiner(group, request)
@@ -116,7 +118,8 @@ def _is_compatible(group: ClassicGroup, request: JoinGroupRequest) -> bool:
     if group.state == EMPTY:
         return bool(request.protocol_type and request.protocols)
     return request.protocol_type == group.protocol_type and any(
-        group.supporters[protocol.name] == len(group.members) for protocol in request.protocols
+        group.supported_protocols[protocol.name] == len(group.members)
+        for protocol in request.protocols
     )
 
 
@@ -167,16 +170,16 @@ def await_rebalance(group: ClassicGroup, member: ClassicMember) -> JoinAnswer:
     return joining
 
 
-def _succeed(
+def _replace_static_member(
     group: ClassicGroup,
     member: ClassicMember,
     member_id: str,
     request: JoinGroupRequest,
     client: Client,
 ) -> JoinAnswer:
-    """A static member is back under a new id. A stable group need not notice."""
+    """A static member is back under a new id. A stable group need not rebalance."""
     if group.stored is not None:
-        group.store(_with_successor(group.stored, member_id, request, client))
+        group.store(_with_new_member_id(group.stored, member_id, request, client))
     old_leader = group.leader
     member.client_id, member.client_host = client.id, client.host
     _update(group, member, request, client)
@@ -188,12 +191,12 @@ def _succeed(
     if client.version >= SKIP_ASSIGNMENT_SINCE:
         answer.skip_assignment = member.id == group.leader
     else:
-        # An older client that knew that it leads would assign, and that would go nowhere.
+        # An older client must not learn that it leads: its assignment would be ignored.
         answer.leader, answer.members = old_leader or "", []
     return answer
 
 
-def _with_successor(
+def _with_new_member_id(
     value: ClassicValue, member_id: str, request: JoinGroupRequest, client: Client
 ) -> ClassicValue:
     """The stored generation with the new id, so that a new coordinator fences the right one."""
@@ -233,7 +236,7 @@ def sync(
     member.refuse(ErrorCode.REBALANCE_IN_PROGRESS)
     syncing = member.syncing = Pending()
     if member.id == group.leader:
-        group.assign({share.member_id: share.assignment for share in request.assignments})
+        group.assign({each.member_id: each.assignment for each in request.assignments})
     return syncing
 
 
@@ -244,18 +247,18 @@ def heartbeat(group: ClassicGroup, request: HeartbeatRequest) -> ErrorCode:
     return ErrorCode.REBALANCE_IN_PROGRESS if group.state == PREPARING else ErrorCode.NONE
 
 
-def leave(group: ClassicGroup, leavers: list[MemberIdentity]) -> list[ErrorCode]:
+def leave(group: ClassicGroup, identities: list[MemberIdentity]) -> list[ErrorCode]:
     size = len(group.members)
-    codes = [_leave_one(group, leaver) for leaver in leavers]
+    codes = [_leave_one(group, identity) for identity in identities]
     if len(group.members) < size:
         group.rebalance()
     return codes
 
 
-def _leave_one(group: ClassicGroup, leaver: MemberIdentity) -> ErrorCode:
-    member_id, instance_id = leaver.member_id, leaver.group_instance_id
-    if member_id in group.invited:
-        group.uninvite(member_id)
+def _leave_one(group: ClassicGroup, identity: MemberIdentity) -> ErrorCode:
+    member_id, instance_id = identity.member_id, identity.group_instance_id
+    if member_id in group.pending_members:
+        group.remove_pending(member_id)
         return ErrorCode.NONE
     if not member_id and instance_id is not None and instance_id in group.instances:
         # An admin tool names a static member by its instance id alone.

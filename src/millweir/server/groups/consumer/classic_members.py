@@ -1,4 +1,4 @@
-"""Serves the classic protocol to members of a consumer group, as in a rolling upgrade.
+"""Classic members of a consumer group, as in a rolling upgrade: JoinGroup, SyncGroup and so on.
 
 Nobody leads and nobody waits. A heartbeat says "rebalance" when the member has a step to take, its
 join reports what it owns and takes that step, and its sync fetches the result. The generation that
@@ -19,13 +19,13 @@ from millweir.server.groups.classic.group import CONSUMER_PROTOCOL_TYPE
 from millweir.server.groups.classic.member import join_refusal
 from millweir.server.groups.consumer.group import ConsumerGroup
 from millweir.server.groups.consumer.member_assignment import MemberState
-from millweir.server.groups.consumer.migration import encode_assignment, slots_of
+from millweir.server.groups.consumer.migration import encode_assignment, partitions_of
 from millweir.server.groups.context import Client
-from millweir.server.groups.stored import ClassicProtocol, ClassicTerms, MemberValue
+from millweir.server.groups.stored import ClassicMemberMetadata, ClassicProtocol, MemberValue
 
 
 def join(group: ConsumerGroup, request: JoinGroupRequest, client: Client) -> classic.JoinAnswer:
-    roster, instance_id = group.roster, request.group_instance_id
+    stored, instance_id = group.stored, request.group_instance_id
     group.check_room(request.member_id, instance_id)
     subscription = _subscription(group, request)
     member_id = request.member_id or group.context.new_member_id(instance_id or client.id)
@@ -33,9 +33,9 @@ def join(group: ConsumerGroup, request: JoinGroupRequest, client: Client) -> cla
         return join_refusal(ErrorCode.MEMBER_ID_REQUIRED, member_id)
     if instance_id is not None and request.member_id:
         group.member(member_id, instance_id)
-    replaces = not request.member_id and instance_id in roster.instances
+    replaces = not request.member_id and instance_id in stored.instances
     if replaces:
-        group.succeed(roster.instances[instance_id or ""], member_id)
+        group.replace_static_member(stored.instances[instance_id or ""], member_id)
 
     protocols = [ClassicProtocol(*offer) for offer in classic.protocols_of(request).items()]
     member = MemberValue(
@@ -45,18 +45,18 @@ def join(group: ConsumerGroup, request: JoinGroupRequest, client: Client) -> cla
         client_host=client.host,
         topics=sorted(set(subscription.topics)),
         rebalance_timeout_ms=classic.rebalance_timeout_of(request, client),
-        classic=ClassicTerms(request.session_timeout_ms, protocols),
+        classic=ClassicMemberMetadata(request.session_timeout_ms, protocols),
     )
     resubscribed = group.update(member_id, member)
-    if replaces and (downgraded := group.downgrade(list(roster.members))):
+    if replaces and (downgraded := group.downgrade(list(stored.members))):
         return classic.await_rebalance(downgraded, downgraded.members[member_id])
     # It would join again and again until the assignor has run.
-    group.planner.refresh(at_once=True)
-    owned = set(slots_of(group.context.host.image, subscription.owned_partitions))
+    group.assigner.refresh(at_once=True)
+    owned = set(partitions_of(group.context.environment.image, subscription.owned_partitions))
     group.reconcile(member_id, owned, resubscribed, is_join=True)
     _restart_deadline(group, member_id)
     return JoinGroupResponse(
-        generation_id=roster.holding(member_id).epoch,
+        generation_id=stored.assignment_of(member_id).epoch,
         protocol_type=CONSUMER_PROTOCOL_TYPE,
         protocol_name=protocols[0].name,
         member_id=member_id,
@@ -66,7 +66,7 @@ def join(group: ConsumerGroup, request: JoinGroupRequest, client: Client) -> cla
 def _subscription(group: ConsumerGroup, request: JoinGroupRequest) -> ConsumerProtocolSubscription:
     # The classic members need an assignor in common, for when the group turns classic again.
     common = {protocol.name for protocol in request.protocols}
-    for member in group.roster.members.values():
+    for member in group.stored.members.values():
         if member.classic is not None:
             common &= {protocol.name for protocol in member.classic.protocols}
     if request.protocol_type != CONSUMER_PROTOCOL_TYPE or not common:
@@ -78,64 +78,66 @@ def _subscription(group: ConsumerGroup, request: JoinGroupRequest) -> ConsumerPr
 
 
 def _restart_deadline(group: ConsumerGroup, member_id: str) -> None:
-    group.lift_deadline("rebalance", member_id)
-    group.expect_rebalance(member_id)
+    group.cancel_deadline("rebalance", member_id)
+    group.start_rebalance_deadline(member_id)
 
 
-def _terms(group: ConsumerGroup, request: SyncGroupRequest | HeartbeatRequest) -> ClassicTerms:
-    terms = group.member(request.member_id, request.group_instance_id).classic
-    if terms is None:
+def _classic_metadata(
+    group: ConsumerGroup, request: SyncGroupRequest | HeartbeatRequest
+) -> ClassicMemberMetadata:
+    metadata = group.member(request.member_id, request.group_instance_id).classic
+    if metadata is None:
         raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID)
-    if request.generation_id != group.roster.holding(request.member_id).epoch:
+    if request.generation_id != group.stored.assignment_of(request.member_id).epoch:
         raise KafkaError(ErrorCode.ILLEGAL_GENERATION)
-    return terms
+    return metadata
 
 
 def sync(group: ConsumerGroup, request: SyncGroupRequest) -> SyncGroupResponse:
-    terms = _terms(group, request)
-    protocol = terms.protocols[0].name
+    metadata = _classic_metadata(group, request)
+    protocol = metadata.protocols[0].name
     if request.protocol_type not in (None, CONSUMER_PROTOCOL_TYPE) or (
         request.protocol_name not in (None, protocol)
     ):
         raise KafkaError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
-    holding = group.roster.holding(request.member_id)
-    if holding.epoch < group.roster.target_epoch and holding.phase is not MemberState.UNREVOKED:
+    current = group.stored.assignment_of(request.member_id)
+    if current.epoch < group.stored.target_epoch and current.state is not MemberState.UNREVOKED:
         _restart_deadline(group, request.member_id)
         raise KafkaError(ErrorCode.REBALANCE_IN_PROGRESS)
-    group.lift_deadline("rebalance", request.member_id)
+    group.cancel_deadline("rebalance", request.member_id)
     group.keep_alive(request.member_id)
     return SyncGroupResponse(
         protocol_type=request.protocol_type,
         protocol_name=request.protocol_name,
-        assignment=encode_assignment(group.context.host.image, terms, holding.assigned),
+        assignment=encode_assignment(group.context.environment.image, metadata, current.assigned),
     )
 
 
 def heartbeat(group: ConsumerGroup, request: HeartbeatRequest) -> ErrorCode:
-    _terms(group, request)
-    roster, member_id = group.roster, request.member_id
+    _classic_metadata(group, request)
+    stored, member_id = group.stored, request.member_id
     group.keep_alive(member_id)
-    group.planner.refresh()
-    holding = roster.holding(member_id)
-    can_finish = holding.phase is MemberState.UNRELEASED and all(
-        roster.holders.get(slot, member_id) == member_id
-        for slot in roster.targets.get(member_id, ())
+    group.assigner.refresh()
+    current = stored.assignment_of(member_id)
+    can_finish = current.state is MemberState.UNRELEASED and all(
+        stored.owners.get(partition, member_id) == member_id
+        for partition in stored.targets.get(member_id, ())
     )
-    if holding.epoch < roster.epoch or holding.phase is MemberState.UNREVOKED or can_finish:
-        group.expect_rebalance(member_id)
+    if current.epoch < stored.epoch or current.state is MemberState.UNREVOKED or can_finish:
+        group.start_rebalance_deadline(member_id)
         return ErrorCode.REBALANCE_IN_PROGRESS
     return ErrorCode.NONE
 
 
-def leave(group: ConsumerGroup, leavers: list[MemberIdentity]) -> list[ErrorCode]:
+def leave(group: ConsumerGroup, identities: list[MemberIdentity]) -> list[ErrorCode]:
     """Remove members of either protocol: admin tools use this request for both."""
     codes = []
     leaving: dict[str, None] = {}
-    for leaver in leavers:
-        instance_id = leaver.group_instance_id
-        member_id = leaver.member_id
+    for identity in identities:
+        instance_id = identity.group_instance_id
+        member_id = identity.member_id
         if not member_id and instance_id is not None:
-            member_id = group.roster.instances.get(instance_id, "")
+            member_id = group.stored.instances.get(instance_id, "")
         try:
             group.member(member_id, instance_id)
         except KafkaError as error:

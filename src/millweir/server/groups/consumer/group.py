@@ -1,6 +1,16 @@
-"""A live consumer group: admits members, moves them to their targets and removes the dead.
+"""Consumer group (KIP-848): admits members, moves them to their targets and removes the dead.
 
-Each write leaves a group that is whole, so an operation may be refused between two of them.
+    Empty ──join──> Assigning ──the assignor has run──> Reconciling ──all at their targets──> Stable
+                        ^──────a member, subscription or topic changes───┴───────────────────────┘
+
+The state is not stored: it follows from three epochs. Any such change raises the group epoch, the
+target epoch catches up when the assignor has run, and each member's epoch as it reconciles. When
+the last member leaves, the group is Empty again. `member_assignment` has one member's transitions.
+
+Invariants:
+- ONE_OWNER_PER_PARTITION: no two members hold a partition at once (asserted in `reconcile`).
+- EVERY_PARTITION_HAS_ONE_TARGET, if any member subscribes to it (asserted in `target_assigner`).
+- EVERY_WRITE_LEAVES_A_VALID_GROUP, so an operation may be refused between two of its writes.
 """
 
 from __future__ import annotations
@@ -12,9 +22,9 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.groups.classic.group import CONSUMER_PROTOCOL_TYPE, ClassicGroup
 from millweir.server.groups.consumer.member_assignment import (
     MemberState,
-    Slot,
     advance,
-    must_take_up_first,
+    awaits_acknowledgement,
+    check_transition,
     unsubscribe,
 )
 from millweir.server.groups.consumer.migration import downgrade
@@ -22,10 +32,11 @@ from millweir.server.groups.consumer.state import ConsumerGroupState
 from millweir.server.groups.consumer.target_assigner import TargetAssigner
 from millweir.server.groups.context import Committer, GroupContext
 from millweir.server.groups.stored import ClassicKey, MemberKey, MemberValue, Stored
+from millweir.server.metadata.image import PartitionKey
 from millweir.server.metadata.settings.groups import CONSUMER_MAX_SIZE, GROUP_SESSION_TIMEOUT_MS
 
-AWAY_EPOCH = -2
-"""That of a static member which has left and whose place is kept until its session ends."""
+STATIC_LEAVE_EPOCH = -2
+"""The epoch of a static member that has left. Its place is kept until its session ends."""
 MEMBER_EPOCH_COMMITS_SINCE = 9
 DEADLINES = ("session", "rebalance")
 
@@ -34,46 +45,46 @@ class ConsumerGroup:
     type = "consumer"
     protocol_type = CONSUMER_PROTOCOL_TYPE
 
-    def __init__(self, context: GroupContext, roster: ConsumerGroupState) -> None:
+    def __init__(self, context: GroupContext, stored: ConsumerGroupState) -> None:
         self.context = context
-        self.roster = roster
-        self.id = roster.id
-        self.planner = TargetAssigner(context, roster, self.store)
+        self.stored = stored
+        self.id = stored.id
+        self.assigner = TargetAssigner(context, stored, self.store)
         self._deadlines: dict[tuple[str, str], None] = {}
 
-    # As a group of any kind.
+    # The `Group` protocol.
 
     @property
     def state(self) -> str:
-        return self.roster.state
+        return self.stored.state
 
     @property
     def is_empty(self) -> bool:
-        return not self.roster.members
+        return not self.stored.members
 
     @property
     def member_count(self) -> int:
-        return len(self.roster.members)
+        return len(self.stored.members)
 
     @property
     def subscribed_topics(self) -> Collection[str]:
-        return self.roster.topics()
+        return self.stored.topics()
 
     def start(self) -> None:
-        for member_id in self.roster.members:
+        for member_id in self.stored.members:
             self.keep_alive(member_id)
-            if self.roster.holding(member_id).phase is MemberState.UNREVOKED:
-                self.expect_rebalance(member_id)
+            if self.stored.assignment_of(member_id).state is MemberState.UNREVOKED:
+                self.start_rebalance_deadline(member_id)
 
-    def retire(self) -> None:
-        self.planner.stop()
+    def stop(self) -> None:
+        self.assigner.stop()
         for kind, member_id in list(self._deadlines):
-            self.lift_deadline(kind, member_id)
+            self.cancel_deadline(kind, member_id)
 
     def tombstones(self) -> list[Stored]:
-        return self.roster.tombstones()
+        return self.stored.tombstones()
 
-    def admit_commit(
+    def validate_commit(
         self,
         committer: Committer,
         partitions: Iterable[tuple[bytes, int]],
@@ -85,45 +96,45 @@ class ConsumerGroup:
         member = self.member(committer.member_id)
         if not transactional and member.classic is None and version < MEMBER_EPOCH_COMMITS_SINCE:
             raise KafkaError(ErrorCode.UNSUPPORTED_VERSION)
-        holding = self.roster.holding(committer.member_id)
-        if committer.epoch == holding.epoch:
+        current = self.stored.assignment_of(committer.member_id)
+        if committer.epoch == current.epoch:
             return
         # A commit that crossed a heartbeat is good for the partitions held ever since (KIP-1251).
-        held = holding.held
-        if committer.epoch > holding.epoch or not all(
-            slot in held and held[slot] <= committer.epoch for slot in partitions
+        held = current.held
+        if committer.epoch > current.epoch or not all(
+            partition in held and held[partition] <= committer.epoch for partition in partitions
         ):
             raise _stale(member)
 
-    def admit_fetch(self, member_id: str | None, epoch: int) -> None:
+    def validate_fetch(self, member_id: str | None, epoch: int) -> None:
         if member_id is not None or epoch >= 0:
             member = self.member(member_id or "")
-            if epoch != self.roster.holding(member_id or "").epoch:
+            if epoch != self.stored.assignment_of(member_id or "").epoch:
                 raise _stale(member)
 
-    def admit_offset_deletion(self) -> None:
-        """The offsets of any topic that it does not read may go."""
+    def validate_offset_deletion(self) -> None:
+        """The offsets of any topic that nobody subscribes to may be deleted."""
 
-    def reads(self, topic: str) -> bool:
-        roster = self.roster
-        return topic in roster.topic_readers or any(
-            roster.matches(regex, topic) for regex in roster.regex_readers
+    def is_subscribed_to(self, topic: str) -> bool:
+        stored = self.stored
+        return topic in stored.topic_subscribers or any(
+            stored.matches(regex, topic) for regex in stored.regex_subscribers
         )
 
     def unused_since(self, commit_timestamp: int) -> int | None:
         # When a group has emptied, the time of its target assignment is when the last member left.
-        return max(commit_timestamp, self.roster.target_timestamp if self.is_empty else 0)
+        return max(commit_timestamp, self.stored.target_timestamp if self.is_empty else 0)
 
     # Members.
 
     def store(self, records: Sequence[Stored]) -> None:
         self.context.store(records)
         for record in records:
-            self.roster.apply(record)
+            self.stored.apply(record)
 
     def member(self, member_id: str, instance_id: str | None = None) -> MemberValue:
         if instance_id is not None:
-            owner = self.roster.instances.get(instance_id)
+            owner = self.stored.instances.get(instance_id)
             if owner is None:
                 message = f"Instance id {instance_id[:1000]} is unknown."
                 raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID, message)
@@ -133,16 +144,16 @@ class ConsumerGroup:
                     f"Static member {member_id[:1000]} with instance id {instance_id[:1000]} was "
                     f"fenced by member {owner[:1000]}.",
                 )
-        member = self.roster.members.get(member_id)
+        member = self.stored.members.get(member_id)
         if member is None:
             message = f"Member {member_id[:1000]} is not a member of group {self.id[:1000]}."
             raise KafkaError(ErrorCode.UNKNOWN_MEMBER_ID, message)
         return member
 
     def check_room(self, member_id: str, instance_id: str | None) -> None:
-        limit = self.context.host.settings[CONSUMER_MAX_SIZE]
-        known = member_id in self.roster.members or instance_id in self.roster.instances
-        if not known and len(self.roster.members) >= limit:
+        limit = self.context.environment.settings[CONSUMER_MAX_SIZE]
+        known = member_id in self.stored.members or instance_id in self.stored.instances
+        if not known and len(self.stored.members) >= limit:
             raise KafkaError(
                 ErrorCode.GROUP_MAX_SIZE_REACHED,
                 f"The consumer group has reached its maximum capacity of {limit} members.",
@@ -150,82 +161,93 @@ class ConsumerGroup:
 
     def update(self, member_id: str, member: MemberValue) -> bool:
         """Add or change a member. Returns whether what it subscribes to changed."""
-        old = self.roster.members.get(member_id)
+        old = self.stored.members.get(member_id)
         resubscribed = old is None or (old.topics, old.regex) != (member.topics, member.regex)
         if resubscribed and member.regex:
-            self.planner.drop_unused_regexes()  # What a member that has left matched is stale.
+            self.assigner.drop_unused_regexes()  # A departed member's matches are stale.
         if member != old:
             records = [Stored(MemberKey(self.id, member_id), member)]
-            if resubscribed or (old is not None and self.planner.is_swayed(old, member)):
-                records.append(self.roster.next_epoch())
+            if resubscribed or (old is not None and self.assigner.changes_assignor(old, member)):
+                records.append(self.stored.next_epoch())
             self.store(records)
         self.keep_alive(member_id)
         return resubscribed
 
-    def succeed(self, old_id: str, new_id: str) -> None:
+    def replace_static_member(self, old_id: str, new_id: str) -> None:
         """Give a static member's place and partitions to its new incarnation."""
-        roster = self.roster
-        holding = roster.holding(old_id)
-        holding = holding._replace(
-            epoch=0, previous_epoch=0, assigned=dict.fromkeys(holding.assigned, 0)
+        stored = self.stored
+        current = stored.assignment_of(old_id)
+        current = current._replace(
+            epoch=0, previous_epoch=0, assigned=dict.fromkeys(current.assigned, 0)
         )
         self.store(
             [
-                *roster.member_tombstones(old_id),
-                Stored(MemberKey(self.id, new_id), roster.members[old_id]),
-                roster.target_record(new_id, roster.targets.get(old_id, ())),
-                roster.holding_record(new_id, holding),
+                *stored.member_tombstones(old_id),
+                Stored(MemberKey(self.id, new_id), stored.members[old_id]),
+                stored.target_record(new_id, stored.targets.get(old_id, ())),
+                stored.assignment_record(new_id, current),
             ]
         )
-        self._forget(old_id)
+        self._cancel_deadlines(old_id)
         self.keep_alive(new_id)
 
     def reconcile(
-        self, member_id: str, owned: Collection[Slot] | None, resubscribed: bool, *, is_join: bool
+        self,
+        member_id: str,
+        owned: Collection[PartitionKey] | None,
+        resubscribed: bool,
+        *,
+        is_join: bool,
     ) -> None:
         """Move the member one step towards its target."""
-        roster = self.roster
-        if roster.is_settled(member_id) and not resubscribed:
+        stored = self.stored
+        if stored.is_reconciled(member_id) and not resubscribed:
             return
         # The target may be older than the subscription.
-        topics = self.planner.topic_ids(roster.members[member_id])
+        topics = self.assigner.topic_ids(stored.members[member_id])
         target = dict.fromkeys(
-            slot for slot in roster.targets.get(member_id, ()) if slot[0] in topics
+            partition for partition in stored.targets.get(member_id, ()) if partition[0] in topics
         )
-        old = roster.holding(member_id)
-        if not is_join and must_take_up_first(old, target, owned, topics):
-            self.expect_rebalance(member_id)
+        old = stored.assignment_of(member_id)
+        if not is_join and awaits_acknowledgement(old, target, owned, topics):
+            self.start_rebalance_deadline(member_id)
             return
-        epoch, holders = roster.target_epoch, roster.holders
-        new = advance(old, target, epoch, owned, lambda s: s not in holders, may_lag=not is_join)
+        epoch, owners = stored.target_epoch, stored.owners
+        new = advance(old, target, epoch, owned, lambda s: s not in owners, may_lag=not is_join)
         if resubscribed and new.revoking:
             new = unsubscribe(new, topics)
         if new != old:
-            self.store([roster.holding_record(member_id, new)])
-            self.lift_deadline("rebalance", member_id)
-            if new.phase is MemberState.UNREVOKED:
-                self.expect_rebalance(member_id)
+            check_transition(old, new, epoch)
+            assert all(owners.get(each, member_id) == member_id for each in new.held), (
+                "ONE_OWNER_PER_PARTITION"
+            )
+            self.store([stored.assignment_record(member_id, new)])
+            self.cancel_deadline("rebalance", member_id)
+            if new.state is MemberState.UNREVOKED:
+                self.start_rebalance_deadline(member_id)
 
-    def step_away(self, member_id: str) -> None:
-        holding = self.roster.holding(member_id)._replace(epoch=AWAY_EPOCH, revoking={})
-        self.store([self.roster.holding_record(member_id, holding)])
-        self.lift_deadline("rebalance", member_id)
+    def leave_temporarily(self, member_id: str) -> None:
+        current = self.stored.assignment_of(member_id)._replace(
+            epoch=STATIC_LEAVE_EPOCH, revoking={}
+        )
+        self.store([self.stored.assignment_record(member_id, current)])
+        self.cancel_deadline("rebalance", member_id)
 
     def remove(self, member_ids: Collection[str]) -> None:
-        roster = self.roster
-        if self.downgrade([member for member in roster.members if member not in member_ids]):
+        stored = self.stored
+        if self.downgrade([member for member in stored.members if member not in member_ids]):
             return
-        records = [record for member in member_ids for record in roster.member_tombstones(member)]
-        records.append(roster.next_epoch())
-        if len(member_ids) == len(roster.members):
-            records.append(self.planner.empty_target(roster.epoch + 1))
+        records = [record for member in member_ids for record in stored.member_tombstones(member)]
+        records.append(stored.next_epoch())
+        if len(member_ids) == len(stored.members):
+            records.append(self.assigner.empty_target(stored.epoch + 1))
         self.store(records)
         for member_id in member_ids:
-            self._forget(member_id)
+            self._cancel_deadlines(member_id)
 
     def downgrade(self, staying: list[str]) -> ClassicGroup | None:
         """Become a classic group that is rebalancing, if those who stay are all classic."""
-        value = downgrade(self.context, self.roster, staying)
+        value = downgrade(self.context, self.stored, staying)
         if value is None:
             return None
         self.context.store([*self.tombstones(), Stored(ClassicKey(self.id), value)])
@@ -238,20 +260,20 @@ class ConsumerGroup:
     # Deadlines. A member that misses one is removed.
 
     def keep_alive(self, member_id: str) -> None:
-        classic = self.roster.members[member_id].classic
+        classic = self.stored.members[member_id].classic
         if classic is None:
             timeout_ms = self.context.setting(self.id, GROUP_SESSION_TIMEOUT_MS)
         else:
             timeout_ms = classic.session_timeout_ms
         self._set_deadline("session", member_id, timeout_ms)
 
-    def expect_rebalance(self, member_id: str) -> None:
-        """Start the time that the member has for its next step, unless that is running."""
+    def start_rebalance_deadline(self, member_id: str) -> None:
+        """Start the member's rebalance timeout, unless it is running already."""
         if ("rebalance", member_id) not in self._deadlines:
-            timeout_ms = self.roster.members[member_id].rebalance_timeout_ms
+            timeout_ms = self.stored.members[member_id].rebalance_timeout_ms
             self._set_deadline("rebalance", member_id, timeout_ms)
 
-    def lift_deadline(self, kind: str, member_id: str) -> None:
+    def cancel_deadline(self, kind: str, member_id: str) -> None:
         self._deadlines.pop((kind, member_id), None)
         self.context.journal.cancel((self, kind, member_id))
 
@@ -260,9 +282,9 @@ class ConsumerGroup:
         expire = partial(self.remove, [member_id])
         self.context.journal.schedule((self, kind, member_id), max(timeout_ms, 0), expire)
 
-    def _forget(self, member_id: str) -> None:
+    def _cancel_deadlines(self, member_id: str) -> None:
         for kind in DEADLINES:
-            self.lift_deadline(kind, member_id)
+            self.cancel_deadline(kind, member_id)
 
 
 def _stale(member: MemberValue) -> KafkaError:

@@ -1,4 +1,4 @@
-"""Translates between the two protocols, so that a group can change from one to the other live.
+"""Online migration: turns a classic group with members into a consumer group, and back.
 
 The classic generation becomes the group's epoch and the reverse, and members keep their ids and
 their partitions.
@@ -25,14 +25,13 @@ from millweir.server.groups.classic.member import ClassicMember
 from millweir.server.groups.consumer.member_assignment import (
     MemberAssignment,
     MemberState,
-    Slot,
     by_topic,
 )
 from millweir.server.groups.consumer.state import ConsumerGroupState
 from millweir.server.groups.context import GroupContext
 from millweir.server.groups.stored import (
+    ClassicMemberMetadata,
     ClassicProtocol,
-    ClassicTerms,
     ClassicValue,
     EpochKey,
     EpochValue,
@@ -43,7 +42,7 @@ from millweir.server.groups.stored import (
     TargetEpochKey,
     TargetEpochValue,
 )
-from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.image import ClusterImage, PartitionKey
 from millweir.server.metadata.settings.groups import (
     CONSUMER_MAX_SIZE,
     CONSUMER_MIGRATION_POLICY,
@@ -54,9 +53,9 @@ STANDARD_ASSIGNORS = ("range", "roundrobin", "sticky", "cooperative-sticky")
 """Their members lose nothing if an assignment comes without user data."""
 
 
-def slots_of(
+def partitions_of(
     image: ClusterImage, topics: Iterable[AssignmentTopicPartition | SubscriptionTopicPartition]
-) -> list[Slot]:
+) -> list[PartitionKey]:
     return [
         (image.topics[topic.topic].id, index)
         for topic in topics
@@ -65,53 +64,59 @@ def slots_of(
     ]
 
 
-def encode_assignment(image: ClusterImage, terms: ClassicTerms, slots: Iterable[Slot]) -> bytes:
+def encode_assignment(
+    image: ClusterImage, metadata: ClassicMemberMetadata, partitions: Iterable[PartitionKey]
+) -> bytes:
     """An assignment in the version of the member's own subscription."""
     topics = [
         AssignmentTopicPartition(image.topics_by_id[topic_id].name, indexes)
-        for topic_id, indexes in by_topic(slots)
+        for topic_id, indexes in by_topic(partitions)
         if topic_id in image.topics_by_id
     ]
-    version = int.from_bytes(terms.protocols[0].metadata[:2])
+    version = int.from_bytes(metadata.protocols[0].metadata[:2])
     version = min(version, ConsumerProtocolAssignment.MAX_VERSION)
     return encode_versioned(ConsumerProtocolAssignment(topics), version)
 
 
 def upgrade(classic: ClassicGroup) -> list[Stored]:
     """The records of the consumer group that continues a classic group with members."""
-    settings = classic.context.host.settings
+    settings = classic.context.environment.settings
     if settings[CONSUMER_MIGRATION_POLICY] not in ("bidirectional", "upgrade"):
         raise _no_upgrade(classic, "online upgrade is disabled")
     if classic.protocol_type != CONSUMER_PROTOCOL_TYPE:
         raise _no_upgrade(classic, "the group does not use the consumer embedded protocol")
     if len(classic.members) > settings[CONSUMER_MAX_SIZE]:
         raise _no_upgrade(classic, "the group size exceeds the consumer group maximum size")
-    roster = ConsumerGroupState(classic.id)
+    stored = ConsumerGroupState(classic.id)
     records = [
         Stored(EpochKey(classic.id), EpochValue(classic.generation)),
         Stored(TargetEpochKey(classic.id), TargetEpochValue(classic.generation)),
     ]
-    taken: set[Slot] = set()
+    taken: set[PartitionKey] = set()
     for member in classic.members.values():
         try:
-            terms, slots = _upgrade_member(classic, member)
+            metadata, partitions = _upgrade_member(classic, member)
         except MalformedMessage:
             raise _no_upgrade(classic, "the embedded consumer protocol is malformed") from None
         # In a rebalance, assignments of different generations may overlap.
-        assigned = {slot: classic.generation for slot in slots if slot not in taken}
+        assigned = {
+            partition: classic.generation for partition in partitions if partition not in taken
+        }
         taken.update(assigned)
-        holding = MemberAssignment(
+        current = MemberAssignment(
             classic.generation, classic.generation, MemberState.STABLE, assigned, {}
         )
         records += [
-            Stored(MemberKey(classic.id, member.id), terms),
-            roster.target_record(member.id, assigned),
-            roster.holding_record(member.id, holding),
+            Stored(MemberKey(classic.id, member.id), metadata),
+            stored.target_record(member.id, assigned),
+            stored.assignment_record(member.id, current),
         ]
     return records
 
 
-def _upgrade_member(classic: ClassicGroup, member: ClassicMember) -> tuple[MemberValue, list[Slot]]:
+def _upgrade_member(
+    classic: ClassicGroup, member: ClassicMember
+) -> tuple[MemberValue, list[PartitionKey]]:
     protocols = [ClassicProtocol(*protocol) for protocol in member.protocols.items()]
     subscription = decode_versioned(ConsumerProtocolSubscription, protocols[0].metadata)
     assignment = ConsumerProtocolAssignment()
@@ -119,16 +124,18 @@ def _upgrade_member(classic: ClassicGroup, member: ClassicMember) -> tuple[Membe
         assignment = decode_versioned(ConsumerProtocolAssignment, member.assignment)
     if assignment.user_data and classic.protocol not in STANDARD_ASSIGNORS:
         raise _no_upgrade(classic, "an unsupported custom assignor is in use")
-    terms = MemberValue(
+    metadata = MemberValue(
         instance_id=member.instance_id,
         rack_id=subscription.rack_id,
         client_id=member.client_id,
         client_host=member.client_host,
         topics=sorted(set(subscription.topics)),
         rebalance_timeout_ms=member.rebalance_timeout_ms,
-        classic=ClassicTerms(member.session_timeout_ms, protocols),
+        classic=ClassicMemberMetadata(member.session_timeout_ms, protocols),
     )
-    return terms, slots_of(classic.context.host.image, assignment.assigned_partitions)
+    return metadata, partitions_of(
+        classic.context.environment.image, assignment.assigned_partitions
+    )
 
 
 def _no_upgrade(classic: ClassicGroup, cause: str) -> KafkaError:
@@ -139,25 +146,25 @@ def _no_upgrade(classic: ClassicGroup, cause: str) -> KafkaError:
 
 
 def downgrade(
-    context: GroupContext, roster: ConsumerGroupState, staying: list[str]
+    context: GroupContext, stored: ConsumerGroupState, staying: list[str]
 ) -> ClassicValue | None:
     """The classic group of the members that stay, if they all speak only that protocol."""
-    settings = context.host.settings
+    settings = context.environment.settings
     if settings[CONSUMER_MIGRATION_POLICY] not in ("bidirectional", "downgrade"):
         return None
-    terms = {
+    metadata = {
         member_id: classic
         for member_id in staying
-        if (classic := roster.members[member_id].classic) is not None
+        if (classic := stored.members[member_id].classic) is not None
     }
-    if not 0 < len(terms) == len(staying) <= settings[MAX_SIZE]:
+    if not 0 < len(metadata) == len(staying) <= settings[MAX_SIZE]:
         return None
-    protocol = elect_protocol([offer.name for offer in own.protocols] for own in terms.values())
+    protocol = elect_protocol([offer.name for offer in own.protocols] for own in metadata.values())
     if protocol is None:
         return None
     members = []
-    for member_id, own in terms.items():
-        member = roster.members[member_id]
+    for member_id, own in metadata.items():
+        member = stored.members[member_id]
         members.append(
             StoredClassicMember(
                 member_id,
@@ -167,8 +174,10 @@ def downgrade(
                 member.rebalance_timeout_ms,
                 own.session_timeout_ms,
                 next(offer.metadata for offer in own.protocols if offer.name == protocol),
-                encode_assignment(context.host.image, own, roster.holding(member_id).assigned),
+                encode_assignment(
+                    context.environment.image, own, stored.assignment_of(member_id).assigned
+                ),
             )
         )
     now = context.journal.wall_ms()
-    return ClassicValue(CONSUMER_PROTOCOL_TYPE, roster.epoch, protocol, staying[0], now, members)
+    return ClassicValue(CONSUMER_PROTOCOL_TYPE, stored.epoch, protocol, staying[0], now, members)

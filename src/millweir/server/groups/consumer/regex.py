@@ -1,4 +1,4 @@
-"""Matches topic names against a member's regular expression.
+"""Regular-expression subscriptions: finds the topics that a member's expression matches.
 
 The expression comes from a client and runs on the loop, so it runs in RE2, as it does in Kafka:
 time is linear in the name, a program's size is limited, and a scan stops after a bounded effort.

@@ -1,4 +1,4 @@
-"""What ConsumerGroupHeartbeat and ConsumerGroupDescribe do to a consumer group.
+"""Consumer group requests: ConsumerGroupHeartbeat and ConsumerGroupDescribe.
 
 A member sends only the fields that changed, and is sent its assignment only when that changed or
 when it sent every field, which it does after any error.
@@ -19,17 +19,16 @@ from millweir.protocol.messages.consumer_group_heartbeat import (
     ConsumerGroupHeartbeatResponse,
     ResponseTopicPartitions,
 )
-from millweir.server.groups.consumer.group import AWAY_EPOCH, ConsumerGroup
+from millweir.server.groups.consumer.group import STATIC_LEAVE_EPOCH, ConsumerGroup
 from millweir.server.groups.consumer.member_assignment import (
-    NOTHING,
+    NO_ASSIGNMENT,
     MemberAssignment,
-    Slot,
     by_topic,
 )
 from millweir.server.groups.consumer.regex import Scan
 from millweir.server.groups.context import Client
 from millweir.server.groups.stored import MemberValue
-from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.image import ClusterImage, PartitionKey
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.groups import CONSUMER_ASSIGNORS, GROUP_HEARTBEAT_INTERVAL_MS
 
@@ -77,9 +76,9 @@ def _problem(request: ConsumerGroupHeartbeatRequest, version: int) -> str | None
                 "Either SubscribedTopicNames or SubscribedTopicRegex must be non-null when "
                 "(re-)joining."
             )
-    if epoch == AWAY_EPOCH and request.instance_id is None:
+    if epoch == STATIC_LEAVE_EPOCH and request.instance_id is None:
         return "InstanceId can't be null."
-    return "MemberEpoch is invalid." if epoch < AWAY_EPOCH else None
+    return "MemberEpoch is invalid." if epoch < STATIC_LEAVE_EPOCH else None
 
 
 def heartbeat(
@@ -87,7 +86,7 @@ def heartbeat(
 ) -> ConsumerGroupHeartbeatResponse:
     if request.member_epoch < 0:
         return _leave(group, request)
-    roster = group.roster
+    stored = group.stored
     owned = None
     if request.topic_partitions is not None:
         topics = request.topic_partitions
@@ -97,26 +96,26 @@ def heartbeat(
     else:
         member_id = request.member_id
         group.member(member_id, request.instance_id)
-        _check_epoch(roster.holding(member_id), request.member_epoch, owned)
+        _check_epoch(stored.assignment_of(member_id), request.member_epoch, owned)
 
-    before = roster.holding(member_id).assigned
-    member = _updated(roster.members.get(member_id, MemberValue()), request, client)
+    before = stored.assignment_of(member_id).assigned
+    member = _updated(stored.members.get(member_id, MemberValue()), request, client)
     resubscribed = group.update(member_id, member)
     if member.regex:
-        group.planner.resolve_regex(member.regex, client.may_describe)
-    group.planner.refresh()
+        group.assigner.resolve_regex(member.regex, client.may_describe)
+    group.assigner.refresh()
     group.reconcile(member_id, owned, resubscribed, is_join=request.member_epoch == JOIN_EPOCH)
 
-    holding = roster.holding(member_id)
+    current = stored.assignment_of(member_id)
     response = ConsumerGroupHeartbeatResponse(
         member_id=member_id,
-        member_epoch=holding.epoch,
+        member_epoch=current.epoch,
         heartbeat_interval_ms=group.context.setting(group.id, GROUP_HEARTBEAT_INTERVAL_MS),
     )
-    changed = holding.assigned is not before and holding.assigned.keys() != before.keys()
+    changed = current.assigned is not before and current.assigned.keys() != before.keys()
     if changed or _is_full(request):
         response.assignment = Assignment(
-            [ResponseTopicPartitions(*topic) for topic in by_topic(holding.assigned)]
+            [ResponseTopicPartitions(*topic) for topic in by_topic(current.assigned)]
         )
     return response
 
@@ -130,39 +129,41 @@ def _is_full(request: ConsumerGroupHeartbeatRequest) -> bool:
 
 
 def _admit(group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest) -> str:
-    roster, instance_id = group.roster, request.instance_id
+    stored, instance_id = group.stored, request.instance_id
     group.check_room(request.member_id, instance_id)
     member_id = request.member_id or group.context.new_member_id("member")
-    known = roster.members.get(member_id)
+    known = stored.members.get(member_id)
     if known is not None and instance_id not in (None, known.instance_id):
         raise KafkaError(
             ErrorCode.INVALID_REQUEST, "MemberId is that of a member with another InstanceId."
         )
-    holder = None if instance_id is None else roster.instances.get(instance_id)
-    if holder is not None:
+    owner = None if instance_id is None else stored.instances.get(instance_id)
+    if owner is not None:
         # A classic member does not say when it leaves.
-        gone = roster.holding(holder).epoch == AWAY_EPOCH or roster.members[holder].classic
-        if holder != member_id and not gone:
+        gone = (
+            stored.assignment_of(owner).epoch == STATIC_LEAVE_EPOCH or stored.members[owner].classic
+        )
+        if owner != member_id and not gone:
             raise KafkaError(
                 ErrorCode.UNRELEASED_INSTANCE_ID,
                 f"Static member {member_id[:1000]} with instance id {(instance_id or '')[:1000]} "
-                f"cannot join the group because the instance id is owned by {holder[:1000]} "
+                f"cannot join the group because the instance id is owned by {owner[:1000]} "
                 "member.",
             )
-        group.succeed(holder, member_id)
+        group.replace_static_member(owner, member_id)
     return member_id
 
 
-def _check_epoch(holding: MemberAssignment, epoch: int, owned: set[Slot] | None) -> None:
-    if epoch == holding.epoch:
+def _check_epoch(current: MemberAssignment, epoch: int, owned: set[PartitionKey] | None) -> None:
+    if epoch == current.epoch:
         return
-    missed_an_answer = epoch == holding.previous_epoch and epoch < holding.epoch
-    if missed_an_answer and owned is not None and owned <= holding.assigned.keys():
+    missed_an_answer = epoch == current.previous_epoch and epoch < current.epoch
+    if missed_an_answer and owned is not None and owned <= current.assigned.keys():
         return
     raise KafkaError(
         ErrorCode.FENCED_MEMBER_EPOCH,
-        f"The consumer group member has a {'greater' if epoch > holding.epoch else 'smaller'} "
-        f"member epoch ({epoch}) than the one known by the group coordinator ({holding.epoch}). "
+        f"The consumer group member has a {'greater' if epoch > current.epoch else 'smaller'} "
+        f"member epoch ({epoch}) than the one known by the group coordinator ({current.epoch}). "
         "The member must abandon all its partitions and rejoin.",
     )
 
@@ -190,8 +191,8 @@ def _leave(
     group: ConsumerGroup, request: ConsumerGroupHeartbeatRequest
 ) -> ConsumerGroupHeartbeatResponse:
     group.member(request.member_id, request.instance_id)
-    if request.member_epoch == AWAY_EPOCH:
-        group.step_away(request.member_id)
+    if request.member_epoch == STATIC_LEAVE_EPOCH:
+        group.leave_temporarily(request.member_id)
     else:
         group.remove([request.member_id])
     return ConsumerGroupHeartbeatResponse(
@@ -200,46 +201,46 @@ def _leave(
 
 
 class Description(NamedTuple):
-    """A group at one moment. Its members are described one by one, and not yet in `group`."""
+    """A group at one moment. The caller adds `members` to `group`, in steps."""
 
     group: described.DescribedGroup
     members: Iterable[described.Member]
 
 
 def describe(group: ConsumerGroup) -> Description:
-    roster, image = group.roster, group.context.host.image
-    holdings, targets = roster.holdings.copy(), roster.targets.copy()
+    stored, image = group.stored, group.context.environment.image
+    assignments, targets = stored.assignments.copy(), stored.targets.copy()
     members = (
         described.Member(
             member_id=member_id,
             instance_id=member.instance_id,
             rack_id=member.rack_id,
-            member_epoch=holdings.get(member_id, NOTHING).epoch,
+            member_epoch=assignments.get(member_id, NO_ASSIGNMENT).epoch,
             client_id=member.client_id,
             client_host=member.client_host,
             subscribed_topic_names=member.topics,
             subscribed_topic_regex=member.regex,
-            assignment=_named(image, holdings.get(member_id, NOTHING).held),
+            assignment=_named(image, assignments.get(member_id, NO_ASSIGNMENT).held),
             target_assignment=_named(image, targets.get(member_id, ())),
             member_type=int(member.classic is None),
         )
-        for member_id, member in roster.members.copy().items()
+        for member_id, member in stored.members.copy().items()
     )
     head = described.DescribedGroup(
         group_id=group.id,
         group_state=group.state,
-        group_epoch=roster.epoch,
-        assignment_epoch=roster.target_epoch,
-        assignor_name=group.planner.assignor(),
+        group_epoch=stored.epoch,
+        assignment_epoch=stored.target_epoch,
+        assignor_name=group.assigner.assignor(),
     )
     return Description(head, members)
 
 
-def _named(image: ClusterImage, slots: Iterable[Slot]) -> described.Assignment:
+def _named(image: ClusterImage, partitions: Iterable[PartitionKey]) -> described.Assignment:
     return described.Assignment(
         [
             described.TopicPartitions(topic_id, image.topics_by_id[topic_id].name, indexes)
-            for topic_id, indexes in by_topic(slots)
+            for topic_id, indexes in by_topic(partitions)
             if topic_id in image.topics_by_id
         ]
     )

@@ -10,10 +10,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from millweir.server.groups.consumer.member_assignment import (
-    NOTHING,
+    NO_ASSIGNMENT,
     MemberAssignment,
     MemberState,
-    Slot,
     by_topic,
 )
 from millweir.server.groups.stored import (
@@ -32,9 +31,10 @@ from millweir.server.groups.stored import (
     TargetPartitions,
     TargetValue,
 )
+from millweir.server.metadata.image import PartitionKey
 
 FIRST_EPOCH = 1
-"""That of a new group, whose empty assignment is up to date."""
+"""The epoch of a new group, whose empty assignment is up to date."""
 
 
 class ConsumerGroupState:
@@ -46,12 +46,12 @@ class ConsumerGroupState:
         self.target_timestamp = 0
         self.members: dict[str, MemberValue] = {}
         self.instances: dict[str, str] = {}
-        self.targets: dict[str, list[Slot]] = {}
-        self.holdings: dict[str, MemberAssignment] = {}
-        self.holders: dict[Slot, str] = {}
+        self.targets: dict[str, list[PartitionKey]] = {}
+        self.assignments: dict[str, MemberAssignment] = {}
+        self.owners: dict[PartitionKey, str] = {}
         self.regex_topics: dict[str, list[str]] = {}
-        self.topic_readers: Counter[str] = Counter()
-        self.regex_readers: Counter[str] = Counter()
+        self.topic_subscribers: Counter[str] = Counter()
+        self.regex_subscribers: Counter[str] = Counter()
 
     @property
     def state(self) -> str:
@@ -59,14 +59,14 @@ class ConsumerGroupState:
             return "Empty"
         if self.epoch > self.target_epoch:
             return "Assigning"
-        return "Stable" if all(map(self.is_settled, self.members)) else "Reconciling"
+        return "Stable" if all(map(self.is_reconciled, self.members)) else "Reconciling"
 
-    def is_settled(self, member_id: str) -> bool:
-        holding = self.holding(member_id)
-        return holding.phase is MemberState.STABLE and holding.epoch == self.target_epoch
+    def is_reconciled(self, member_id: str) -> bool:
+        current = self.assignment_of(member_id)
+        return current.state is MemberState.STABLE and current.epoch == self.target_epoch
 
-    def holding(self, member_id: str) -> MemberAssignment:
-        return self.holdings.get(member_id, NOTHING)
+    def assignment_of(self, member_id: str) -> MemberAssignment:
+        return self.assignments.get(member_id, NO_ASSIGNMENT)
 
     def topics_of(self, member: MemberValue) -> list[str]:
         return member.topics + self.regex_topics.get(member.regex or "", [])
@@ -77,8 +77,8 @@ class ConsumerGroupState:
         return names[place : place + 1] == [topic]
 
     def topics(self) -> list[str]:
-        """All that its members subscribe to, sorted."""
-        return sorted(set(self.topic_readers).union(*self.regex_topics.values()))
+        """All the topics that its members subscribe to, sorted."""
+        return sorted(set(self.topic_subscribers).union(*self.regex_topics.values()))
 
     def next_epoch(self, topics_hash: int | None = None, *, if_assigned: bool = False) -> Stored:
         """The record that puts the target assignment out of date.
@@ -89,12 +89,12 @@ class ConsumerGroupState:
         topics_hash = self.topics_hash if topics_hash is None else topics_hash
         return Stored(EpochKey(self.id), EpochValue(epoch, topics_hash))
 
-    def target_record(self, member_id: str, slots: Iterable[Slot]) -> Stored:
-        topics = [TargetPartitions(*topic) for topic in by_topic(slots)]
+    def target_record(self, member_id: str, partitions: Iterable[PartitionKey]) -> Stored:
+        topics = [TargetPartitions(*topic) for topic in by_topic(partitions)]
         return Stored(TargetKey(self.id, member_id), TargetValue(topics))
 
-    def holding_record(self, member_id: str, holding: MemberAssignment) -> Stored:
-        return Stored(CurrentAssignmentKey(self.id, member_id), holding.stored())
+    def assignment_record(self, member_id: str, current: MemberAssignment) -> Stored:
+        return Stored(CurrentAssignmentKey(self.id, member_id), current.stored())
 
     def member_tombstones(self, member_id: str) -> list[Stored]:
         return [
@@ -110,8 +110,8 @@ class ConsumerGroupState:
         match record:
             case CurrentAssignmentKey(member_id=member_id), (
                 CurrentAssignmentValue() | None
-            ) as holding:
-                self._set_holding(member_id, holding)
+            ) as current:
+                self._set_assignment(member_id, current)
             case MemberKey(member_id=member_id), (MemberValue() | None) as member:
                 self._set_member(member_id, member)
             case TargetKey(member_id=member_id), TargetValue(topics=topics):
@@ -129,13 +129,13 @@ class ConsumerGroupState:
             case _, TargetEpochValue(epoch=epoch, timestamp=timestamp):
                 self.target_epoch, self.target_timestamp = epoch, timestamp
 
-    def _set_holding(self, member_id: str, value: CurrentAssignmentValue | None) -> None:
-        for slot in self.holdings.pop(member_id, NOTHING).held:
-            if self.holders.get(slot) == member_id:
-                del self.holders[slot]
+    def _set_assignment(self, member_id: str, value: CurrentAssignmentValue | None) -> None:
+        for partition in self.assignments.pop(member_id, NO_ASSIGNMENT).held:
+            if self.owners.get(partition) == member_id:
+                del self.owners[partition]
         if value is not None:
-            holding = self.holdings[member_id] = MemberAssignment.restore(value)
-            self.holders.update(dict.fromkeys(holding.held, member_id))
+            current = self.assignments[member_id] = MemberAssignment.restore(value)
+            self.owners.update(dict.fromkeys(current.held, member_id))
 
     def _set_member(self, member_id: str, member: MemberValue | None) -> None:
         old = self.members.pop(member_id, None)
@@ -151,8 +151,11 @@ class ConsumerGroupState:
 
     def _count(self, member: MemberValue, change: int) -> None:
         regexes = [member.regex] if member.regex else []
-        for readers, names in ((self.topic_readers, member.topics), (self.regex_readers, regexes)):
+        for subscribers, names in (
+            (self.topic_subscribers, member.topics),
+            (self.regex_subscribers, regexes),
+        ):
             for name in names:
-                readers[name] += change
-                if not readers[name]:
-                    del readers[name]
+                subscribers[name] += change
+                if not subscribers[name]:
+                    del subscribers[name]

@@ -1,6 +1,6 @@
 """Settings, under Kafka's names.
 
-Each area declares its own as constants in a module of this package; they are found by scanning.
+Each area declares its own as constants in a module of this package, listed in `_AREAS`.
 A value comes from the first of: this broker's dynamic configs, the cluster's dynamic configs,
 the command line or config file, the default.
 """
@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import pkgutil
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar, cast
 
@@ -19,6 +18,19 @@ from millweir.failure import MillweirError, suggestion
 from millweir.server.metadata.settings.kinds import SettingType, WireType
 
 T = TypeVar("T")
+
+_AREAS = (
+    "cluster",
+    "compaction",
+    "groups",
+    "monitoring",
+    "node",
+    "scrub",
+    "security",
+    "shares",
+    "topics",
+    "transactions",
+)
 
 
 class Setting(msgspec.Struct, Generic[T], frozen=True, eq=False):
@@ -46,10 +58,9 @@ class GroupSetting(msgspec.Struct, Generic[T], frozen=True, eq=False):
 
 @functools.cache
 def _declared() -> list[object]:
-    modules = sorted(module.name for module in pkgutil.iter_modules(__path__))
     return [
         value
-        for module in modules
+        for module in _AREAS
         for value in vars(importlib.import_module(f"{__name__}.{module}")).values()
     ]
 

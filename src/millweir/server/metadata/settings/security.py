@@ -148,7 +148,7 @@ def uses_sasl(settings: Settings) -> bool:
 
 
 def authenticates(settings: Settings) -> bool:
-    """Whether callers have names."""
+    """Whether clients must prove who they are, by SASL or a certificate."""
     return uses_sasl(settings) or (uses_tls(settings) and settings[SSL_CLIENT_AUTH] != "none")
 
 
@@ -223,7 +223,7 @@ def check_security(settings: Settings) -> None:
 
 
 def _secret_variables() -> dict[str, str]:
-    """Every user of a machine can read a command line, so a secret may come in one of these."""
+    """Every user of a machine can read a command line, so secrets may come in the environment."""
     return {
         name: "MILLWEIR_SET_" + name.upper().replace(".", "_")
         for name, setting in broker_settings().items()
