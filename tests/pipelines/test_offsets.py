@@ -8,7 +8,7 @@ pytest.importorskip("pyspark")
 
 from millweir.client.cluster import Cluster
 from millweir.failure import MillweirError
-from millweir.http.monitoring.survey import group_lags
+from millweir.http.vitals import group_lags
 from millweir.pipelines.data_source import MillweirDataSource
 from tests.support.waiting import wait_until
 

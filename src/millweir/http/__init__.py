@@ -1,1 +1,5 @@
-"""The HTTP port: the web console, /metrics and the probes. It runs as a node's companion."""
+"""A node's HTTP side, which runs in companion processes so that it costs the node nothing.
+
+`python -m millweir.http` serves the HTTP port; `app.py` lists what is mounted there.
+`python -m millweir.http.alerts` calls the lag webhook.
+"""

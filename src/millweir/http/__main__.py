@@ -1,4 +1,4 @@
-"""What a node runs at the first connection to its HTTP port."""
+"""The HTTP process, which a node starts at the first connection to its HTTP port."""
 
 import os
 
@@ -8,7 +8,7 @@ _NICENESS = 5
 
 
 def main() -> None:
-    parent = Parent()  # first, so that even the imports end with the node
+    parent = Parent()  # First, so that the process ends with the node even while it imports.
     from millweir.http.server import serve
 
     os.nice(_NICENESS)

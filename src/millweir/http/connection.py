@@ -1,97 +1,165 @@
-"""One HTTP connection: what uvicorn's protocol leaves out.
+"""One HTTP/1.1 connection: h11 parses its requests, and an ASGI application answers each in turn.
 
-That is the client's certificate, a limit on a silent start, and refusals that arrive. A socket
-that is closed with bytes unread is reset, and its client then sees the reset and not the answer.
-So a client that is still sending is heard out, for a while.
+Unlike a stock ASGI server, it passes on the client's certificate and makes sure that a refusal
+arrives. A socket that is closed with bytes unread is reset, and its client then sees the reset
+instead of the response. So what a refused client still sends is read and dropped, for a while.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import logging
 from contextlib import suppress
+from email.utils import formatdate
 from http import HTTPStatus
-from typing import Any, cast
+from urllib.parse import unquote
 
 import h11
-from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Scope
 
 from millweir.http.guard import HEAD_TOO_LONG, MAX_HEAD
-from millweir.http.visitors import CERTIFICATE
 
-MAX_UNPARSED = 2 * MAX_HEAD
-"""h11 measures only a head that comes in pieces, so `Guard`'s limit is the one that decides."""
+_log = logging.getLogger(__name__)
 
-_FIRST_REQUEST_S = 20
+CERTIFICATE = "millweir.certificate"
+"""The key, in a request's scope, of the client's certificate."""
+
+_MAX_UNPARSED = 2 * MAX_HEAD
+"""h11 measures only a head that comes in pieces, so `OriginGuard` has the limit that decides."""
+_READ_BYTES = 64 << 10
+_HEAD_TIMEOUT_S = 20
+_KEEP_ALIVE_S = 5
 _LINGER_S = 10
 
 
-class _ClosedBy:
-    """A transport, with another `close`."""
+class HttpConnection:
+    def __init__(
+        self, app: ASGIApp, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._app = app
+        self._reader = reader
+        self._writer = writer
+        self._http = h11.Connection(h11.SERVER, _MAX_UNPARSED)
+        self._wants_body = True
+        self._responded = asyncio.Event()
 
-    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
-        self._transport = transport
-        self.close = close
+    async def serve(self) -> None:
+        try:
+            with suppress(OSError):  # The client has gone, or its time is up.
+                try:
+                    while await self._serve_request():
+                        await self._await_next_request()
+                except h11.RemoteProtocolError as error:
+                    await self._refuse(error)
+                if self._http.their_state in (h11.SEND_BODY, h11.ERROR):
+                    await self._linger()
+        except Exception:
+            _log.exception("an HTTP request failed")
+        finally:
+            self._writer.close()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+    async def _serve_request(self) -> bool:
+        """Whether the connection can take another."""
+        async with asyncio.timeout(_HEAD_TIMEOUT_S):
+            request = await self._next_event()
+        if not isinstance(request, h11.Request):
+            return False
+        self._wants_body = request.method != b"HEAD"
+        await self._app(self._scope(request), self._receive, self._send)
+        if self._http.our_state is h11.DONE:
+            async with asyncio.timeout(_LINGER_S):
+                while self._http.their_state is h11.SEND_BODY:  # What the application left unread.
+                    await self._next_event()
+        return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
 
+    async def _await_next_request(self) -> None:
+        self._http.start_next_cycle()
+        self._wants_body = True
+        self._responded.clear()
+        if not self._http.trailing_data[0]:
+            async with asyncio.timeout(_KEEP_ALIVE_S):
+                self._http.receive_data(await self._reader.read(_READ_BYTES))
 
-class HttpConnection(H11Protocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._wire = transport
-        self._is_lingering = False
-        super().connection_made(cast(asyncio.Transport, _ClosedBy(transport, self._close)))
-        app, certificate = self.app, transport.get_extra_info("peercert")
-        silence = self.loop.call_later(_FIRST_REQUEST_S, transport.close)
+    async def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self._reader.read(_READ_BYTES))
+        return event
 
-        async def with_certificate(scope: Scope, receive: Receive, send: Send) -> None:
-            silence.cancel()
-            await app({**scope, CERTIFICATE: certificate}, receive, send)
+    def _scope(self, request: h11.Request) -> Scope:
+        raw_path, _, query = request.target.partition(b"?")
+        about = self._writer.get_extra_info
+        peer, own = about("peername"), about("sockname")
+        return {
+            "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.4"},
+            "http_version": request.http_version.decode(),
+            "scheme": "https" if about("ssl_object") else "http",
+            "method": request.method.decode(),
+            "path": unquote(raw_path),
+            "raw_path": raw_path,
+            "query_string": query,
+            "headers": list(request.headers),
+            # Never from a proxy's header, or a client could choose the host that its ACLs see.
+            "client": peer and peer[:2],
+            "server": own and own[:2],
+            CERTIFICATE: about("peercert"),
+        }
 
-        self.app = with_certificate
-
-    def data_received(self, data: bytes) -> None:
-        if not self._is_lingering:
-            super().data_received(data)
-
-    def send_400_response(self, msg: str) -> None:
-        status, text = HTTPStatus.BAD_REQUEST, "the request is not valid HTTP\n"
-        if self.conn.our_state is h11.IDLE and len(self.conn.trailing_data[0]) > MAX_UNPARSED:
-            status, text = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, HEAD_TOO_LONG
-        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            headers = [
-                ("content-type", "text/plain; charset=utf-8"),
-                ("content-length", str(len(text))),
-                ("connection", "close"),
-            ]
-            head = h11.Response(status_code=status, headers=headers, reason=status.phrase)
-            self._wire.write(self.conn.send(head) + text.encode())
-        self._close()
-
-    def shutdown(self) -> None:
-        if self._is_lingering:
-            self._wire.close()
+    async def _receive(self) -> Message:
+        if self._http.their_state is not h11.SEND_BODY:
+            await self._responded.wait()
+            return {"type": "http.disconnect"}
+        try:
+            if self._http.they_are_waiting_for_100_continue:
+                await self._write(h11.InformationalResponse(status_code=100, headers=[]))
+            event = await self._next_event()
+        except h11.RemoteProtocolError as error:
+            await self._refuse(error)
+        except OSError:
+            pass
         else:
-            super().shutdown()
+            body = bytes(event.data) if isinstance(event, h11.Data) else b""
+            return {"type": "http.request", "body": body, "more_body": isinstance(event, h11.Data)}
+        self._responded.set()
+        return {"type": "http.disconnect"}
 
-    def _close(self) -> None:
-        if self._is_lingering:
+    async def _send(self, message: Message) -> None:
+        if self._responded.is_set():
+            return  # The body broke off, and the application is answering that.
+        if message["type"] == "http.response.start":
+            status = HTTPStatus(message["status"])
+            headers = [(b"date", formatdate(usegmt=True).encode()), *message["headers"]]
+            head = h11.Response(status_code=status.value, reason=status.phrase, headers=headers)
+            await self._write(head)
             return
-        if self._wire.is_closing() or self.conn.their_state not in (h11.SEND_BODY, h11.ERROR):
-            self._wire.close()
-            return
-        self._is_lingering = True
-        if self.cycle is not None and not self.cycle.response_complete:
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
-        self.flow.resume_reading()
-        if self._wire.can_write_eof():
-            with suppress(OSError):  # the client has gone
-                self._wire.write_eof()
-        self.loop.call_later(_LINGER_S, self._wire.close)
+        if self._wants_body:
+            await self._write(h11.Data(message.get("body", b"")))
+        if not message.get("more_body"):
+            await self._write(h11.EndOfMessage())
+            self._responded.set()
 
-    def timeout_keep_alive_handler(self) -> None:
-        if not self._is_lingering:
-            super().timeout_keep_alive_handler()
+    async def _write(self, event: h11.Event) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        if data := self._http.send(event):
+            self._writer.write(data)
+            await self._writer.drain()
+
+    async def _refuse(self, error: h11.RemoteProtocolError) -> None:
+        """Answers bytes that are not HTTP, unless a response has already begun."""
+        status, text = 400, "the request is not valid HTTP\n"
+        if self._http.our_state is h11.IDLE and error.error_status_hint == 431:
+            status, text = 431, HEAD_TOO_LONG
+        if self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            response = PlainTextResponse(text, status, {"connection": "close"})
+            await response({"type": "http"}, self._receive, self._send)
+
+    async def _linger(self) -> None:
+        if self._writer.is_closing():
+            return
+        if self._writer.can_write_eof():
+            self._writer.write_eof()
+        async with asyncio.timeout(_LINGER_S):
+            while await self._reader.read(_READ_BYTES):
+                pass

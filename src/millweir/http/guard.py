@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ipaddress
 import re
-import time
 from collections.abc import Iterable
 
 from starlette.datastructures import Headers
@@ -38,13 +37,10 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]+)?")
 
 class OriginGuard:
     def __init__(self, app: ASGIApp, names: Iterable[str]) -> None:
-        self.last_request = time.monotonic()
         self._app = app
         self._names = {"localhost", *(name.lower().removesuffix(".") for name in names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.last_request = time.monotonic()
-
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]

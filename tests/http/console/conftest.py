@@ -2,38 +2,16 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-import millweir
-from tests.support.http import Http
 from tests.support.programs import require
-from tests.support.sweeps import NO_SWEEPS
 from tests.support.wire import WireTopic
 
-SETTINGS = NO_SWEEPS | {
-    "lag.check.interval.ms": 200,
-    "offsets.topic.num.partitions": 1,
-    "transaction.state.log.num.partitions": 1,
-    "http.allowed.hosts": "kafka.example.test",
-}
 PATIENCE_MS = 60_000
-
-
-@pytest.fixture(scope="session")
-def site():
-    with millweir.Broker(settings=SETTINGS) as broker:
-        yield broker
-        assert "Traceback" not in (log := broker.nodes[0].log_file.read_text()), log
 
 
 @pytest.fixture
 def keep():
     with ExitStack() as stack:
         yield lambda thing: stack.enter_context(closing(thing))
-
-
-@pytest.fixture(scope="session")
-def http(site):
-    with Http(site.console_url) as client:
-        yield client
 
 
 @pytest.fixture

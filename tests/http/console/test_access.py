@@ -7,7 +7,7 @@ import pytest
 
 import millweir
 from millweir.client import records
-from millweir.http.app import VIEWS
+from millweir.http.console.routes import VIEWS
 from millweir.records.build import Record
 from tests.support.http import Http
 from tests.support.lag import commit

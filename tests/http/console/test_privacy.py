@@ -17,7 +17,8 @@ from millweir.client.admin import groups, seeking
 from millweir.client.errors import Refused
 from millweir.connectors import ledger
 from millweir.connectors.status import State, Status
-from millweir.http.app import VIEWS, application
+from millweir.http.app import application
+from millweir.http.console.routes import VIEWS
 from millweir.protocol.names import ALERTS_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from millweir.records.build import Record
 from tests.support.http import Http
@@ -118,7 +119,7 @@ def answers(http):
         for view, queries in QUERIES.items()
         if view != "replay" or http.view("whoami")["user"] == "viewer"
     }
-    for route in application(None, None).routes:
+    for route in application(None).routes:
         if not isinstance(route, Mount) and route.path != "/api/{name}":
             assert "{" not in route.path, f"say here what to ask of {route.path}"
             method = "GET" if "GET" in route.methods else "POST"

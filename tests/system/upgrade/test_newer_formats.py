@@ -5,7 +5,7 @@ import pytest
 from millweir.apps import App, MillweirError, Step
 from millweir.client.cluster import Cluster
 from millweir.connectors import ledger
-from millweir.http.monitoring import alerts
+from millweir.http.alerts import webhook
 from tests.support.spark import Topics
 
 
@@ -25,6 +25,6 @@ def test_a_connectors_newer_entry_is_refused():
 
 def test_newer_alerts_are_refused(kafka_broker):
     topics = Topics(kafka_broker.bootstrap_servers, "alerts")
-    topics.send(topics.create(name=alerts.TOPIC), [{"version": 2, "status": []}], key="group")
+    topics.send(topics.create(name=webhook.TOPIC), [{"version": 2, "status": []}], key="group")
     with Cluster(topics.bootstrap) as cluster, pytest.raises(MillweirError, match="newer millweir"):
-        alerts.Alerts(cluster, "").post_changes()
+        webhook.Alerts(cluster, "").post_changes()

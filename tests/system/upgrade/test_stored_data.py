@@ -16,7 +16,7 @@ from deltalake import DeltaTable
 import millweir
 from millweir.apps import SagaStatus
 from millweir.client.cluster import Cluster
-from millweir.http.monitoring.alerts import Alerts
+from millweir.http.alerts.webhook import Alerts
 from tests.support import programs
 from tests.support.etcd import EtcdCluster
 from tests.support.postgres import postgres, postgres_server  # noqa: F401

@@ -18,7 +18,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 import millweir
 from millweir.client.cluster import Cluster
-from millweir.http.monitoring.alerts import Alerts, _Posted
+from millweir.http.alerts.webhook import Alerts, _Posted
 from tests.support import programs
 from tests.support.etcd import EtcdCluster
 from tests.support.postgres import Postgres

@@ -16,7 +16,7 @@ from millweir.client.admin import topics
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Unreachable, check
 from millweir.failure import MillweirError
-from millweir.http.monitoring.survey import group_lags
+from millweir.http.vitals import group_lags
 from millweir.pipelines.requirements import require_java, require_pyspark
 from millweir.protocol.messages.list_transactions import ListTransactionsRequest
 from millweir.protocol.messages.metadata import MetadataResponse

@@ -8,7 +8,7 @@ from typing import Any
 from millweir.client.admin import groups
 from millweir.client.admin.groups import Listed
 from millweir.client.cluster import EARLIEST, LATEST, Cluster, TopicPartition
-from millweir.http.monitoring.survey import is_millweir, measure_group
+from millweir.http.vitals import is_millweir, measure_group
 from millweir.server.node.monitoring.reports import NO_OFFSET, GroupLag
 
 

@@ -1,4 +1,4 @@
-"""What the console's pages ask for.
+"""The web console: its page in `static/`, and the views that the page calls.
 
 A view takes a `Cluster` that acts as the visitor, so the broker's ACLs decide what it may do.
 """

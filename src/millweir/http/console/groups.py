@@ -15,7 +15,7 @@ from millweir.client.errors import NoSuchPartition, Unreachable
 from millweir.client.points import Point
 from millweir.failure import MillweirError
 from millweir.http.console.queries import Index, Name, Named, Nothing, Number
-from millweir.http.monitoring.survey import read_lags
+from millweir.http.vitals import read_lags
 from millweir.protocol.messages.list_groups import ListGroupsRequest
 from millweir.server.node.monitoring.reports import GroupLag, ReadLag
 

@@ -8,7 +8,7 @@ from millweir.client.cluster import Cluster
 from millweir.client.errors import Refused
 from millweir.http.console.groups import summary
 from millweir.http.console.queries import Nothing
-from millweir.http.monitoring.survey import node_reports, read_lags
+from millweir.http.vitals import node_reports, read_lags
 from millweir.protocol.errors import ErrorCode
 from millweir.server.node.monitoring.flow import INTERVAL_MS
 from millweir.server.node.monitoring.reports import NodeReport, Rates, ReadLag, ReadNode

@@ -14,7 +14,7 @@ from millweir.client.errors import check
 from millweir.http.console.groups import summary
 from millweir.http.console.overview import is_public, permitted_reports, topic_figures
 from millweir.http.console.queries import Index, Name, Named, Nothing
-from millweir.http.monitoring.survey import read_lags
+from millweir.http.vitals import read_lags
 from millweir.protocol.configs import Resource
 from millweir.protocol.messages.metadata import MetadataResponseTopic
 from millweir.records.build import Record

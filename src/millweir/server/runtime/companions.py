@@ -104,7 +104,7 @@ class Companions:
         self._node = node
         self._http = http
         self._console = _Companion(loop, node, "millweir.http", self._await_visitor)
-        self._alerts = _Companion(loop, node, "millweir.http.monitoring.alerts", lambda: None)
+        self._alerts = _Companion(loop, node, "millweir.http.alerts", lambda: None)
         self._socket = None if http is None else _bind(http, node.options.listen_port)
         if http is not None and self._socket is not None:
             scheme = "https" if uses_tls(node.settings) else "http"

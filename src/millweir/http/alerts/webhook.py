@@ -1,4 +1,4 @@
-"""Posts each change of a group's status to the webhook. A companion of the controller.
+"""Posts each change of a group's status to the webhook.
 
 What was last posted is kept in a compacted topic, so the next controller repeats nothing and
 misses nothing. It is written after the post: a crash between the two repeats that one call.
@@ -7,7 +7,6 @@ misses nothing. It is written after the post: a crash between the two repeats th
 from __future__ import annotations
 
 import logging
-import time
 from datetime import UTC, datetime
 
 import httpx
@@ -18,20 +17,15 @@ from millweir.client.admin import topics
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster
 from millweir.failure import MillweirError
-from millweir.http.monitoring.home import Home
-from millweir.http.monitoring.survey import read_lags
+from millweir.http.vitals import read_lags
 from millweir.protocol.names import ALERTS_TOPIC as TOPIC
 from millweir.records.build import Record
-from millweir.server.metadata.settings.monitoring import LAG_CHECK_INTERVAL_MS, LAG_WEBHOOK_URL
 from millweir.server.node.monitoring.reports import GroupLag, ReadLag
-from millweir.server.runtime.companion import Parent
-from millweir.server.runtime.logs import start_logging
 
-_log = logging.getLogger("millweir.http.monitoring.alerts")
+_log = logging.getLogger(__name__)
 
 _CONFIG = {"segment.bytes": str(1 << 20)}
 _POST_TIMEOUT_S = 10
-_MAX_PAUSE_S = 60
 _RETENTION_WORDS = {
     "ok": "",
     "near": "; retention will soon delete records that it has not read",
@@ -79,8 +73,8 @@ class Alerts:
 
     def _event(self, lag: GroupLag, old: _Posted, new: _Posted) -> dict[str, object]:
         return {
-            "text": f"Group {_inert(lag.group)} is {new.status}: {lag.records:,} records and "
-            f"{lag.seconds:,.0f} s behind{_RETENTION_WORDS[new.retention]}",
+            "text": f"Group {_without_markup(lag.group)} is {new.status}: {lag.records:,} records "
+            f"and {lag.seconds:,.0f} s behind{_RETENTION_WORDS[new.retention]}",
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "cluster": self._cluster.metadata([]).cluster_id,
             "group": lag.group,
@@ -134,25 +128,6 @@ class Alerts:
         ensure_topic(self._cluster, TOPIC, Keep.LATEST, configs=_CONFIG)
 
 
-def _inert(name: str) -> str:
-    """For `text`, which chat services read as markup: a name must not call a whole channel."""
+def _without_markup(name: str) -> str:
+    """Chat services read `text` as markup, where a name such as @all would notify everyone."""
     return "".join(c if c.isalnum() or c in "._- " else "?" for c in name[:200])
-
-
-def main() -> None:
-    home = Home(Parent().briefing)
-    start_logging(home.settings, home.node_id, "alerts")
-    alerts = Alerts(home.connect(home.security), home.settings[LAG_WEBHOOK_URL])
-    interval_s = pause_s = home.settings[LAG_CHECK_INTERVAL_MS] / 1000
-    while True:
-        try:
-            alerts.post_changes()
-            pause_s = interval_s
-        except MillweirError as error:
-            pause_s = min(2 * pause_s, max(_MAX_PAUSE_S, interval_s))
-            _log.warning("%s; trying again in %.0f s", error, pause_s)
-        time.sleep(pause_s)
-
-
-if __name__ == "__main__":
-    main()

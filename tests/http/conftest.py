@@ -4,16 +4,37 @@ import pytest
 
 import millweir
 from millweir.client.cluster import Cluster
-from millweir.http.monitoring.survey import group_lags
+from millweir.http.vitals import group_lags
+from tests.support.http import Http
+from tests.support.sweeps import NO_SWEEPS
 from tests.support.wire import WireTopic
 from tests.support.wire_group import WireGroup
 
+SETTINGS = NO_SWEEPS | {
+    "lag.check.interval.ms": 200,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.num.partitions": 1,
+    "http.allowed.hosts": "kafka.example.test",
+}
 QUICK = {
     "lag.check.interval.ms": 100,
     "lag.window.ms": 1500,
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,
 }
+
+
+@pytest.fixture(scope="session")
+def site():
+    with millweir.Broker(settings=SETTINGS) as broker:
+        yield broker
+        assert "Traceback" not in (log := broker.nodes[0].log_file.read_text()), log
+
+
+@pytest.fixture(scope="session")
+def http(site):
+    with Http(site.console_url) as client:
+        yield client
 
 
 class Scene:

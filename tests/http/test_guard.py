@@ -44,5 +44,5 @@ def test_another_site_may_link_to_the_page_but_not_frame_it_or_ask_leave(http):
 
 
 def test_only_the_pages_own_files_are_served(http):
-    assert http.get("static/%2e%2e/app.py").status_code == 404
+    assert http.get("static/%2e%2e/routes.py").status_code == 404
     assert http.get("api/topics").status_code == 405

@@ -1,4 +1,4 @@
-"""Who an HTTP request is from, and connections to the cluster that act as that user.
+"""Sign-in: who an HTTP request is from, and connections to the cluster that act as that user.
 
 The broker checks the password each time such a connection opens, and none is kept for long, so a
 changed password or a deleted user ends their visit too. A session is a token that the page sends
@@ -11,26 +11,28 @@ import base64
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from millweir.client.cluster import Cluster
 from millweir.client.errors import NotSignedIn
-from millweir.http.monitoring.home import Home
+from millweir.http.connection import CERTIFICATE
+from millweir.http.local_node import LocalNode
 from millweir.security.acls import ANONYMOUS
 from millweir.server.metadata.settings.security import authenticates, authorizes, uses_sasl
 
-CERTIFICATE = "millweir.certificate"
-"""The key, in a request's scope, of the client's certificate."""
+T = TypeVar("T")
 
 _CONNECTION_S = 30
 _MAX_LOGIN = 8192
 _MAX_IDLE = 16
 _SESSION_S = 12 * 3600
-_SESSIONS_PER_USER = 32
+_MAX_SESSIONS_PER_USER = 32
 
 
 @dataclass(frozen=True)
@@ -42,22 +44,22 @@ class Visitor:
 
 
 class Visitors:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, node: LocalNode) -> None:
+        self._node = node
         self._sessions: dict[str, tuple[float, Visitor]] = {}
         self._idle: list[tuple[float, Visitor, Cluster]] = []
         self._lock = threading.Lock()
 
     def identify(self, request: Request) -> Visitor:
-        """Who it claims to be; `connection` finds out."""
-        settings = self._home.settings
+        """Who the request claims to be from. The password is not checked yet."""
+        settings = self._node.settings
         if not authorizes(settings):
             return Visitor()
         host = request.client.host.removeprefix("::ffff:") if request.client else ""
         if not authenticates(settings):
             return Visitor(ANONYMOUS, host)
         if not uses_sasl(settings):
-            return Visitor(self._owner_of(request.scope[CERTIFICATE]), host)
+            return Visitor(self._user_of(request.scope[CERTIFICATE]), host)
         scheme, _, proof = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "basic":
             try:
@@ -72,9 +74,24 @@ class Visitors:
                 return Visitor(visitor.user, host, visitor.password)
         raise NotSignedIn("sign in with the name and password of a user of this cluster")
 
+    async def authenticate(self, request: Request) -> Visitor:
+        """Who the request is from, once the broker has accepted the password."""
+        await self.run_as(request, lambda _: None)
+        return self.identify(request)
+
+    async def run_as(self, request: Request, work: Callable[[Cluster], T]) -> T:
+        """Runs `work` on a thread, with a client that has the rights of the request's user."""
+        visitor = self.identify(request)
+
+        def run() -> T:
+            with self._connection(visitor) as cluster:
+                return work(cluster)
+
+        return await run_in_threadpool(run)
+
     def start_session(self, visitor: Visitor) -> str:
         own = [token for token, (_, each) in self._sessions.items() if each.user == visitor.user]
-        for token in own[:-_SESSIONS_PER_USER]:
+        for token in own[:-_MAX_SESSIONS_PER_USER]:
             del self._sessions[token]
         token = secrets.token_urlsafe(32)
         self._sessions[token] = time.monotonic() + _SESSION_S, visitor
@@ -84,15 +101,15 @@ class Visitors:
         self._sessions.pop(request.headers.get("authorization", "").partition(" ")[2], None)
 
     @contextmanager
-    def connection(self, visitor: Visitor) -> Iterator[Cluster]:
+    def _connection(self, visitor: Visitor) -> Iterator[Cluster]:
         """Raises `NotSignedIn` for a wrong password. Blocks, and is safe on any thread."""
         ends, cluster = self._take(visitor) or (time.monotonic() + _CONNECTION_S, None)
         try:
             if cluster is None:
-                security = self._home.security
+                security = self._node.security
                 if visitor.user is not None:
                     security = security.acting_as(visitor.user, visitor.host, visitor.password)
-                cluster = self._home.connect(security)
+                cluster = self._node.connect(security)
                 cluster.metadata([])
             yield cluster
         except BaseException:
@@ -116,13 +133,13 @@ class Visitors:
                     return ends, cluster
         return None
 
-    def _owner_of(self, certificate: dict[str, object] | None) -> str:
+    def _user_of(self, certificate: dict[str, object] | None) -> str:
         from millweir.server.access.subjects import SubjectRules
         from millweir.server.runtime.tls import subject_of
 
         if not certificate:
             return ANONYMOUS
-        user = SubjectRules(self._home.settings).user_of(subject_of(certificate))
+        user = SubjectRules(self._node.settings).user_of(subject_of(certificate))
         if user is None:
             raise NotSignedIn("no rule of ssl.principal.mapping.rules matches your certificate")
         return user

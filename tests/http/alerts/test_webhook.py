@@ -10,8 +10,8 @@ from millweir.client import records
 from millweir.client.admin import topics
 from millweir.client.admin.configs import alter_configs, read_configs
 from millweir.client.cluster import Cluster
-from millweir.http.monitoring.alerts import TOPIC
-from millweir.http.monitoring.survey import group_lags
+from millweir.http.alerts.webhook import TOPIC
+from millweir.http.vitals import group_lags
 from millweir.protocol.configs import Resource
 from millweir.records.build import Record
 from tests.support.lag import commit

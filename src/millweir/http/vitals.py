@@ -1,4 +1,4 @@
-"""Asks nodes for their measurements."""
+"""The client of the Vitals API: asks nodes for their measurements and their groups' lag."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def ask(connection: Connection, question: Question, answer: type[T]) -> T:
 
 
 def ask_all(cluster: Cluster, question: Question, answer: type[T]) -> Iterator[T]:
-    """The answers of the nodes that give one: what is left of a cluster is worth seeing."""
+    """Skips the nodes that can't be reached, so that a degraded cluster can still be seen."""
     for broker in cluster.metadata([]).brokers:
         try:
             yield ask(cluster.connection(broker.node_id), question, answer)
@@ -47,14 +47,14 @@ def read_lags(cluster: Cluster, question: ReadLag) -> dict[str, GroupLag]:
 
 
 def group_lags(cluster: Cluster, group: str | None = None) -> dict[str, GroupLag] | None:
-    """The lag of every group that has offsets, or of one afresh. None from Apache Kafka."""
+    """The lag of every group that has offsets, or of one, measured now. None from Apache Kafka."""
     if not is_millweir(cluster):
         return None
     return read_lags(cluster, ReadLag(group))
 
 
 def measure_group(cluster: Cluster, group: str) -> GroupLag | None:
-    """Afresh. None if it reads nothing, or a topic that this user may not describe."""
+    """Its lag now. None if it reads no topic, or one that this user may not describe."""
     return read_lags(cluster, ReadLag(group)).get(group)
 
 

@@ -1,4 +1,4 @@
-rule_files: [../../examples/prometheus/alerts.yml]
+rule_files: [../../../examples/prometheus/alerts.yml]
 tests:
   - name: a group has one alert, whichever node reports it
     interval: 1m

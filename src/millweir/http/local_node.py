@@ -1,4 +1,4 @@
-"""How a companion reaches its node's cluster."""
+"""The node that started this companion process: its settings, and the way to its cluster."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ from millweir.client.cluster import Cluster
 from millweir.security.client_settings import Security
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.security import node_client_settings, uses_tls
-from millweir.server.runtime.companion import Briefing
+from millweir.server.runtime.companion import Parent
 from millweir.server.runtime.process import format_address
 
 _TIMEOUT_S = 8.0
 _REQUEST_TIMEOUT_S = 4.0
 
 
-class Home:
-    def __init__(self, briefing: Briefing) -> None:
-        self.node_id = briefing.node_id
+class LocalNode:
+    def __init__(self, parent: Parent) -> None:
+        briefing = parent.briefing
+        self.id = briefing.node_id
+        self.is_ready = parent.is_ready
         self.settings = Settings(briefing.settings)
         self.security = Security.of(node_client_settings(self.settings))
-        """The node's own, which may do everything."""
+        """The node's own credentials, which are a super user's."""
         self._advertised = briefing.advertised
         # A certificate names the advertised host, so TLS must go by that.
         self._address = briefing.advertised if uses_tls(self.settings) else briefing.local

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Consumer, Producer
 
 from millweir.client.cluster import Cluster
-from millweir.http.monitoring.survey import group_lags
+from millweir.http.vitals import group_lags
 from millweir.records.build import Record as Row
 from millweir.records.build import build_batch
 from tests.support.lag import delete_before

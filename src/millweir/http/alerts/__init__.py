@@ -1,0 +1,1 @@
+"""Lag alerts, which a companion process of the controller posts to a webhook."""

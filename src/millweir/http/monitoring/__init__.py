@@ -1,1 +1,0 @@
-"""Lag, metrics and alerts, as read from the nodes by a client."""

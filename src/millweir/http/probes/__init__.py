@@ -1,0 +1,1 @@
+"""Liveness and readiness probes, for an orchestrator or a load balancer."""
