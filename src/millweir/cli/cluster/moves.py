@@ -1,4 +1,4 @@
-"""Running reassignments through Kafka's APIs: throttle, start, follow, cancel and tidy up.
+"""Partition reassignments through Kafka's APIs: start, follow and cancel them, and elect leaders.
 
 The cluster holds all the state, so a move goes on if this process ends.
 """
@@ -6,13 +6,12 @@ The cluster holds all the state, so a move goes on if this process ends.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from millweir.cli.cluster.survey import read_image, read_sizes
 from millweir.client.cluster import Cluster, TopicPartition
 from millweir.client.errors import check
-from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.alter_partition_reassignments import (
     AlterPartitionReassignmentsRequest,
@@ -20,19 +19,10 @@ from millweir.protocol.messages.alter_partition_reassignments import (
     ReassignableTopic,
 )
 from millweir.protocol.messages.elect_leaders import ElectLeadersRequest, TopicPartitions
-from millweir.protocol.messages.incremental_alter_configs import (
-    AlterableConfig,
-    AlterConfigsResource,
-    IncrementalAlterConfigsRequest,
-)
 from millweir.protocol.nesting import by_topic
-from millweir.server.controller.admin.configs import DELETE, MAX_VALUE_BYTES, SET
-from millweir.server.controller.balance import Load
 from millweir.server.metadata.image import ClusterImage
 
 POLL_S = 0.25
-_RATES = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
-_THROTTLED = ("leader.replication.throttled.replicas", "follower.replication.throttled.replicas")
 
 
 class MoveProgress(NamedTuple):
@@ -110,54 +100,3 @@ def elect(
         for result in topic.partition_result
         if result.error_code != ErrorCode.ELECTION_NOT_NEEDED
     }
-
-
-def throttle(cluster: Cluster, image: ClusterImage, moves: Sequence[Load], rate: int) -> None:
-    """Limit each node to `rate` bytes a second, out and in, for the new replicas of these moves."""
-    lists: dict[str, tuple[list[str], list[str]]] = {}
-    for move in moves:
-        if new := [node for node in move.target if node not in move.replicas]:
-            sources, destinations = lists.setdefault(move.topic, ([], []))
-            sources += [f"{move.index}:{node}" for node in move.replicas]
-            destinations += [f"{move.index}:{node}" for node in new]
-    resources = [
-        _resource(Resource.TOPIC, name, dict(zip(_THROTTLED, map(_join, sides), strict=True)))
-        for name, sides in lists.items()
-    ]
-    rates = dict.fromkeys(_RATES, str(rate))
-    resources += [_resource(Resource.BROKER, str(node), rates) for node in image.brokers]
-    _alter(cluster, resources)
-
-
-def unthrottle(cluster: Cluster, image: ClusterImage) -> None:
-    resources = [
-        _resource(Resource.TOPIC, topic.name, dict.fromkeys(_THROTTLED))
-        for topic in image.topics.values()
-        if topic.configs.keys() & _THROTTLED
-    ]
-    resources += [
-        _resource(Resource.BROKER, str(node), dict.fromkeys(_RATES))
-        for node in image.brokers
-        if image.broker_configs.get(str(node), {}).keys() & _RATES
-    ]
-    _alter(cluster, resources)
-
-
-def _join(replicas: list[str]) -> str:
-    text = ",".join(replicas)
-    return text if len(text) <= MAX_VALUE_BYTES else "*"
-
-
-def _resource(kind: Resource, name: str, values: Mapping[str, str | None]) -> AlterConfigsResource:
-    configs = [
-        AlterableConfig(key, DELETE if value is None else SET, value)
-        for key, value in values.items()
-    ]
-    return AlterConfigsResource(kind, name, configs)
-
-
-def _alter(cluster: Cluster, resources: list[AlterConfigsResource]) -> None:
-    if resources:
-        for result in cluster.call_any(IncrementalAlterConfigsRequest(resources)).responses:
-            what = f"change the throttle of {result.resource_name}"
-            check(result.error_code, what, result.error_message)

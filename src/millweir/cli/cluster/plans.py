@@ -1,4 +1,4 @@
-"""Showing a plan of moves and seeing it through. The plan is the output; the rest is on stderr."""
+"""Prints a plan of reassignments on stdout and carries it out, with its progress on stderr."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from millweir.cli import units
-from millweir.cli.cluster import moves
+from millweir.cli.cluster import moves, throttles
 from millweir.cli.cluster.survey import read_image
 from millweir.cli.options import OutputFormat, print_json
 from millweir.cli.tables import cell, counted, print_table
@@ -66,7 +66,8 @@ def run(
     cluster: Cluster, image: ClusterImage, changed: Sequence[Load], rate: int | None, wait: bool
 ) -> None:
     if rate is not None:
-        moves.throttle(cluster, image, changed, rate)
+        for setting in throttles.set_throttle(cluster, image, changed, rate):
+            say(f"{setting} will stay after the moves; change it then with kafka-configs")
     moves.reassign(cluster, {(load.topic, load.index): load.target for load in changed})
     if not wait:
         say(f"the moves have started; {_HOW_TO_GO_ON}")
@@ -100,6 +101,6 @@ def finish(cluster: Cluster, *, lift_throttle: bool) -> ClusterImage:
     except KeyboardInterrupt:
         raise MillweirError(f"interrupted, but the moves go on; {_HOW_TO_GO_ON}") from None
     if lift_throttle:
-        moves.unthrottle(cluster, image)
+        throttles.lift_throttle(cluster, image)
     moves.elect(cluster, PREFERRED, None)
     return image

@@ -131,7 +131,7 @@ def drain(
 @app.command()
 def moves(
     wait: Annotated[
-        bool, typer.Option("--wait", help="Follow them to their end, then lift the throttle.")
+        bool, typer.Option("--wait", help="Follow them to their end, then lift their --throttle.")
     ] = False,
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Leave those partitions where they were.")
