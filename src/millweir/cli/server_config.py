@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from millweir.failure import MillweirError
-from millweir.security.properties import read_properties
+from millweir.properties import read_properties
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.security import authenticates, check_security, secrets_in
 

@@ -1,0 +1,83 @@
+"""Properties files are read as Java reads them."""
+
+from pathlib import Path
+
+import pytest
+
+from millweir.failure import MillweirError
+from millweir.properties import read_properties
+from millweir.security.client_settings import Security
+from tests.support.java import run_java
+
+LINES = [
+    r"plain=a=b:c # and no comment",
+    r"  spaced   :   a  b",
+    r"bare  separator",
+    r"empty=",
+    r"twice==1",
+    r"key\ with\=escapes\:=1",
+    r"controls=\t\n\r\f",
+    r"needless=\q\"\#\=",
+    r"edges=\ a\ ",
+    r"unicode=\u00e5\uD83D\uDE00 blåbær \\u0041",
+    "separators=a\u2028b\x0cc\x85d",
+    r"path=C:\\data\\",
+    "continued=a, \\",
+    "    b\\\\\\",
+    "  # c",
+    "# a comment is never continued \\",
+    "! after=0",
+    "spl\\",
+    " it=ended by a blank line\\",
+    "",
+    "last=1\\",
+]
+
+
+def read(tmp_path, text):
+    (tmp_path / "a.properties").write_bytes(text.encode())
+    return read_properties(tmp_path / "a.properties")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_escapes_separators_and_continuations_mean_what_they_do_in_java(tmp_path, newline):
+    ours = read(tmp_path, newline.join(LINES))
+    printed = run_java(Path(__file__).with_name("ReadProperties.java"), tmp_path / "a.properties")
+    assert ours == dict(
+        [bytes.fromhex(part).decode("utf-16-be") for part in line.split("=")]
+        for line in printed.stdout.split()
+    )
+    assert len(ours) == 15
+
+
+def test_a_byte_order_mark_and_spaces_at_the_end_of_a_value_are_dropped(tmp_path):
+    assert read(tmp_path, "\ufeffa=1 \t\nb=2\\\\ \n") == {"a": "1", "b": "2\\"}
+
+
+@pytest.mark.parametrize(
+    ("login", "password"),
+    [
+        (r'username="a" password="b\\"c"', 'b"c'),
+        (r'username="a" password="b\\\\c"', "b\\c"),
+        (r'username\="a" password\="bc"', "bc"),
+    ],
+)
+def test_a_jaas_line_has_the_files_escapes_around_its_own(tmp_path, login, password):
+    text = f"security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nsasl.jaas.config=M required {login};"
+    assert Security.of(read(tmp_path, text)).sasl.password == password
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("secret", "is not KEY=VALUE"),
+        ("secret  ", "is not KEY=VALUE"),
+        ("=secret", "is not KEY=VALUE"),
+        (r"a=secret\user", "four hex digits"),
+        (r"a=secret\ud83d", "four hex digits"),
+    ],
+)
+def test_a_bad_line_is_named_and_not_quoted(tmp_path, line, cause):
+    with pytest.raises(MillweirError, match=f"line 2, .*{cause}") as error:
+        read(tmp_path, f"good=1\n{line}\n")
+    assert "secret" not in str(error.value).replace(str(tmp_path), "")
