@@ -5,7 +5,6 @@ import os
 from contextlib import closing
 
 import millweir
-from millweir.cli.admin import checks
 from millweir.testing.reserved_port import ReservedPort
 from tests.support import programs
 from tests.support.waiting import wait_until
@@ -46,7 +45,7 @@ def test_what_is_wrong_in_a_cluster_is_named(cli_for):
 
 
 def test_a_long_transaction_a_stopped_group_and_a_full_disk_are_named(cli_for, monkeypatch):
-    monkeypatch.setattr(checks, "LONG_TRANSACTION_MS", 0)
+    monkeypatch.setattr(doctor, "LONG_TRANSACTION_MS", 0)
     with (
         millweir.Broker(settings={"lag.window.ms": 1000, "lag.check.interval.ms": 200}) as broker,
         closing(WireTopic(broker.bootstrap_servers, "t")) as topic,
@@ -58,7 +57,7 @@ def test_a_long_transaction_a_stopped_group_and_a_full_disk_are_named(cli_for, m
         wait_until(lambda: "idle (stopped)" in examine(cli)[1]["lag"][1], "the group to be seen")
         status, found = examine(cli)
         assert (status, "dawdler" in found["transactions"][1]) == (0, True)
-        monkeypatch.setattr(checks, "FULL_DISK_BYTES", 1 << 62)
+        monkeypatch.setattr(doctor, "FULL_DISK_BYTES", 1 << 62)
         assert "add space" in cli.error("doctor")
 
 

@@ -118,7 +118,7 @@ def test_markers_and_aborted_records_are_neither_lag_nor_loss(scene):
 
 
 def test_a_warning_comes_before_unread_records_are_too_old(scene):
-    topic = scene.topic(3, {"retention.ms": 10 * HOUR_MS})
+    topic = scene.topic(3, {"retention.ms": 10 * HOUR_MS, "retention.basis": "timestamp"})
     for partition, hours in enumerate([7, 9, 9]):
         topic.produce(stamped(hours * HOUR_MS), partition)
     scene.group(topic).commit({0: 0, 1: 0, 2: 1})

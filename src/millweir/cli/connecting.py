@@ -6,9 +6,9 @@ from millweir.failure import MillweirError
 from millweir.security.client_settings import Security, with_configured
 from millweir.security.properties import is_security_setting
 
-_UNREACHABLE_S = 2
-_SILENT_S = 8
-_PATIENCE_S = 30
+_BOOTSTRAP_TIMEOUT_S = 2
+_REQUEST_TIMEOUT_S = 8
+_TIMEOUT_S = 30
 
 
 def identity(extra: list[str] | None) -> tuple[str, Security]:
@@ -26,8 +26,8 @@ def connect(bootstrap: str, extra: list[str] | None) -> Cluster:
     return Cluster(
         bootstrap,
         client_id=client_id,
-        timeout_s=_PATIENCE_S,
-        request_timeout_s=_SILENT_S,
-        bootstrap_timeout_s=_UNREACHABLE_S,
+        timeout_s=_TIMEOUT_S,
+        request_timeout_s=_REQUEST_TIMEOUT_S,
+        bootstrap_timeout_s=_BOOTSTRAP_TIMEOUT_S,
         security=security,
     )

@@ -18,17 +18,17 @@ def print_rows(rows: Sequence[Mapping[str, object]], output: OutputFormat) -> No
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The one place that aligns columns. It never wraps or cuts a cell, so scripts can split it."""
     lines = [list(header), *([cell(value) for value in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
     """The facts about one thing, one a line."""
-    width = max(map(len, fields))
-    for name, value in fields.items():
-        print(f"{name.replace('_', ' ').capitalize():{width}}  {cell(value)}")
+    first, *rest = ((name.replace("_", " ").capitalize(), cell(v)) for name, v in fields.items())
+    print_table(first, rest)
 
 
 def print_section(rows: Sequence[Mapping[str, object]]) -> None:
@@ -54,7 +54,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Names are their owners' text, which must not steer the terminal."""
+    """Quoted and escaped if it has control characters, which a terminal would obey."""
     return text if text.isprintable() else repr(text)
 
 

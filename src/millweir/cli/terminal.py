@@ -1,4 +1,4 @@
-"""Names, records and files are their owners' text, which must not steer the terminal."""
+"""Safe terminal output: control characters in names, records and files are escaped."""
 
 from __future__ import annotations
 

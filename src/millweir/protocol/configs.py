@@ -1,4 +1,4 @@
-"""The terms of Kafka's config APIs: what a setting belongs to, and where its value comes from."""
+"""The terms of Kafka's config APIs, which the broker and its clients share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import enum
 
 
 class Resource(enum.IntEnum):
-    """What can have configs, under Kafka's numbers."""
+    """Kafka's ConfigResource.Type: what a setting belongs to."""
 
     TOPIC = 2
     BROKER = 4
@@ -14,6 +14,8 @@ class Resource(enum.IntEnum):
 
 
 class ConfigSource(enum.IntEnum):
+    """Where a setting's value comes from, under DescribeConfigs' numbers."""
+
     TOPIC = 1
     BROKER = 2
     CLUSTER = 3
@@ -23,4 +25,5 @@ class ConfigSource(enum.IntEnum):
 
 
 def split_list(text: str) -> tuple[str, ...]:
+    """The items of a setting of type LIST, which has commas between them."""
     return tuple(item.strip() for item in text.split(",")) if text.strip() else ()

@@ -53,7 +53,7 @@ Int64: TypeAlias = Annotated[int, Fixed("q")]
 Uint16: TypeAlias = Annotated[int, Fixed("H")]
 Uuid: TypeAlias = Annotated[bytes, Fixed("16s")]
 Records: TypeAlias = Annotated[Any, "records"]
-"""Record batches, or None. Decodes to a view of the frame and encodes from any `ports.Chunk`."""
+"""Record batches, or None. Decodes to a view of the frame and encodes from any `Chunk`."""
 
 
 class Struct(msgspec.Struct, gc=False):

@@ -54,7 +54,7 @@ class _Decoders(dict[tuple[type[Message], int], Decoder]):
 
 
 class _ResponseEncoders(dict[tuple[type[Response], int], tuple[Encoder, _PackHeader, int]]):
-    """Each with what packs the size prefix and header, and the header's size."""
+    """Each encoder, with the function that packs the size and header, and the header's size."""
 
     def __missing__(self, key: tuple[type[Response], int]) -> tuple[Encoder, _PackHeader, int]:
         cls, version = key

@@ -3,24 +3,49 @@
 The rules also keep a topic's name safe as the name of a directory.
 """
 
-import hashlib
 import re
 
 MAX_TOPIC_NAME_LENGTH = 249
-
 _LEGAL = re.compile(r"[a-zA-Z0-9._-]+")
+
+# Topics
+
+OFFSETS_TOPIC = "__consumer_offsets"
+TRANSACTIONS_TOPIC = "__transaction_state"
+ALERTS_TOPIC = "_millweir_alerts"
+"""What the lag webhook was last told of each group. To the broker it is an ordinary topic."""
+
+# Dead letters (KIP-1191)
+
 DEAD_LETTERS_ENABLE = "errors.deadletterqueue.group.enable"
-DEAD_LETTER_HEADER = "__dlq.errors."
-"""Begins the headers that say where a dead letter came from, and why."""
+"""The topic setting that lets a topic take a queue's dead letters."""
 DEAD_LETTER_SOURCES = "errors.deadletterqueue.source.topics"
-"""The topic setting that lists where a topic's letters come from."""
+"""The topic setting that lists the topics that its letters come from."""
+DEAD_LETTER_HEADER = "__dlq.errors."
+"""The prefix of the headers that say where a dead letter came from, and why."""
 MAX_LETTER_BYTES = 129 << 20
 """A dead-letter topic's `max.message.bytes`: the largest record, decompressed, and its headers."""
+
+# The metadata of a committed offset
+
 KEEP_OFFSET = "millweir.keep"
-"""A committed offset whose metadata starts with this never expires. confluent-kafka adds a NUL."""
+"""The offset never expires. This is matched as a prefix, since confluent-kafka appends a NUL."""
+ASSIGNED_ONLY = "assigned"
+"""The group reads only the partitions where it commits, so it has no lag in the others."""
+
+# Transactional ids
+
+SINK_PREFIX = "millweir-sink/"
+"""Starts the ids of Spark's topic sink. Ids that agree up to the last slash share a coordinator."""
+
+
+def is_internal(name: str) -> bool:
+    """Whether Kafka's Metadata marks a topic of this name as internal."""
+    return name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC)
 
 
 def topic_name_problem(name: str) -> str | None:
+    """Kafka's message for a name that is not legal; None for one that is."""
     if not name:
         return "Topic name is invalid: the empty string is not allowed"
     if name in (".", ".."):
@@ -44,22 +69,9 @@ def dead_letter_topics(group_id: str, prefix: str = "dlq.") -> list[str]:
     The last is legal and this group's alone, whatever its id. It is for an id that makes no topic's
     name, and for a name that is taken.
     """
+    import hashlib  # An idle node never pays for this import.
+
     digest = hashlib.sha256(group_id.encode(errors="surrogatepass")).hexdigest()[:12]
     legal = prefix + "-".join(_LEGAL.findall(group_id))
     unique = f"{legal[: MAX_TOPIC_NAME_LENGTH - len(digest) - 1]}-{digest}"
     return [unique] if topic_name_problem(prefix + group_id) else [prefix + group_id, unique]
-
-
-SINK_PREFIX = "millweir-sink/"
-"""Keys that start so share a partition with all that agree with them up to their last slash."""
-
-OFFSETS_TOPIC = "__consumer_offsets"
-ASSIGNED_ONLY = "assigned"
-"""As the metadata of a committed offset: the group reads only the partitions where it commits."""
-TRANSACTIONS_TOPIC = "__transaction_state"
-ALERTS_TOPIC = "_millweir_alerts"
-"""What the lag webhook was last told of each group. To the broker it is an ordinary topic."""
-
-
-def is_internal(name: str) -> bool:
-    return name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC)

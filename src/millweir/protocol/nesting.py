@@ -1,4 +1,4 @@
-"""Messages list partitions under their topics."""
+"""Groups partitions by topic, as Kafka's messages list them."""
 
 from collections.abc import Iterable
 

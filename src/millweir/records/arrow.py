@@ -149,7 +149,7 @@ def from_arrow(
 ) -> list[PartitionBatch]:
     """Batches of a table's rows, which keep their order within a partition.
 
-    The columns are `value`, and at will `key`, `headers`, `partition` and `timestamp`. A row with
+    The columns are `value`, and maybe `key`, `headers`, `partition` and `timestamp`. A row with
     no partition goes where Java's producer puts its key. Rows with no key either fill a batch for
     one partition after another. `timestamp` is for rows that have none, and `sequences` has each
     partition's next sequence number (0 if missing) when there is a `producer_id`.

@@ -83,7 +83,7 @@ def read_header(data: Bytes, position: int = 0) -> BatchHeader:
 
 
 def headers(data: Bytes) -> Iterator[tuple[int, BatchHeader]]:
-    """Each whole batch's position and header. A cut last batch ends the walk without a word.
+    """Each whole batch's position and header. A cut last batch ends the walk with no error.
 
     Raises `CorruptBatch` at a header that cannot be one. Checksums are not read.
     """

@@ -1,7 +1,8 @@
 """CRC-32C, from the `crc32c` library.
 
-Importing that package looks up its own version, which is a tenth of a node's start-up. So its
-extension module is loaded alone, where it is in the usual place.
+Importing that package looks up its own version, which adds a tenth to the time that a node spends
+on imports, and a megabyte. So its private extension module is loaded alone. If a release moves
+that module, the public import is used instead.
 """
 
 from importlib.machinery import PathFinder

@@ -12,7 +12,7 @@ class FileSlice(Protocol):
     """A range of a file that stays readable, even if the file is deleted, while referenced."""
 
     is_intact: Callable[[bytes], bool] | None
-    """A sender that has to get it from the disk again asks this of its bytes, in a job."""
+    """Checks the bytes, in a background job, if a sender has to read them from the disk again."""
 
     def __len__(self) -> int: ...
 

@@ -64,7 +64,7 @@ def decompress(codec: int, body: Bytes, allowance: int = MAX_PLAIN_SIZE) -> Byte
 
 
 def decompressed_so_far() -> int:
-    """By this thread, in bytes."""
+    """How many bytes this thread has decompressed."""
     return _scratch.decompressed
 
 

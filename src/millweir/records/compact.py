@@ -28,7 +28,7 @@ from millweir.records.codecs import compress, plain_records
 Ranges: TypeAlias = Iterable[tuple[int, int, int]]
 """A producer id, and a first and last number."""
 
-_BATCHES_A_RUN = 256
+_MAX_BATCHES_PER_RUN = 256
 _FIRST_SLOTS = 1024
 _GROWTH = 4
 
@@ -52,7 +52,7 @@ def runs(data: Bytes) -> Iterator[BatchRun]:
     """The runs in `data`, up to a cut last batch."""
     rest = memoryview(data)
     while True:
-        size, compressed = next_run(rest, crc32c, _BATCHES_A_RUN)
+        size, compressed = next_run(rest, crc32c, _MAX_BATCHES_PER_RUN)
         if not size:
             return
         yield BatchRun(rest[:size], compressed)
@@ -93,7 +93,7 @@ class LatestOffsets:
 
 
 class Filter:
-    """Takes runs in the order of the log. See `native.sieve.Sieve` for the arguments."""
+    """Drops records from runs, given in the log's order. The arguments are `Sieve`'s."""
 
     def __init__(
         self, latest: LatestOffsets, last_batches: Ranges, last_markers: Ranges, expired: int

@@ -30,7 +30,7 @@ def read_records(data: Bytes, position: int, header: BatchHeader) -> list[Record
 def read_records_between(
     data: Bytes, position: int, header: BatchHeader, first: int, last: int
 ) -> list[Record]:
-    """Those from offset `first` to `last`. Passing over the others leaves the GIL free."""
+    """The records from offset `first` to `last`. Passing over the others leaves the GIL free."""
     plain = plain_records(data, position, header)
     records = []
     for each in record_starts(plain, header.count):

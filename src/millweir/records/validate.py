@@ -32,8 +32,8 @@ LATEST = (1 << 63) - 1
 
 _STAMP = Struct(">qii")
 _LENGTH = Struct(">8xi")
-_SMALLEST_LENGTH = 14
-"""Of a message in Kafka's oldest format. Below it, Kafka calls the bytes corrupt."""
+_MIN_LENGTH = 14
+"""The shortest message in Kafka's oldest format. Below it, Kafka calls the bytes corrupt."""
 _MAX_SIZE_WITH_GIL = 2 << 20
 _unpack_header = HEADER.unpack_from
 _new_tuple = tuple.__new__
@@ -118,7 +118,7 @@ def _framing_error(view: memoryview) -> Exception:
     if len(view) < PREFIX_SIZE:
         return InvalidRecord("there is no record batch")
     size = _LENGTH.unpack_from(view)[0] + PREFIX_SIZE
-    if size - PREFIX_SIZE < _SMALLEST_LENGTH:
+    if size - PREFIX_SIZE < _MIN_LENGTH:
         return CorruptBatch(f"no batch is as small as {size} bytes")
     if len(view) > MAGIC_AT and view[MAGIC_AT] > MAGIC:
         return CorruptBatch(f"there is no record format {view[MAGIC_AT]}")

@@ -60,9 +60,9 @@ def sign_in(mechanism_name: str, user: str, password: str) -> Generator[bytes, b
     final = b"c=biws,r=" + parts[1]
     exchange = b",".join((first, challenge, final))
     signature = hmac.digest(hashlib.new(digest, client_key).digest(), exchange, digest)
-    verdict = yield final + b",p=" + b64encode(_xor(client_key, signature))
+    server_final = yield final + b",p=" + b64encode(_xor(client_key, signature))
     expected = hmac.digest(hmac.digest(secret, b"Server Key", digest), exchange, digest)
-    if not hmac.compare_digest(verdict.partition(b",")[0], b"v=" + b64encode(expected)):
+    if not hmac.compare_digest(server_final.partition(b",")[0], b"v=" + b64encode(expected)):
         raise NotAuthentic("the broker does not know the password")
 
 

@@ -1,4 +1,4 @@
-"""What a `Broker` asks of its nodes as a client. Every wait has a deadline."""
+"""The client calls behind a `Broker`'s methods for topics. Every wait has a deadline."""
 
 import time
 from collections.abc import Callable, Container, Iterator, Mapping

@@ -66,7 +66,7 @@ def test_a_migration_that_stops_at_any_write_is_finished_by_the_next(
         fill(etcd_driver, source)
         with monkeypatch.context() as patch:
             writes = itertools.count()
-            for store, name in ((EtcdStore, "_commit"), (SqliteStore, "change_standing")):
+            for store, name in ((EtcdStore, "_commit"), (SqliteStore, "change_status")):
                 patch.setattr(store, name, failing_at(last, writes, getattr(store, name)))
             try:
                 copy_store(source, target)

@@ -112,12 +112,12 @@ def test_clusters_under_different_prefixes_are_apart(etcd_driver):
 
 
 @pytest.mark.parametrize(
-    ("standing", "problem"),
+    ("status", "problem"),
     [(b'{"format": 2}', "upgrade millweir"), (b"tall", "something other than millweir's")],
 )
-def test_a_newer_format_and_foreign_keys_are_refused(etcd, etcd_driver, standing, problem):
+def test_a_newer_format_and_foreign_keys_are_refused(etcd, etcd_driver, status, problem):
     key = prefix_of(etcd_driver) + b"standing"
-    etcd.leader().call("kv/put", {"key": encoded(key), "value": encoded(standing)})
+    etcd.leader().call("kv/put", {"key": encoded(key), "value": encoded(status)})
     with pytest.raises(MillweirError, match=problem):
         retried(etcd_driver, etcd_driver.open().append, 0, b"entry")
 

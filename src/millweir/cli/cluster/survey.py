@@ -1,4 +1,4 @@
-"""Looking at a running cluster: its image, and the size and traffic of each partition."""
+"""Reads a running cluster's metadata image, and the size and traffic of each partition."""
 
 from __future__ import annotations
 

@@ -60,8 +60,8 @@ def verify(
         print_rows(rows, output)
     if output is OutputFormat.TEXT:
         count, size = sum(node.replicas for node in nodes), sum(node.size for node in nodes)
-        verdict = counted(len(rows), "damaged range") if rows else "no damage"
-        print(f"Checked {counted(count, 'replica')}, {units.size(size)}: {verdict}.")
+        outcome = counted(len(rows), "damaged range") if rows else "no damage"
+        print(f"Checked {counted(count, 'replica')}, {units.size(size)}: {outcome}.")
     problems = [problem for node in nodes for problem in node.problems]
     problems += [text for state, text in _ADVICE.items() if any(r["state"] == state for r in rows)]
     for problem in problems:

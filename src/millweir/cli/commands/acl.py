@@ -239,7 +239,7 @@ def _operations(texts: list[str] | None) -> list[Operation]:
 def _check_meaning(
     kind: ResourceType, name: str, operations: list[Operation], prefix: bool
 ) -> None:
-    """An entry that matches nothing would be stored without complaint."""
+    """Refuse an entry that can match nothing, since the broker would store it in silence."""
     if WILDCARD in name and (prefix or (name != WILDCARD and name.endswith(WILDCARD))):
         raise MillweirError(
             f"* is a wildcard only on its own; for {name!r}, use --prefix without it"

@@ -16,11 +16,11 @@ def doctor(
     output: Output = OutputFormat.TEXT,
 ) -> None:
     """Check this installation and a cluster. A failed check exits with 1; a warning does not."""
-    from millweir.cli.admin import checks
+    from millweir.cli.admin.doctor import examine_cluster, examine_machine
     from millweir.cli.connecting import connect
 
     with connect(bootstrap, extra) as cluster:
-        findings = [*checks.examine_machine(), *checks.examine_cluster(cluster)]
+        findings = [*examine_machine(), *examine_cluster(cluster)]
     print_rows([finding._asdict() for finding in findings], output)
     for finding in findings:
         if finding.status == "failed":

@@ -38,7 +38,9 @@ def main(arguments: list[str]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("millweir serve", description=main.__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "millweir serve", description=main.__doc__, allow_abbrev=False, formatter_class=_formatter
+    )
     add = parser.add_argument
     add("--data-dir", type=Path, required=True, metavar="DIR", help="where the logs are kept")
     add(
@@ -77,6 +79,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--exit-with-stdin", action="store_true", help=argparse.SUPPRESS)
     return parser
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Given no width, argparse imports `shutil` to find one, which slows every start."""
+    try:
+        columns = os.get_terminal_size().columns or 80
+    except OSError:
+        columns = 80
+    return argparse.HelpFormatter(prog, width=columns - 2)
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -172,7 +183,7 @@ def _arguments_by_node(
     if flags.config:
         shared.append(f"--config={flags.config}")
     if not flags.metadata and not settings.is_set(DEFAULT_REPLICATION_FACTOR):
-        # Or a topic made while only the first worker is up would get one replica.
+        # Otherwise a topic made while only the first worker is up would get one replica.
         shared.append(f"--set={DEFAULT_REPLICATION_FACTOR.name}={min(3, count)}")
     if flags.allow_unauthenticated:
         shared.append("--allow-unauthenticated")

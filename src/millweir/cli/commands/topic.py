@@ -231,6 +231,6 @@ def size(
 
 
 def _require_the_same(cluster: Cluster, topic: MetadataResponseTopic) -> None:
-    """A question may wait for hours, and the answer is not about a later topic of that name."""
+    """Raise if the topic was deleted and made again while the person was asked to confirm."""
     if topics.find(cluster, topic.name or "").topic_id != topic.topic_id:
         raise MillweirError(f"{topic.name!r} has been deleted and made again, and is left as it is")

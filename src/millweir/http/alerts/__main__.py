@@ -3,6 +3,7 @@
 import logging
 import time
 
+from millweir.backoff import delay_after
 from millweir.failure import MillweirError
 from millweir.http.alerts.webhook import Alerts
 from millweir.http.local_node import LocalNode
@@ -19,13 +20,15 @@ def main() -> None:
     node = LocalNode(Parent())
     start_logging(node.settings, node.id, "alerts")
     alerts = Alerts(node.connect(node.security), node.settings[LAG_WEBHOOK_URL])
-    interval_s = pause_s = node.settings[LAG_CHECK_INTERVAL_MS] / 1000
+    interval_s = node.settings[LAG_CHECK_INTERVAL_MS] / 1000
+    failures = 0
     while True:
         try:
             alerts.post_changes()
-            pause_s = interval_s
+            failures, pause_s = 0, interval_s
         except MillweirError as error:
-            pause_s = min(2 * pause_s, max(_MAX_PAUSE_S, interval_s))
+            failures += 1
+            pause_s = delay_after(failures, 2 * interval_s, max(_MAX_PAUSE_S, interval_s))
             _log.warning("%s; trying again in %.0f s", error, pause_s)
         time.sleep(pause_s)
 

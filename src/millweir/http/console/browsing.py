@@ -26,10 +26,10 @@ from millweir.protocol.names import DEAD_LETTER_HEADER, is_internal
 from millweir.records.build import Record
 
 _READ_S = 1.0
-_SHOWN_BYTES = 64 * 1024
-_SHOWN_HEADERS = 100
+_MAX_SHOWN_BYTES = 64 * 1024
+_MAX_SHOWN_HEADERS = 100
 _FIRST_FETCH_BYTES = 64 * 1024
-_FETCH_BYTES = 1 << 20
+_MAX_FETCH_BYTES = 1 << 20
 _WINDOW_BYTES = 8 << 20
 
 
@@ -42,7 +42,7 @@ class Browse(Struct):
     search: Annotated[str, Meta(max_length=1000)] = ""
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
     ranges: dict[Index, tuple[Number, Number]] | None = None
-    """What the page before left to read, in place of `start` and `at`."""
+    """What the previous page left unread, in place of `start` and `at`."""
     after: dict[Index, Number] | None = None
     """For a live tail: only what is new since these `ends`."""
 
@@ -87,7 +87,7 @@ class _Search:
 
 
 class _Scan:
-    """Of one partition. `found` is in reading order, and all of `unread` comes after it."""
+    """Reads one partition. `found` is in reading order, and all of `unread` comes after it."""
 
     def __init__(self, cluster: Cluster, query: Browse, partition: int, offsets: range) -> None:
         self.partition = partition
@@ -111,7 +111,7 @@ class _Scan:
         self.unread = range(next_offset, self.unread.stop)
 
     def step_backwards(self) -> None:
-        """Always gets further, since the next request knows nothing of a window that failed."""
+        """Retries until a window is read, since the next request would start with a wide one."""
         while not self._read_window():
             pass
 
@@ -136,7 +136,7 @@ class _Scan:
         return True
 
     def give_back(self, shown: int, *, backwards: bool) -> None:
-        """Only the first `shown` of what it found fitted the page."""
+        """Mark as unread again what it found beyond the `shown` records that fit the page."""
         if shown < len(self.found):
             offset = self.found[shown].offset
             start, stop = self.unread.start, self.unread.stop
@@ -152,7 +152,7 @@ class _Scan:
             max_bytes=self._fetch_bytes,
             wanted=search.is_in if search else None,
         )
-        self._fetch_bytes = min(2 * self._fetch_bytes, _FETCH_BYTES)
+        self._fetch_bytes = min(2 * self._fetch_bytes, _MAX_FETCH_BYTES)
         found = list(filter(search.finds, fetched.records)) if search else fetched.records
         return fetched._replace(records=dead_letters.visible(self._cluster, found))
 
@@ -221,7 +221,7 @@ def _ranges(cluster: Cluster, query: Browse, held: dict[int, range]) -> dict[int
 
 def _show(partition: int, record: Record) -> _Shown:
     # The last headers, since those of a dead letter follow the record's own.
-    headers = [(name, _as_text(value)) for name, value in record.headers[-_SHOWN_HEADERS:]]
+    headers = [(name, _as_text(value)) for name, value in record.headers[-_MAX_SHOWN_HEADERS:]]
     key, value = _as_text(record.key), _as_text(record.value)
     letter = {
         name.removeprefix(DEAD_LETTER_HEADER): fact
@@ -234,7 +234,7 @@ def _show(partition: int, record: Record) -> _Shown:
 def _as_text(data: bytes | None) -> _Bytes | None:
     if data is None:
         return None
-    head, is_cut = data[:_SHOWN_BYTES], len(data) > _SHOWN_BYTES
+    head, is_cut = data[:_MAX_SHOWN_BYTES], len(data) > _MAX_SHOWN_BYTES
     try:
         text = head.decode()
     except UnicodeDecodeError as error:

@@ -42,7 +42,7 @@ class Reset(Struct):
 
 
 def summary(lag: GroupLag) -> dict[str, object]:
-    """For a row of a table."""
+    """A group's lag without its partitions, for a row of a table."""
     step = len(lag.history) // _SPARKLINE_POINTS + 1
     return {
         **msgspec.structs.asdict(lag),
@@ -93,7 +93,7 @@ def _partitions(cluster: Cluster, query: Reset) -> list[TopicPartition]:
 
 
 def _listed(cluster: Cluster) -> dict[str, Listed]:
-    """Those of the nodes that answer."""
+    """The groups on the nodes that can be reached."""
     found = []
     for broker in cluster.metadata([]).brokers:
         try:

@@ -49,7 +49,7 @@ def overview(cluster: Cluster, query: Nothing) -> dict[str, object]:
 
 
 def permitted_reports(cluster: Cluster, question: ReadNode) -> dict[int, NodeReport]:
-    """None for a user who may not describe the cluster: pages then do without figures."""
+    """Empty for a user who may not describe the cluster: pages then do without figures."""
     try:
         return node_reports(cluster, question)
     except Refused as refusal:
@@ -81,17 +81,17 @@ def _node_figures(report: NodeReport) -> dict[str, object]:
 
 
 def _combined(reports: Iterable[NodeReport]) -> list[Rates]:
-    """The nodes' rates added up, as far as the newest beat that all have sampled."""
+    """The nodes' rates added up, as far as the newest tick that all have sampled."""
     histories = [report.history for report in reports if report.history]
-    by_beat: dict[int, list[Rates]] = {}
+    by_tick: dict[int, list[Rates]] = {}
     for history in histories:
-        for beat, rates in {round(each.time_ms / INTERVAL_MS): each for each in history}.items():
-            by_beat.setdefault(beat, []).append(rates)
+        for tick, rates in {round(each.time_ms / INTERVAL_MS): each for each in history}.items():
+            by_tick.setdefault(tick, []).append(rates)
     newest = min((round(history[-1].time_ms / INTERVAL_MS) for history in histories), default=0)
     return [
         Rates(
-            beat * INTERVAL_MS, *(round(sum(r[column] for r in found), 1) for column in (1, 2, 3))
+            tick * INTERVAL_MS, *(round(sum(r[column] for r in found), 1) for column in (1, 2, 3))
         )
-        for beat, found in sorted(by_beat.items())
-        if beat <= newest
+        for tick, found in sorted(by_tick.items())
+        if tick <= newest
     ]

@@ -113,7 +113,7 @@ def _request_metrics(node: NodeReport) -> Iterator[Metric]:
 
 
 def _exporter_metrics(cluster_id: str, lags: list[GroupLag]) -> Iterator[Metric]:
-    """Under kafka-lag-exporter's names."""
+    """Lag metrics, under the names that kafka-lag-exporter gives them."""
     prefix = "kafka_consumergroup_group"
     for name, field, doc in (
         ("lag", "records", "Records that wait in a partition."),

@@ -1,4 +1,4 @@
-"""The table of field facts: one module per API, in the notation of `protocol.fields`.
+"""Kafka's requests and responses: one module per API, in the notation of `protocol.fields`.
 
 Names, order and defaults are Kafka's. A class says what the codec can read and write; which of
 those versions the broker serves is up to the API's handler.

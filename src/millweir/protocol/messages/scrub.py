@@ -6,7 +6,7 @@ from __future__ import annotations
 from millweir.protocol.fields import NO_UUID, Int8, Int32, Int64, Request, Response, Struct, Uuid
 
 BEGIN, AWAIT, SUSPECT = range(3)
-"""Check the replica now; wait on for that check; check it soon, unless that was just done."""
+"""BEGIN checks the replica now, AWAIT waits for that, SUSPECT asks for a check unless recent."""
 
 
 class Damage(Struct):
@@ -21,7 +21,7 @@ class VerifyResponse(Response):
     done: bool = True
     size: Int64 = 0
     problem: str | None = None
-    """Why the check, or a repair, came to no end."""
+    """Why the check or a repair did not finish."""
     damage: list[Damage] = []
 
 

@@ -1,4 +1,4 @@
-"""Vitals, API 10040: our own, which carries `broker.monitoring.reports`."""
+"""Vitals, API 10040: our own, which carries a node's measurements and its groups' lag."""
 
 from __future__ import annotations
 

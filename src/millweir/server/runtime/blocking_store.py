@@ -1,6 +1,6 @@
-"""What SQLite and etcd each provide: the metadata log as blocking calls, and its standing.
+"""The metadata log as blocking calls, which the SQLite and etcd stores both implement.
 
-Invariants: a store serves the cluster only while its standing is live, and an append checks that
+Invariants: a store serves the cluster only while its status is live, and an append checks that
 in its own transaction. Saving a snapshot drops only the entries up to the snapshot before it, so
 a reader that is a little behind never has to load one.
 """
@@ -37,8 +37,8 @@ class _Versioned(msgspec.Struct):
 class BlockingStore(Protocol):
     """`ports.MetadataLog` with results in place of `Pending`s. Safe on several threads.
 
-    A store opened as `migrating` ignores its standing, and takes a snapshot beyond its head, which
-    then moves there.
+    A store opened as `migrating` ignores its status, and accepts a snapshot beyond its head. The
+    head then moves to the snapshot's position.
     """
 
     @property
@@ -54,15 +54,15 @@ class BlockingStore(Protocol):
 
     def lease_is_held(self) -> bool: ...
 
-    def standing(self) -> StoreStatus: ...
+    def status(self) -> StoreStatus: ...
 
-    def change_standing(self, old: StoreStatus, new: StoreStatus, head: int) -> bool:
-        """Change it unless the standing or the head differs from what the caller saw."""
+    def change_status(self, old: StoreStatus, new: StoreStatus, head: int) -> bool:
+        """Change it unless the status or the head differs from what the caller saw."""
 
     def close(self) -> None: ...
 
 
-def decode_standing(address: str, data: bytes) -> StoreStatus:
+def decode_status(address: str, data: bytes) -> StoreStatus:
     try:
         version = msgspec.json.decode(data, type=_Versioned).format
         if version > FORMAT:
@@ -78,14 +78,14 @@ def decode_standing(address: str, data: bytes) -> StoreStatus:
         ) from None
 
 
-def require_live(address: str, standing: StoreStatus) -> None:
-    if standing.state == "moved":
+def require_live(address: str, status: StoreStatus) -> None:
+    if status.state == "moved":
         raise MillweirError(
-            f"this cluster's metadata has moved from {address}; pass --metadata {standing.other}"
+            f"this cluster's metadata has moved from {address}; pass --metadata {status.other}"
         )
-    if standing.state == "filling":
+    if status.state == "filling":
         raise MillweirError(
-            f"the migration from {standing.other} to {address} has not finished; "
+            f"the migration from {status.other} to {address} has not finished; "
             "run `millweir cluster migrate` again"
         )
 

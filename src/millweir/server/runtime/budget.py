@@ -1,7 +1,7 @@
-"""The memory that all connections together may hold, and who gives way when it runs out.
+"""Limits on the memory that all connections together hold, for requests and for replies.
 
-Frames coming in wait their turn for room. Replies going out already exist, so there the reader
-that has been stuck longest is dropped instead. Neither lets a stalled peer starve the others.
+A request over the limit waits its turn. A reply already exists, so over that limit the connection
+that has been stuck longest is closed instead. Neither lets a stalled peer starve the others.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from typing import Protocol
 STALL_SECONDS = 5.0
 """How long a half-received frame may keep its room while other frames wait for it."""
 
-_SPARE_BUFFERS = 8
+_MAX_SPARE_BUFFERS = 8
 MAX_REUSED_BUFFER = 2 << 20
 
 
-class Holder(Protocol):
+class BufferHolder(Protocol):
     def on_room(self, buffer: memoryview) -> None: ...
 
     def evict(self, reason: str) -> None: ...
@@ -30,13 +30,13 @@ class InboundBudget:
         self._loop = loop
         self._limit = limit
         self._used = 0
-        self._lent: dict[Holder, tuple[memoryview, float]] = {}
-        self._waiting: dict[Holder, int] = {}
+        self._lent: dict[BufferHolder, tuple[memoryview, float]] = {}
+        self._waiting: dict[BufferHolder, int] = {}
         # Fresh memory costs a page fault every 4 KB, more than the copy from the socket does.
         self._spare: list[memoryview] = []
         self._watching = False
 
-    def borrow(self, holder: Holder, size: int) -> memoryview | None:
+    def borrow(self, holder: BufferHolder, size: int) -> memoryview | None:
         """A buffer of at least `size` bytes, or None now and `on_room` later."""
         capacity = 1 << (size - 1).bit_length() if size <= MAX_REUSED_BUFFER else size
         if not self._waiting and self._fits(capacity):
@@ -45,7 +45,7 @@ class InboundBudget:
         self._watch()
         return None
 
-    def give_back(self, holder: Holder) -> None:
+    def give_back(self, holder: BufferHolder) -> None:
         """Return the holder's buffer, or give up its place in the queue."""
         self._waiting.pop(holder, None)
         loan = self._lent.pop(holder, None)
@@ -54,7 +54,7 @@ class InboundBudget:
             self._used -= len(buffer)
             if len(buffer) <= MAX_REUSED_BUFFER:
                 self._spare.append(buffer)
-                del self._spare[:-_SPARE_BUFFERS]
+                del self._spare[:-_MAX_SPARE_BUFFERS]
         while self._waiting:
             waiter, capacity = next(iter(self._waiting.items()))
             if not self._fits(capacity):
@@ -65,7 +65,7 @@ class InboundBudget:
     def _fits(self, capacity: int) -> bool:
         return self._used + capacity <= self._limit or not self._used
 
-    def _lend(self, holder: Holder, capacity: int) -> memoryview:
+    def _lend(self, holder: BufferHolder, capacity: int) -> memoryview:
         for index in range(len(self._spare) - 1, -1, -1):
             if len(self._spare[index]) == capacity:
                 buffer = self._spare.pop(index)
@@ -98,9 +98,9 @@ class OutboundBudget:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._used = 0
-        self._held: dict[Holder, int] = {}  # the longest without progress comes first
+        self._held: dict[BufferHolder, int] = {}  # the longest without progress comes first
 
-    def hold(self, holder: Holder, size: int) -> None:
+    def hold(self, holder: BufferHolder, size: int) -> None:
         """Note that `holder` now keeps `size` bytes; 0 forgets it."""
         self._used += size - self._held.pop(holder, 0)
         if size:

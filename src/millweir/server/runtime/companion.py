@@ -1,4 +1,4 @@
-"""Both ends of the line between a node and a companion: a process that works for it.
+"""The protocol between a node and a companion, which is a child process that works for it.
 
 A companion does what would cost the node memory or time, and reaches the cluster as a client.
 Its stdin is a socket. The node sends a `Briefing` down it, and then answers each byte that comes
@@ -24,7 +24,7 @@ class Briefing(msgspec.Struct, kw_only=True):
     node_id: int
     advertised: tuple[str, int]
     local: tuple[str, int]
-    """Where the node is from this machine, which may not be able to reach `advertised`."""
+    """The node's address from its own machine, which may not be able to reach `advertised`."""
     settings: dict[str, str]
     http_descriptor: int = -1
     http_host: str = ""

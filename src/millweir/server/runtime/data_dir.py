@@ -1,4 +1,4 @@
-"""Takes a data directory for one process, and keeps one node's apart from a set of workers'."""
+"""The data directory: its lock, its permissions, and the directories of `--workers` in it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _OWN_FILES = (
     "given-offsets",
     "metadata.db",
 )
-"""How their names start."""
+"""The prefixes of the names of the node's own files."""
 
 
 def refuse_url(directory: Path) -> None:
@@ -35,12 +35,12 @@ def refuse_url(directory: Path) -> None:
 
 
 def prepare(directory: Path) -> None:
-    """Create the directory and close it to other users; if it serves them, close our part."""
+    """Create the directory and make it private. In a shared one, only our own files are made so."""
     refuse_url(directory)
     try:
         entries = list(directory.iterdir()) if directory.is_dir() else []
-        is_a_workplace = entries and directory.samefile(".") and not all(map(_is_ours, entries))
-        if is_a_workplace or not make_private(directory):
+        is_shared_cwd = entries and directory.samefile(".") and not all(map(_is_ours, entries))
+        if is_shared_cwd or not make_private(directory):
             for entry in filter(_is_ours, entries):
                 with suppress(OSError):  # It is another user's, or the file system has no modes.
                     entry.chmod(entry.stat().st_mode & stat.S_IRWXU)
@@ -97,7 +97,7 @@ def holds_a_node(directory: Path) -> bool:
 
 
 def refuse_to_pass_over(directory: Path, node_dirs: dict[int, Path]) -> None:
-    """A node that starts empty, beside its own data under another name, gives its records up."""
+    """Raise if a node would start empty, and so lose records, while its data lies nearby."""
     for node_id, wanted in node_dirs.items():
         for found in (directory, worker_dir(directory, node_id), directory / f"node-{node_id}"):
             if found != wanted and holds_a_node(found) and not holds_a_node(wanted):

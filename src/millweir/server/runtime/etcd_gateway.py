@@ -1,7 +1,7 @@
 """Calls to etcd's JSON gateway, which go to whichever member answers.
 
 Invariant: a call that is not repeatable is never sent twice. If it may have reached etcd and no
-answer came, the caller hears `StoreUnavailable` and must look for itself.
+answer came, the caller gets `StoreUnavailable` and must read back what happened.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class EtcdRefusal(StoreUnavailable):
         self.code = code
 
 
-class Gateway:
+class EtcdGateway:
     def __init__(self, address: EtcdAddress) -> None:
         self._address = address
         self._scheme = "https" if address.tls else "http"

@@ -2,14 +2,14 @@
 
 The keys under the cluster's prefix:
 
-    standing                     the format, and whether the store is in use
+    standing                     the status: the format, and whether the store is in use
     head                         the position of the last entry
     entries/POSITION             one entry
     snapshot                     which chunks make the current snapshot
     chunks/POSITION/UPLOAD/N     a piece of a snapshot
-    lease                        there while a controller renews it
+    lease                        exists while a controller renews it
 
-Invariants: every write is one transaction that checks the standing. A snapshot's chunks are all
+Invariants: every write is one transaction that checks the status. A snapshot's chunks are all
 written before `snapshot` names them, and deleted only by the transaction that names a later one.
 """
 
@@ -27,13 +27,13 @@ from millweir.server.ports import MetadataPage, StoreUnavailable
 from millweir.server.runtime.blocking_store import (
     PAGE_ENTRIES,
     StoreStatus,
-    decode_standing,
+    decode_status,
     require_live,
 )
 from millweir.server.runtime.etcd_address import EtcdAddress
 from millweir.server.runtime.etcd_gateway import (
+    EtcdGateway,
     EtcdRefusal,
-    Gateway,
     Json,
     delete,
     get,
@@ -60,7 +60,7 @@ class _Manifest(msgspec.Struct, frozen=True):
 class _View(NamedTuple):
     """The store at one instant."""
 
-    standing: bytes | None
+    status: bytes | None
     head: int
     manifest: bytes | None
     entries: list[Json]
@@ -75,19 +75,19 @@ class EtcdStore:
         self._prefix = address.prefix
         self._compact = address.compact
         self._migrating = migrating
-        self._gateway = Gateway(address)
-        self._standing_seen: bytes | None = None
+        self._gateway = EtcdGateway(address)
+        self._status_seen: bytes | None = None
         self._lease: tuple[str, int] | None = None
 
     def append(self, expected_head: int, entry: bytes) -> bool:
         position = expected_head + 1
         writes = [put(self._entry_key(position), entry), self._put_head(position)]
         while True:
-            standing = self._standing_seen
-            if self._write(standing, [self._head_is(expected_head)], writes):
+            status = self._status_seen
+            if self._write(status, [self._head_is(expected_head)], writes):
                 return True
             view = self._view()
-            if view.standing == standing or view.head != expected_head:
+            if view.status == status or view.head != expected_head:
                 return False
 
     def read(self, after: int) -> MetadataPage:
@@ -127,13 +127,13 @@ class EtcdStore:
         manifest = _Manifest(position, upload, len(chunks), zlib.crc32(state), view.revision)
         for index, chunk in enumerate(chunks):
             upload_chunk = [put(self._chunk_key(manifest, index), chunk)]
-            if not self._write(view.standing, conditions, upload_chunk):
+            if not self._write(view.status, conditions, upload_chunk):
                 return  # Another snapshot won. The one after it deletes our chunks.
         writes.append(put(self._key("snapshot"), msgspec.json.encode(manifest)))
         writes.append(delete(self._key(f"chunks/{0:020}"), self._key(f"chunks/{position:020}")))
         if previous:
             writes.append(delete(self._entry_key(0), self._entry_key(previous.position + 1)))
-        if self._write(view.standing, conditions, writes) and previous and self._compact:
+        if self._write(view.status, conditions, writes) and previous and self._compact:
             with suppress(EtcdRefusal):  # Someone has compacted further.
                 body = {"revision": previous.revision}
                 self._gateway.call("kv/compaction", body, repeatable=True)
@@ -153,11 +153,11 @@ class EtcdStore:
     def lease_is_held(self) -> bool:
         return self._lease_holder() is not None
 
-    def standing(self) -> StoreStatus:
-        return self._decode(self._view().standing)
+    def status(self) -> StoreStatus:
+        return self._decode(self._view().status)
 
-    def change_standing(self, old: StoreStatus, new: StoreStatus, head: int) -> bool:
-        seen = self._view().standing
+    def change_status(self, old: StoreStatus, new: StoreStatus, head: int) -> bool:
+        seen = self._view().status
         conditions = [holds(self._key("standing"), seen), self._head_is(head)]
         writes = [put(self._key("standing"), msgspec.json.encode(new))]
         return self._decode(seen) == old and self._commit(conditions, writes)
@@ -173,18 +173,18 @@ class EtcdStore:
             reads.append(get(first, end))
         answer = self._gateway.call("kv/txn", {"success": reads}, repeatable=True)
         found = pairs(answer)
-        standing, head, manifest = (value_of(each[0]) if each else None for each in found[:3])
-        decoded = self._decode(standing)
+        status, head, manifest = (value_of(each[0]) if each else None for each in found[:3])
+        decoded = self._decode(status)
         if not self._migrating:
             require_live(self.address, decoded)
-        if standing is None and head is not None:
-            raise self._damaged("it has a head and no standing")
-        self._standing_seen = standing
+        if status is None and head is not None:
+            raise self._damaged("it has a head and no status")
+        self._status_seen = status
         entries = found[3] if after is not None else []
-        return _View(standing, int(head or 0), manifest, entries, int(answer["header"]["revision"]))
+        return _View(status, int(head or 0), manifest, entries, int(answer["header"]["revision"]))
 
     def _follows(self, view: _View, after: int) -> bool:
-        """Whether the view's entries begin just after this position. They never have a gap."""
+        """Whether the view's entries begin just after this position. They are consecutive."""
         keys = [key_of(pair) for pair in view.entries]
         if not keys or keys[0] != self._entry_key(after + 1):
             return False
@@ -205,19 +205,19 @@ class EtcdStore:
         (found,) = pairs(self._gateway.call("kv/txn", {"success": [get(key)]}, repeatable=True))
         return found[0] if found else None
 
-    def _write(self, standing: bytes | None, conditions: list[Json], writes: list[Json]) -> bool:
-        """Commit unless the standing has changed. A store's first write gives it one."""
+    def _write(self, status: bytes | None, conditions: list[Json], writes: list[Json]) -> bool:
+        """Commit unless the status has changed. A store's first write gives it one."""
         key = self._key("standing")
-        if standing is None:
+        if status is None:
             writes = [*writes, put(key, msgspec.json.encode(StoreStatus()))]
-        return self._commit([holds(key, standing), *conditions], writes)
+        return self._commit([holds(key, status), *conditions], writes)
 
     def _commit(self, conditions: list[Json], writes: list[Json]) -> bool:
         body = {"compare": conditions, "success": writes}
         return bool(self._gateway.call("kv/txn", body, repeatable=False).get("succeeded"))
 
-    def _decode(self, standing: bytes | None) -> StoreStatus:
-        return StoreStatus() if standing is None else decode_standing(self.address, standing)
+    def _decode(self, status: bytes | None) -> StoreStatus:
+        return StoreStatus() if status is None else decode_status(self.address, status)
 
     def _damaged(self, how: str) -> MillweirError:
         return MillweirError(

@@ -32,7 +32,7 @@ _GATHER_BYTES = 8 << 10  # replies to requests that came in one read leave in on
 _MAX_TURN_SECONDS = 0.005  # after this, the other frames of a read wait for the next turn
 
 
-class Shared(msgspec.Struct, frozen=True):
+class LinkResources(msgspec.Struct, frozen=True):
     """What the links of one network have in common."""
 
     loop: asyncio.AbstractEventLoop
@@ -46,7 +46,9 @@ class Shared(msgspec.Struct, frozen=True):
 class SocketLink:
     _MAX_AWAITED = tcp.MAX_AWAITED
 
-    def __init__(self, shared: Shared, sock: socket.socket, peer_host: str, max_frame: int) -> None:
+    def __init__(
+        self, shared: LinkResources, sock: socket.socket, peer_host: str, max_frame: int
+    ) -> None:
         sock.setblocking(False)
         self.local_host = ""
         self.peer_host = peer_host
@@ -59,16 +61,14 @@ class SocketLink:
         self._leftover = b""  # received, and not yet part of a delivered or a large frame
         self._large: memoryview | None = None
         self._large_size = 0  # not 0 from when a large frame starts, even while it waits for room
-        self._is_in_use = (
-            False  # the last large frame, which counts against the budget until resume
-        )
+        self._is_in_use = False  # the last large frame still counts against the budget
         self._filled = 0
         self._awaited = 1
         self._closed = False
         self._paused = False
         self._reading = False
         self._gathering = False
-        self._blocked = True  # a callback is due that will flush: no one else may
+        self._blocked = True  # a pending callback will flush, so nothing else may
 
     @property
     def unsent(self) -> int:
@@ -114,7 +114,7 @@ class SocketLink:
             self._flush()
 
     def pause(self) -> None:
-        # The socket stays watched until it has more to say, which is rare, and costs no syscall.
+        # To save a syscall, the socket stays watched until more bytes arrive, which is rare.
         self._paused = True
 
     def resume(self) -> None:
@@ -179,14 +179,14 @@ class SocketLink:
 
     def _flush(self) -> None:
         try:
-            progress = self._sender.flush()
+            result = self._sender.flush()
         except OSError:
             self.lose()
             return
-        if progress is SendResult.DONE:
+        if result is SendResult.DONE:
             return
         self._blocked = True
-        if progress is SendResult.FULL:
+        if result is SendResult.FULL:
             self._loop.add_writer(self._socket.fileno(), self._on_writable)
         else:
             job = self._loop.run_in_executor(None, warm, *self._sender.cold_range())
@@ -313,7 +313,7 @@ class SocketLink:
         self._await_rest()
 
     def _await_rest(self) -> None:
-        """Sleep through a large frame's packets: each wake-up costs more than its bytes do."""
+        """Wake only once much of a large frame has come: a wake-up costs more than a packet."""
         missing = self._large_size - self._filled
         awaited = min(missing, self._MAX_AWAITED) if missing > READ_SIZE else 1
         if awaited != self._awaited and not self._closed:

@@ -1,4 +1,4 @@
-"""How a serving process writes its log: lines for people, or a JSON object on each."""
+"""Logging for a serving process: plain lines, or one JSON object a line."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import msgspec
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.monitoring import LOG_FORMAT
 
-_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 class _JsonLines(logging.Formatter):

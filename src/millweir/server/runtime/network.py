@@ -15,7 +15,7 @@ from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.security import uses_tls
 from millweir.server.ports import Link, LinkListener
 from millweir.server.runtime.budget import InboundBudget, OutboundBudget
-from millweir.server.runtime.link import Shared, SocketLink
+from millweir.server.runtime.link import LinkResources, SocketLink
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _ACCEPTS_PER_TURN = 64
 _ANY_REPLY = 2**31 - 1
 
 
-MakeLink: TypeAlias = Callable[[Shared, socket.socket, str, int], SocketLink]
+MakeLink: TypeAlias = Callable[[LinkResources, socket.socket, str, int], SocketLink]
 
 
 class SocketNetwork:
@@ -38,7 +38,7 @@ class SocketNetwork:
     ) -> None:
         self._make_link = make_link
         half = memory_bytes // 2
-        self._shared = Shared(loop, InboundBudget(loop, half), OutboundBudget(half))
+        self._shared = LinkResources(loop, InboundBudget(loop, half), OutboundBudget(half))
         self._max_request_bytes = max_request_bytes
 
     def listen(self, host: str, port: int, accept: Callable[[Link], LinkListener]) -> SocketServer:
@@ -95,7 +95,7 @@ class _Unopened:
 class SocketServer:
     def __init__(
         self,
-        shared: Shared,
+        shared: LinkResources,
         sock: socket.socket,
         max_frame: int,
         accept: Callable[[Link], LinkListener],

@@ -1,4 +1,4 @@
-"""How a serving process names its machine, and speaks with whoever started it."""
+"""A serving process's host id, its ready line on stdout, and its watch on its parent."""
 
 from __future__ import annotations
 

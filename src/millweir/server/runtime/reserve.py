@@ -1,6 +1,6 @@
-"""A file that holds room on a disk, for the small writes that let a full disk be freed.
+"""A file that reserves disk space for the small writes that freeing a full disk takes.
 
-It gives way a step at a time, and only to a write that has just failed, so producers and other
+It shrinks a step at a time, and only for a write that has just failed, so producers and other
 programs get next to none of it. Several processes may share one.
 """
 
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -30,11 +29,12 @@ class Reserve:
         self._is_full = is_full
 
     def refill(self) -> None:
-        """Take back what was given up, but at most half of what is free."""
+        """Grow back to full size, but take at most half of the free space."""
         with suppress(OSError), open(self._path, "ab", opener=_open_privately) as file:
             found = os.fstat(file.fileno())
             held = min(found.st_size, found.st_blocks * 512)  # a copy of it may be sparse
-            size = min(self._full_size(), held + shutil.disk_usage(self._path).free // 2)
+            disk = os.statvfs(self._path)
+            size = min(self._full_size(), held + disk.f_bavail * disk.f_frsize // 2)
             if size - held < _FIRST_STEP:
                 return
             if hasattr(os, "posix_fallocate"):
@@ -54,7 +54,8 @@ class Reserve:
             step *= 2
 
     def _full_size(self) -> int:
-        return min(MAX_RESERVE_BYTES, shutil.disk_usage(self._path).total // _SHARE_OF_A_SMALL_DISK)
+        disk = os.statvfs(self._path)  # Not by `shutil`, whose import slows a node's start.
+        return min(MAX_RESERVE_BYTES, disk.f_blocks * disk.f_frsize // _SHARE_OF_A_SMALL_DISK)
 
     def _give_up(self, step: int, keep_share: float) -> bool:
         with suppress(OSError):

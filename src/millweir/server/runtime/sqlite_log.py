@@ -26,7 +26,7 @@ from millweir.server.ports import MetadataPage, StoreUnavailable
 from millweir.server.runtime.blocking_store import (
     PAGE_ENTRIES,
     StoreStatus,
-    decode_standing,
+    decode_status,
     require_live,
 )
 from millweir.server.runtime.reserve import Reserve, is_out_of_space
@@ -121,11 +121,11 @@ class SqliteStore:
         with self._translated():
             return self._lease.is_held()
 
-    def standing(self) -> StoreStatus:
+    def status(self) -> StoreStatus:
         with self._transaction("DEFERRED"):
             return self._state()[0]
 
-    def change_standing(self, old: StoreStatus, new: StoreStatus, head: int) -> bool:
+    def change_status(self, old: StoreStatus, new: StoreStatus, head: int) -> bool:
         with self._transaction("IMMEDIATE") as db:
             if self._state() != (old, head):
                 return False
@@ -181,13 +181,13 @@ class SqliteStore:
         return not tables
 
     def _state(self) -> tuple[StoreStatus, int]:
-        ((standing, head),) = self._db.execute("SELECT standing, head FROM log")
-        return decode_standing(self.address, standing), head
+        ((status, head),) = self._db.execute("SELECT standing, head FROM log")
+        return decode_status(self.address, status), head
 
     def _head(self) -> int:
-        standing, head = self._state()
+        status, head = self._state()
         if not self._migrating:
-            require_live(self.address, standing)
+            require_live(self.address, status)
         return head
 
     def _entries(self, after: int) -> list[bytes]:
@@ -215,7 +215,7 @@ class SqliteStore:
             self._check_place()
 
     def _check_place(self) -> None:
-        """SQLite goes on writing to a file that has lost its name."""
+        """Raise if the file was deleted or replaced: SQLite would go on writing to the old one."""
         with suppress(FileNotFoundError, NotADirectoryError):
             if os.path.samestat(self._path.stat(), self._opened):
                 return
@@ -237,7 +237,7 @@ class SqliteStore:
 
 
 def reserve_of(path: Path) -> Reserve:
-    """The store spends it, and the nodes fill it."""
+    """The disk reserve beside the database. The store uses it up, and the nodes refill it."""
     return Reserve(f"{path.resolve()}-reserve", _found_no_room)
 
 
@@ -267,7 +267,7 @@ class _LeaseFile:
     def renew(self, ttl_ms: int) -> None:
         if self._held is None:
             self._held = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        with suppress(BlockingIOError):  # Someone is looking; the next renewal takes the lock.
+        with suppress(BlockingIOError):  # A reader is testing it; the next renewal gets the lock.
             fcntl.flock(self._held, fcntl.LOCK_SH | fcntl.LOCK_NB)
         os.pwrite(self._held, _LEASE.pack(_wall_ms(), ttl_ms), 0)
 

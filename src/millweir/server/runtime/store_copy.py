@@ -31,7 +31,7 @@ def copy_store(source_url: str, target_url: str, *, lease_wait_s: float = LEASE_
             closing(open_blocking_store(source_url, migrating=True)) as source,
             closing(open_blocking_store(target_url, migrating=True)) as target,
         ):
-            if source.standing().state != "moved":
+            if source.status().state != "moved":
                 _await_stopped_cluster(source, lease_wait_s)
                 _seal(source, target)
             return _fill(source, target)
@@ -52,38 +52,38 @@ def _await_stopped_cluster(source: BlockingStore, wait_s: float) -> None:
 
 
 def _seal(source: BlockingStore, target: BlockingStore) -> None:
-    standing, head = source.standing(), _head(source)
-    require_live(source.address, standing)
+    status, head = source.status(), _head(source)
+    require_live(source.address, status)
     if head == 0:
         raise MillweirError(f"there is no cluster at {source.address}; check the address")
     claim = _claim(target, source.address)
-    _change(source, standing, StoreStatus("moved", target.address, claim.migration), head)
+    _change(source, status, StoreStatus("moved", target.address, claim.migration), head)
 
 
 def _claim(target: BlockingStore, origin: str) -> StoreStatus:
-    standing = target.standing()
-    resumed = standing.state == "filling" and standing.other == origin
-    if _head(target) != 0 or not (resumed or standing == StoreStatus()):
+    status = target.status()
+    resumed = status.state == "filling" and status.other == origin
+    if _head(target) != 0 or not (resumed or status == StoreStatus()):
         raise MillweirError(f"{target.address} is already in use; migrate to an empty store")
     if resumed:
-        return standing
+        return status
     claim = StoreStatus("filling", origin, os.urandom(16).hex())
-    _change(target, standing, claim, 0)
+    _change(target, status, claim, 0)
     return claim
 
 
 def _fill(source: BlockingStore, target: BlockingStore) -> int:
-    sealed, standing = source.standing(), target.standing()
-    if standing.migration != sealed.migration:
+    sealed, status = source.status(), target.status()
+    if status.migration != sealed.migration:
         raise MillweirError(
             f"the cluster at {source.address} has already moved to {sealed.other}; "
             "finish that migration, or migrate from there"
         )
     head = _head(source)
-    if standing.state == "filling":
+    if status.state == "filling":
         while (position := _head(target)) < head:
             _copy_page(source, target, position)
-        _change(target, standing, replace(standing, state="live"), head)
+        _change(target, status, replace(status, state="live"), head)
     return head
 
 
@@ -98,7 +98,7 @@ def _copy_page(source: BlockingStore, target: BlockingStore, position: int) -> N
 
 
 def _change(store: BlockingStore, old: StoreStatus, new: StoreStatus, head: int) -> None:
-    if not store.change_standing(old, new, head):
+    if not store.change_status(old, new, head):
         raise MillweirError(
             f"something else wrote to {store.address} during the migration; "
             "stop it and run the migration again"

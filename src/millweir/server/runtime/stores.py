@@ -17,7 +17,7 @@ _ETCD = "etcd://"
 
 
 def open_store(url: str, call_from_thread: CallFromThread) -> MetadataLog:
-    """A result fails with `MillweirError` when retrying is useless: the cluster has moved, say."""
+    """Its calls fail with `MillweirError` when retrying is useless, as after a migration."""
     return ThreadedLog(open_blocking_store(url), call_from_thread)
 
 

@@ -1,4 +1,4 @@
-"""A link under TLS. Imported only by a node that uses it.
+"""A connection under TLS. Only a node that uses TLS imports this.
 
 Records must pass through OpenSSL, so a file range is read into memory a piece at a time instead of
 going by `sendfile`. No closing alert is sent: Kafka's frames carry their own length.
@@ -21,7 +21,7 @@ from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.metadata.settings import Settings, security
 from millweir.server.ports import Certificate
 from millweir.server.runtime.disk import DiskSlice
-from millweir.server.runtime.link import Shared, SocketLink
+from millweir.server.runtime.link import LinkResources, SocketLink
 from millweir.server.runtime.sender import Sender, SendResult
 
 _log = logging.getLogger(__name__)
@@ -82,13 +82,13 @@ class TlsLinks:
         self.client = client_context(
             Security.of(security.node_client_settings(settings)).tls or Tls()
         )
-        self.hush = LogThrottle()
+        self.log_throttle = LogThrottle()
         keystore = Path(settings[security.SSL_KEYSTORE_LOCATION]).read_text(errors="replace")
         own = _FIRST_CERTIFICATE.search(keystore)
         self.own_certificate = ssl.PEM_cert_to_DER_cert(own[0]) if own else b""
 
     def __call__(
-        self, shared: Shared, sock: socket.socket, peer_host: str, max_frame: int
+        self, shared: LinkResources, sock: socket.socket, peer_host: str, max_frame: int
     ) -> SocketLink:
         return TlsLink(self, shared, sock, peer_host, max_frame)
 
@@ -98,12 +98,17 @@ class TlsLink(SocketLink):
     _socket: ssl.SSLSocket
 
     def __init__(
-        self, links: TlsLinks, shared: Shared, sock: socket.socket, peer_host: str, max_frame: int
+        self,
+        links: TlsLinks,
+        shared: LinkResources,
+        sock: socket.socket,
+        peer_host: str,
+        max_frame: int,
     ) -> None:
         super().__init__(shared, sock, peer_host, max_frame)
         self._links = links
         self._dialled = False
-        self._ended = False  # the stream ends behind bytes that are still to be used
+        self._ended = False  # the peer has closed, but some of its bytes are still to be used
         self._sender = TlsSender(sock)
 
     @property
@@ -139,7 +144,7 @@ class TlsLink(SocketLink):
 
     def close(self) -> None:
         if not self._closed:
-            self._loop.remove_reader(self._socket.fileno())  # the handshake's
+            self._loop.remove_reader(self._socket.fileno())  # set by the handshake
             self._reading = False
         super().close()
 
@@ -158,11 +163,11 @@ class TlsLink(SocketLink):
             if self._dialled:
                 self.lose()
             else:
-                self._let_the_alert_arrive()
+                self._linger()
         else:
             self._open()
 
-    def _let_the_alert_arrive(self) -> None:
+    def _linger(self) -> None:
         """Under TLS 1.3 a refused client has sent a request already. To close with that unread
         would reset the connection, and the client would never learn why it was refused."""
         try:
@@ -185,7 +190,7 @@ class TlsLink(SocketLink):
     def _complain(self, error: OSError) -> None:
         if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
             cause = cause_of(error)
-            if self._links.hush.is_news((self.peer_host, cause), self._loop.time() * 1000):
+            if self._links.log_throttle.is_news((self.peer_host, cause), self._loop.time() * 1000):
                 whom = "the node at" if self._dialled else "a client at"
                 _log.warning("TLS with %s %s failed: %s", whom, self.peer_host, cause)
 
@@ -205,7 +210,7 @@ class TlsLink(SocketLink):
             self._ended = True
         if self._ended and not filled:
             self.lose()
-        self._look_behind()
+        self._check_buffered()
         return filled
 
     def _look_for_close(self) -> None:
@@ -218,20 +223,20 @@ class TlsLink(SocketLink):
 
     def _set_reading(self, reading: bool) -> None:
         super()._set_reading(reading)
-        self._look_behind()
+        self._check_buffered()
 
     def _holds_more(self) -> bool:
         return self._reading and not self._closed and (self._ended or self._socket.pending() > 0)
 
-    def _look_behind(self) -> None:
-        """What OpenSSL has already taken from the socket does not make that readable."""
+    def _check_buffered(self) -> None:
+        """Looks for bytes that OpenSSL has buffered, which do not make the socket readable."""
         if self._holds_more():
             self._loop.call_soon(self._read_held)
 
     def _read_held(self) -> None:
         if self._holds_more():
             self._on_readable()
-            self._look_behind()
+            self._check_buffered()
 
 
 class TlsSender(Sender):

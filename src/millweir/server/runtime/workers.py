@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
+from millweir.backoff import delays
 from millweir.failure import MillweirError
 from millweir.server.runtime.process import READY, announce_ready, when_stdin_closes
 
@@ -47,15 +48,14 @@ class _Worker:
         return line.removeprefix(READY) if line.startswith(READY) else None
 
     async def keep_running(self) -> None:
-        delay_s = _FIRST_DELAY_S
+        waits = delays(_FIRST_DELAY_S, _MAX_DELAY_S)
         while self._process is not None:
             since = time.monotonic()
             code = await self._process.wait()
             if time.monotonic() - since > _MAX_DELAY_S:
-                delay_s = _FIRST_DELAY_S
+                waits = delays(_FIRST_DELAY_S, _MAX_DELAY_S)
             _log.warning("node %d ended with code %d; starting it again", self.node_id, code)
-            await asyncio.sleep(delay_s)
-            delay_s = min(2 * delay_s, _MAX_DELAY_S)
+            await asyncio.sleep(next(waits))
             self._check()
             await self.start()
 

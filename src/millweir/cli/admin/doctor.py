@@ -1,4 +1,4 @@
-"""What `millweir doctor` looks at. Each finding that is not ok names the way out."""
+"""The checks of `millweir doctor`. Each finding that is not ok names the way out."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from millweir.protocol.messages.list_transactions import ListTransactionsRequest
 from millweir.protocol.messages.metadata import MetadataResponse
 
 Status = Literal["ok", "warning", "failed"]
-Verdict = tuple[Status, str]
+Result = tuple[Status, str]
 
 FEW_OPEN_FILES = 4096
 LOW_DISK_SHARE = 0.1
@@ -37,7 +37,7 @@ class Finding(NamedTuple):
 
 
 def examine_machine() -> Iterator[Finding]:
-    """What is missing here leaves a broker and its clients working, so it only warns."""
+    """These checks only warn, since a broker and its clients work without what they look for."""
     yield Finding("millweir", "ok", f"{millweir.__version__} on Python {platform.python_version()}")
     yield Finding("native core", *_native_core())
     yield Finding("open files", *_open_files())
@@ -58,14 +58,14 @@ def examine_cluster(cluster: Cluster) -> Iterator[Finding]:
             yield _finding(name, partial(examine, cluster, metadata))
 
 
-def _finding(name: str, examine: Callable[[], Verdict]) -> Finding:
+def _finding(name: str, examine: Callable[[], Result]) -> Finding:
     try:
         return Finding(name, *examine())
     except MillweirError as error:
         return Finding(name, "warning", str(error))
 
 
-def _native_core() -> Verdict:
+def _native_core() -> Result:
     with warnings.catch_warnings(action="ignore"):
         from millweir.native import COMPILED
     if COMPILED:
@@ -73,7 +73,7 @@ def _native_core() -> Verdict:
     return "warning", "not compiled, so far slower; install a C compiler and reinstall millweir"
 
 
-def _open_files() -> Verdict:
+def _open_files() -> Result:
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
         return "ok", "no limit"
@@ -82,13 +82,13 @@ def _open_files() -> Verdict:
     return "ok", f"up to {limit:,}"
 
 
-def _spark() -> Verdict:
+def _spark() -> Result:
     require_pyspark()
     require_java()
     return "ok", "pyspark and Java are installed"
 
 
-def _brokers(cluster: Cluster, metadata: MetadataResponse) -> Verdict:
+def _brokers(cluster: Cluster, metadata: MetadataResponse) -> Result:
     for broker in metadata.brokers:
         try:
             cluster.connection(broker.node_id)
@@ -103,7 +103,7 @@ def _brokers(cluster: Cluster, metadata: MetadataResponse) -> Verdict:
     return "ok", f"reached {counted(len(up), 'node')} of cluster {metadata.cluster_id}{down}"
 
 
-def _partitions(metadata: MetadataResponse) -> Verdict:
+def _partitions(metadata: MetadataResponse) -> Result:
     found = sorted(metadata.topics, key=lambda topic: topic.name or "")
     if offline := [t.name or "" for t in found if topics.health(t) == "offline"]:
         return "failed", f"no leader in {_some(offline)}; start the nodes that are down"
@@ -117,7 +117,7 @@ def _partitions(metadata: MetadataResponse) -> Verdict:
     return "ok", f"{sum(len(topic.partitions) for topic in found):,}, all in sync"
 
 
-def _disk(cluster: Cluster, metadata: MetadataResponse) -> Verdict:
+def _disk(cluster: Cluster, metadata: MetadataResponse) -> Result:
     directories = topics.log_dirs(cluster, [broker.node_id for broker in metadata.brokers], [])
     free = []
     for node, each in directories:
@@ -135,7 +135,7 @@ def _disk(cluster: Cluster, metadata: MetadataResponse) -> Verdict:
     return status, f"{detail}; add space, or lower a topic's retention.ms or retention.bytes"
 
 
-def _transactions(cluster: Cluster, metadata: MetadataResponse) -> Verdict:
+def _transactions(cluster: Cluster, metadata: MetadataResponse) -> Result:
     request = ListTransactionsRequest(["Ongoing"], duration_filter=LONG_TRANSACTION_MS)
     names = []
     for broker in metadata.brokers:
@@ -148,7 +148,7 @@ def _transactions(cluster: Cluster, metadata: MetadataResponse) -> Verdict:
     return "ok", f"none is {age}"
 
 
-def _lag(cluster: Cluster, _: MetadataResponse) -> Verdict:
+def _lag(cluster: Cluster, _: MetadataResponse) -> Result:
     lags = group_lags(cluster)
     if lags is None:
         return "ok", "not judged, as Apache Kafka keeps no trend; see `group list`"
