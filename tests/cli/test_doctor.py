@@ -5,6 +5,7 @@ import os
 from contextlib import closing
 
 import millweir
+from millweir.cli.admin import doctor
 from millweir.testing.reserved_port import ReservedPort
 from tests.support import programs
 from tests.support.waiting import wait_until

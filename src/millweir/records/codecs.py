@@ -2,6 +2,7 @@
 
 Nothing decompresses to more than `MAX_PLAIN_SIZE`, whatever its headers claim. Large data is
 copied in pieces or not at all, so that a thread that works on it leaves the GIL to others.
+cramjam is imported on first use, which saves an idle node its memory.
 """
 
 from __future__ import annotations
@@ -11,8 +12,6 @@ import threading
 import zlib
 from collections.abc import Callable
 from struct import Struct
-
-import cramjam
 
 from millweir.records.batch import HEADER_SIZE, BatchHeader
 from millweir.records.chunks import Bytes
@@ -57,10 +56,18 @@ def decompress(codec: int, body: Bytes, allowance: int = MAX_PLAIN_SIZE) -> Byte
         plain = _DECOMPRESSORS[codec](memoryview(body), allowance)
         size = len(plain)
         return plain
-    except (cramjam.DecompressionError, zlib.error) as error:
+    except _library_error(codec) as error:
         raise InvalidRecord(f"the records are not valid {CODEC_NAMES[codec]}: {error}") from None
     finally:
         _scratch.decompressed += size
+
+
+def _library_error(codec: int) -> type[Exception]:
+    if codec == GZIP:
+        return zlib.error
+    import cramjam
+
+    return cramjam.DecompressionError
 
 
 def decompressed_so_far() -> int:
@@ -78,6 +85,8 @@ def compress(codec: int, plain: Bytes) -> Bytes:
     if codec == LZ4:
         return _compress_lz4(memoryview(plain))
     if codec == ZSTD:
+        import cramjam
+
         return bytes(cramjam.zstd.compress(plain, level=3))
     raise UnsupportedCodec(f"there is no compression codec {codec}")
 
@@ -93,6 +102,8 @@ def _compress_gzip(plain: memoryview) -> Bytes:
 
 
 def _compress_snappy(plain: memoryview) -> bytearray:
+    import cramjam
+
     body = bytearray(_XERIAL_HEADER)
     for start in range(0, len(plain), _XERIAL_BLOCK):
         block = cramjam.snappy.compress_raw(plain[start : start + _XERIAL_BLOCK])
@@ -102,6 +113,8 @@ def _compress_snappy(plain: memoryview) -> bytearray:
 
 
 def _compress_lz4(plain: memoryview) -> bytearray:
+    import cramjam
+
     # Framed here because cramjam links its blocks, which Java's reader refuses.
     body = bytearray(_LZ4_HEADER)
     for start in range(0, len(plain), _LZ4_BLOCK):
@@ -148,6 +161,8 @@ def _decompress_gzip(body: memoryview, allowance: int) -> Bytes:
 
 
 def _decompress_snappy(body: memoryview, allowance: int) -> Bytes:
+    import cramjam
+
     is_framed = body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC
     blocks = _xerial_blocks(body, allowance) if is_framed else [body]
     sizes = [cramjam.snappy.decompress_raw_len(block) for block in blocks]
@@ -177,6 +192,8 @@ def _xerial_blocks(body: memoryview, allowance: int) -> list[memoryview]:
 
 
 def _decompress_lz4(body: memoryview, allowance: int) -> Bytes:
+    import cramjam
+
     # cramjam takes a cut frame and linked blocks. Either would stop a Java consumer for good.
     if len(body) < len(_LZ4_HEADER) or body[:4] != _LZ4_MAGIC or not body[4] & 0x20:
         raise InvalidRecord("the records are not an lz4 frame of independent blocks")
@@ -195,6 +212,8 @@ def _decompress_lz4(body: memoryview, allowance: int) -> Bytes:
 
 
 def _decompress_zstd(body: memoryview, allowance: int) -> Bytes:
+    import cramjam
+
     return _scratch.fill(cramjam.zstd.decompress_into, body, allowance)
 
 
@@ -214,6 +233,8 @@ class _Scratch(threading.local):
         body: memoryview,
         allowance: int,
     ) -> Bytes:
+        import cramjam
+
         room = self._room or _mapping(MAX_PLAIN_SIZE)
         self._room = room if allowance <= _SCRATCH_KEPT else None
         try:
