@@ -6,8 +6,8 @@ import pytest
 
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
-from millweir.server.node.shares import acknowledging, fetching
-from millweir.server.node.shares.dead_letters import DeadLetters
+from millweir.server.node.shares import acknowledging, delayed_share_fetch
+from millweir.server.node.shares.dead_letters import DeadLetterWriter
 from tests.system.simulation.violation import Invariant, Violation
 from tests.system.simulation.world import World
 
@@ -22,18 +22,18 @@ def confirming_an_acknowledgement_early(patch):
 
 
 def delivering_before_the_count_is_stored(patch):
-    patch.setattr(fetching, "stored", _assume_stored)
+    patch.setattr(delayed_share_fetch, "stored", _assume_stored)
     return Invariant.DELIVERIES_ARE_COUNTED_AND_LIMITED
 
 
 def giving_up_on_a_dead_letter(patch):
-    write = DeadLetters._write
+    write = DeadLetterWriter._write
 
     async def try_once(*arguments):
         with suppress(MillweirError, OSError):
             await write(*arguments)
 
-    patch.setattr(DeadLetters, "_write", try_once)
+    patch.setattr(DeadLetterWriter, "_write", try_once)
     return Invariant.EVERY_RECORD_IS_ACCEPTED_OR_A_DEAD_LETTER
 
 

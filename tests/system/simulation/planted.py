@@ -5,7 +5,7 @@ from millweir.protocol.messages.fetch import EpochEndOffset
 from millweir.server.controller.partitions import TopicRules
 from millweir.server.log.producers import Producers
 from millweir.server.node.coordinator_runtime import CoordinatorRuntime
-from millweir.server.node.fetch import serving
+from millweir.server.node.fetch import delayed_fetch
 from millweir.server.pending import Pending
 from millweir.server.replica.flush_policy import FlushPolicy
 from millweir.server.replica.leadership import Leadership
@@ -34,7 +34,7 @@ def truncating_by_length_and_not_by_epoch(patch):
         end = replica.log.end_offset
         return EpochEndOffset(wanted.last_fetched_epoch, end) if wanted.fetch_offset > end else None
 
-    patch.setattr(serving, "_divergence", by_length)
+    patch.setattr(delayed_fetch, "_divergence", by_length)
 
 
 def trusting_a_replica_that_restarted_uncleanly(patch):
@@ -67,9 +67,9 @@ def not_recognising_a_retried_batch(patch):
 def answering_an_offset_commit_early(patch):
     append = CoordinatorRuntime._append
 
-    def append_and_assume(shard, batch):
-        offset = append(shard, batch)
-        shard._committed = shard._written
+    def append_and_assume(runtime, batch, key):
+        offset = append(runtime, batch, key)
+        runtime._committed = runtime._written
         return offset
 
     patch.setattr(CoordinatorRuntime, "_append", append_and_assume)

@@ -1,1 +1,5 @@
-"""The node: its connections, its APIs, and the wiring between the parts that decide."""
+"""One broker node. `node.py` wires it, and `apis.py` lists its APIs.
+
+Each folder is a feature, with a file for each API. The files here are connections, and what all
+features share.
+"""

@@ -58,7 +58,6 @@ from millweir.server.node.monitoring import vitals
 from millweir.server.node.monitoring.monitor import Monitor
 from millweir.server.node.peer import Peers
 from millweir.server.node.produce import produce
-from millweir.server.node.security import act_as, sasl
 from millweir.server.node.shares import (
     alter_share_group_offsets,
     delete_share_group_offsets,
@@ -72,6 +71,7 @@ from millweir.server.node.shares import (
 )
 from millweir.server.node.shares.service import ShareService
 from millweir.server.node.side_jobs import SideJobs
+from millweir.server.node.sign_in import act_as, sasl
 from millweir.server.node.storage import (
     alter_replica_log_dirs,
     compaction,

@@ -56,7 +56,7 @@ class Caller:
         """Close the connection, and log why."""
 
     def reconsider(self) -> None:
-        """One of its calls no longer holds back the next request."""
+        """Read on, if possible: one of its calls has stopped holding back the next request."""
 
 
 class Call:

@@ -1,4 +1,4 @@
-"""The cluster as clients are told of it: only the nodes that they can use."""
+"""Metadata as clients are told it: live brokers, their addresses, and hints about leaders."""
 
 from __future__ import annotations
 

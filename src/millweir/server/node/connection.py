@@ -1,8 +1,13 @@
-"""One client's connection: requests in, replies out in the same order.
+"""A client's connection: requests come in, and replies go out in the same order.
 
-The next request is held back while a reply is awaited (but for a Produce that only awaits its
-commit), while the client leaves replies unread, and while it is throttled. Whatever goes wrong
-with a request closes this connection and no other. A large request is `large_requests`' to serve.
+Invariants:
+- Replies leave in the order of their requests. One that is being encoded holds back the rest.
+- Nothing is read while a reply is awaited, unless its call is not `exclusive`, as when a Produce
+  only awaits its commit. Nor while the client leaves replies unread, or is throttled.
+- Until the node is ready, it keeps at most one of the client's requests, and serves none.
+- Whatever goes wrong with a request closes this connection and no other.
+
+A request that is too large for one turn goes to `large_requests`.
 """
 
 from __future__ import annotations
@@ -31,7 +36,7 @@ from millweir.records.chunks import Chunk
 from millweir.server.node.call import Call, Caller, Hangup, Reply
 from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint, Endpoints
 from millweir.server.node.environment import Environment
-from millweir.server.node.large_requests import LargeRequest, encode_aside
+from millweir.server.node.large_requests import LargeRequest, encode_on_thread
 from millweir.server.node.monitoring.meters import Meters
 from millweir.server.node.peer import NODE_CLIENT_ID
 from millweir.server.node.produce.repeats import Repeats
@@ -104,7 +109,7 @@ class Connection(Caller):
         self._endpoints = context.endpoints
         self._repeats = context.repeats
         self._jobs = context.jobs
-        self._opening: Struct | None = None  # of the route that it took last
+        self._opening: Struct | None = None  # how its last repeated Produce began
         self._awaited: deque[Call] = deque()
         self._throttle: Timer | None = None
         self._early: bytearray | None = None
@@ -253,6 +258,7 @@ class Connection(Caller):
     def _hold_early(self, frame: memoryview) -> bool:
         if len(frame) > _MAX_EARLY_FRAME:
             raise Hangup("the node is still starting")
+        assert self._early is None, "the link delivered a frame while it was paused"
         self._early = bytearray(frame)
         self.reconsider()
         return False
@@ -279,7 +285,7 @@ class Connection(Caller):
                 call, response = self._awaited[0], reply.result()
                 if call.is_large and response is not None:
                     call.reply = None  # It keeps its place, and holds back those behind it.
-                    encode_aside(self._jobs, call, response).then(self._send_encoded)
+                    encode_on_thread(self._jobs, call, response).then(self._send_encoded)
                 else:
                     self._send(self._awaited.popleft(), response)
         except (Exception, Cancelled) as error:
@@ -290,6 +296,7 @@ class Connection(Caller):
         if encoded.error is not None:
             self._close_for(encoded.error)
         elif not self._closed:
+            assert self._awaited[0].reply is None, "only the oldest call is ever being encoded"
             self._link.send(encoded.result())
             self._send(self._awaited.popleft(), None)
             self._send_ready(None)

@@ -1,9 +1,10 @@
-"""One coordinator machine on one partition, for one leader epoch.
+"""The coordinator runtime: runs one coordinator on one partition, for one leader epoch.
 
 Invariants:
 - No operation runs before the whole log is replayed and committed.
 - No reply, an error included, leaves before all that was written ahead of it is committed.
 - No reply leaves in the middle of an operation, so a caller cannot re-enter the machine.
+- The committed offset never passes the written one, and neither goes back.
 - A write that is refused or slow to commit is logged, with its cause.
 - Closing answers every caller and ends every timer.
 """
@@ -269,6 +270,7 @@ class CoordinatorRuntime(Generic[M]):
         if self.closed:
             reply.fail(KafkaError(ErrorCode.NOT_COORDINATOR))
             return
+        assert self.loaded, "an operation began before the log was replayed"
         self._parked[reply] = None
         answer: Pending[T] = Pending()
         answer.then(partial(self._on_answer, reply))
@@ -284,8 +286,8 @@ class CoordinatorRuntime(Generic[M]):
                     result.then(answer.follow)
                 else:
                     answer.resolve(result)
-            # The caller hears before those it woke: a group's leader has its share no later
-            # than the members to whom it gave theirs.
+            # The caller's reply goes before those that its operation released, so a group's
+            # leader gets its assignment no later than the other members.
             if len(self._answered) > place + 1 and self._answered[-1][0] is reply:
                 self._answered.insert(place, self._answered.pop())
 
@@ -327,6 +329,7 @@ class CoordinatorRuntime(Generic[M]):
             appended = self.replica.append(batch)
         except KafkaError as error:
             raise self._refusal(key, error) from error
+        assert appended.base_offset >= self._written, "the log shrank within a leader epoch"
         self._written = appended.last_offset + 1
         self.replica.committed(self._written).then(partial(self._on_committed, self._written))
         return appended.base_offset
@@ -354,13 +357,14 @@ class CoordinatorRuntime(Generic[M]):
             self._answered.append((reply, answer))
             self._release()
 
-    def _on_committed(self, end_offset: int, verdict: Pending[ErrorCode]) -> None:
-        if verdict.error is not None or verdict.result() != ErrorCode.NONE:
-            cause = verdict.error or verdict.result().name
+    def _on_committed(self, end_offset: int, outcome: Pending[ErrorCode]) -> None:
+        if outcome.error is not None or outcome.result() != ErrorCode.NONE:
+            cause = outcome.error or outcome.result().name
             if cause != ErrorCode.NOT_LEADER_OR_FOLLOWER.name:
                 self._warn("lost", f"loading {self._name} again, as a write failed: {cause}")
             self._clock.call_soon(self._break)
             return
+        assert end_offset <= self._written, "more is committed than was written"
         self._committed = max(self._committed, end_offset)
         while self._actions and self._actions[0][0] <= self._committed:
             self._clock.call_soon(partial(self._act, object(), self._actions.popleft()[1]))

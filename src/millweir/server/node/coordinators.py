@@ -1,6 +1,6 @@
-"""The coordinators of one internal topic on this node: a shard for each partition that it leads.
+"""The coordinators of one internal topic: a runtime for each partition that this node leads.
 
-A shard lives for one leader epoch. Every result here may fail with a `KafkaError` that is fit for
+A runtime lives for one leader epoch. Every result here may fail with a `KafkaError` that is fit for
 the client: NOT_COORDINATOR, COORDINATOR_LOAD_IN_PROGRESS, COORDINATOR_NOT_AVAILABLE, or whatever
 the operation raised.
 """
@@ -37,7 +37,7 @@ class Coordinators(Generic[M]):
         self._replicas = replicas
         self._topic = topic
         self._build = build
-        self._shards: dict[int, CoordinatorRuntime[M]] = {}
+        self._runtimes: dict[int, CoordinatorRuntime[M]] = {}
         self._stopped = False
 
     def start(self) -> None:
@@ -48,17 +48,17 @@ class Coordinators(Generic[M]):
 
     def stop(self) -> None:
         self._stopped = True
-        while self._shards:
-            self._shards.popitem()[1].close()
+        while self._runtimes:
+            self._runtimes.popitem()[1].close()
 
     @property
     def partitions(self) -> list[int]:
         """Those that this node leads, loaded or not."""
-        return sorted(self._shards)
+        return sorted(self._runtimes)
 
     def is_loading(self, partition: int) -> bool:
-        shard = self._shards.get(partition)
-        return shard is not None and not shard.loaded
+        runtime = self._runtimes.get(partition)
+        return runtime is not None and not runtime.loaded
 
     def partition_for(self, key: str) -> int:
         """The key's partition, or -1 while the topic does not exist."""
@@ -67,57 +67,57 @@ class Coordinators(Generic[M]):
 
     def at_rest(self, key: str) -> M | None:
         """The key's machine, for reading only, if it is here and holds nothing uncommitted."""
-        shard = self._shards.get(self.partition_for(key))
-        return shard.machine if shard is not None and shard.is_at_rest else None
+        runtime = self._runtimes.get(self.partition_for(key))
+        return runtime.machine if runtime is not None and runtime.is_at_rest else None
 
     def run(self, key: str, operation: Callable[[M], T | Pending[T]]) -> Pending[T]:
         """Run an operation on the key's machine. It may answer later, by returning a `Pending`."""
         return self.run_on(self.partition_for(key), operation)
 
     def run_on(self, partition: int, operation: Callable[[M], T | Pending[T]]) -> Pending[T]:
-        shard = self._shards.get(partition)
-        return _not_coordinator() if shard is None else shard.run(operation)
+        runtime = self._runtimes.get(partition)
+        return _not_coordinator() if runtime is None else runtime.run(operation)
 
     def run_all(self, operation: Callable[[M], T | Pending[T]]) -> list[Pending[T]]:
         return [self.run_on(partition, operation) for partition in self.partitions]
 
     def notify(self, operation: Callable[[M], None]) -> None:
         """Tell the loaded machines of an event. The others must catch up in `on_loaded`."""
-        for shard in list(self._shards.values()):
-            if shard.loaded:
-                shard.run(operation)
+        for runtime in list(self._runtimes.values()):
+            if runtime.loaded:
+                runtime.run(operation)
 
     def write_marker(
         self, partition: int, producer: ProducerIdAndEpoch, coordinator_epoch: int, commit: bool
     ) -> Pending[None]:
-        shard = self._shards.get(partition)
-        if shard is None:
+        runtime = self._runtimes.get(partition)
+        if runtime is None:
             return _not_coordinator()
-        return shard.run(lambda _: shard.write_marker(producer, coordinator_epoch, commit))
+        return runtime.run(lambda _: runtime.write_marker(producer, coordinator_epoch, commit))
 
     def _follow_role(self, replica: Replica) -> None:
-        old = self._shards.get(replica.index)
+        old = self._runtimes.get(replica.index)
         if old is not None:
             if old.replica is replica and replica.is_leader and old.epoch == replica.leader_epoch:
                 return
-            del self._shards[replica.index]
+            del self._runtimes[replica.index]
         if replica.is_leader and not self._stopped:
-            shard = CoordinatorRuntime(
+            runtime = CoordinatorRuntime(
                 self._env.clock, self._env.disk, replica, self._build, self._on_broken
             )
-            self._shards[replica.index] = shard
-            shard.load()
+            self._runtimes[replica.index] = runtime
+            runtime.load()
         if old is not None:
             old.close()
 
-    def _on_broken(self, shard: CoordinatorRuntime[M]) -> None:
-        self._env.clock.call_later(RETRY_MS, partial(self._reload, shard))
+    def _on_broken(self, runtime: CoordinatorRuntime[M]) -> None:
+        self._env.clock.call_later(RETRY_MS, partial(self._reload, runtime))
 
-    def _reload(self, shard: CoordinatorRuntime[M]) -> None:
-        if self._shards.get(shard.partition) is shard:
-            del self._shards[shard.partition]
-            if self._replicas.get(self._topic, shard.partition) is shard.replica:
-                self._follow_role(shard.replica)
+    def _reload(self, runtime: CoordinatorRuntime[M]) -> None:
+        if self._runtimes.get(runtime.partition) is runtime:
+            del self._runtimes[runtime.partition]
+            if self._replicas.get(self._topic, runtime.partition) is runtime.replica:
+                self._follow_role(runtime.replica)
 
 
 def _not_coordinator() -> Pending[T]:

@@ -12,7 +12,7 @@ from millweir.protocol.fields import Request, Response
 from millweir.protocol.framing import MAX_REQUEST_ELEMENTS
 from millweir.server.node.call import Call, Reply
 from millweir.server.node.guard import Rule
-from millweir.server.node.parts import MAX_PART_TEXT, Parts
+from millweir.server.node.request_parts import MAX_PART_TEXT, Parts
 from millweir.server.tasks import spawn
 
 Handler: TypeAlias = Callable[[Call, Any], Reply | Coroutine[Any, Any, Response]]

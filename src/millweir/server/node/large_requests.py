@@ -106,7 +106,7 @@ class LargeRequest:
             call.abandon()
 
 
-def encode_aside(jobs: SideJobs, call: Call, response: Response) -> Pending[list[Chunk]]:
+def encode_on_thread(jobs: SideJobs, call: Call, response: Response) -> Pending[list[Chunk]]:
     """The response's frame, made on a thread."""
     kept = [response]
     encoded = jobs.messages.run(

@@ -1,7 +1,7 @@
-"""The node's port and the connections to it: how many there may be, and for how long.
+"""The listener: the node's port, and the limits on its connections' number and idle time.
 
-They never outnumber the descriptors that are set aside for them. Clients get most of those. The
-rest are for other nodes and for newcomers, of which the one that has waited longest makes way.
+Connections never outnumber the file descriptors set aside for them. Clients get most of those. The
+rest are for other nodes and for connections not yet admitted, whose oldest is closed to make room.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""One broker, over ports: the wiring of its parts, and the order in which they start and stop.
+"""A broker: the one place that builds its parts, and the order in which they start and stop.
 
-listen -> recover the logs -> join the cluster -> take roles -> serve clients
-hand over leadership -> close connections -> flush -> mark the stop as clean
+start: listen -> recover the logs -> join the cluster -> take roles -> serve clients
+stop:  hand over leadership -> close connections -> flush -> mark the stop as clean
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ from millweir.server.replica.replica import Replica
 from millweir.server.replica.replicas import Replicas
 
 if TYPE_CHECKING:
-    from millweir.server.node.security.realm import Realm
+    from millweir.server.node.sign_in.realm import Realm
 
 _log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ class Node:
         # Sign-in. A node where no ACLs apply has no realm, and never imports one.
         self.realm: Realm | None = None
         if authorizes(settings):
-            from millweir.server.node.security import realm
+            from millweir.server.node.sign_in import realm
 
             self.realm = realm.Realm(env)
             network = self.realm.signing_in(network)
@@ -174,7 +174,7 @@ class Node:
             groups=groups,
             shares=shares,
             transactions=transactions,
-            verifier=transactions.gate,
+            verifier=transactions.verifier,
             monitor=monitor,
             cleaner=cleaner,
             scrubber=scrubber,
@@ -223,7 +223,7 @@ class Node:
     def accept(self, link: Link, on_end: Callable[[Connection], object]) -> Connection:
         if self.realm is None:
             return Connection(self._context, link, on_end)
-        from millweir.server.node.security.login import GuardedConnection
+        from millweir.server.node.sign_in.guarded_connection import GuardedConnection
 
         return GuardedConnection(self._context, self.realm, link, on_end)
 

@@ -40,7 +40,7 @@ from millweir.server.tasks import Every, spawn
 _log = logging.getLogger(__name__)
 
 _MAX_DESCRIPTORS = 1 << 20
-_LEAST_SPARE_DESCRIPTORS = 64
+_MIN_SPARE_DESCRIPTORS = 64
 """For the metadata store, connections to other nodes, companions and imports."""
 _UPKEEP_MS = 1000
 
@@ -66,7 +66,7 @@ def serve(
     loop = uvloop.new_event_loop()
     descriptors = _raise_descriptor_limit()
     max_files = descriptors // 4
-    spare = max(descriptors // 16, _LEAST_SPARE_DESCRIPTORS)
+    spare = max(descriptors // 16, _MIN_SPARE_DESCRIPTORS)
     options = replace(options, max_sockets=max(descriptors - max_files - spare, 8))
     disk = LocalDisk(
         directory,

@@ -99,12 +99,12 @@ class Queues(Workload):
         )
         self._deliveries.add((place, count))
 
-    def note_verdict(self, place, verdict):
-        if verdict != RELEASE:
-            (self._accepted if verdict == ACCEPT else self._given_up).add(place)
+    def note_acknowledged(self, place, kind):
+        if kind != RELEASE:
+            (self._accepted if kind == ACCEPT else self._given_up).add(place)
 
-    def note_confirmed(self, place, verdict):
-        if verdict != RELEASE:
+    def note_confirmed(self, place, kind):
+        if kind != RELEASE:
             self._settled_at.setdefault(place, self.world.clock.now)
 
     async def _produce(self):
@@ -149,9 +149,11 @@ class _Worker:
             elif fate < 0.1:
                 continue  # Its locks run out.
             elif held:
-                await self._acknowledge({offset: self._verdict(v) for offset, v in held.items()})
+                await self._acknowledge(
+                    {offset: self._acknowledge_type(v) for offset, v in held.items()}
+                )
 
-    def _verdict(self, value):
+    def _acknowledge_type(self, value):
         if value.startswith(b"good"):
             return RELEASE if self._client.random.random() < 0.15 else ACCEPT
         return REJECT if value.startswith(b"bad") else RELEASE
@@ -186,17 +188,17 @@ class _Worker:
                 held[offset] = values[offset]
         return held
 
-    async def _acknowledge(self, verdicts):
+    async def _acknowledge(self, types):
         batches = []
-        for offset, verdict in sorted(verdicts.items()):
-            self._workload.note_verdict((self._index, offset), verdict)
-            batches.append(share_acknowledge.AcknowledgementBatch(offset, offset, [verdict]))
+        for offset, kind in sorted(types.items()):
+            self._workload.note_acknowledged((self._index, offset), kind)
+            batches.append(share_acknowledge.AcknowledgementBatch(offset, offset, [kind]))
         partitions = [share_acknowledge.AcknowledgePartition(self._index, batches)]
         topics = [share_acknowledge.AcknowledgeTopic(self._topic_id, partitions)]
         result = await self._send(share_acknowledge.ShareAcknowledgeRequest(topics=topics))
         if result is not None and result.error_code == NONE:
-            for offset, verdict in verdicts.items():
-                self._workload.note_confirmed((self._index, offset), verdict)
+            for offset, kind in types.items():
+                self._workload.note_confirmed((self._index, offset), kind)
 
     async def _send(self, request):
         """The partition's part of the reply, or None if there is none to use."""

@@ -21,7 +21,7 @@ from millweir.server.node.call import Call, Reply
 from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, Forwarder
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.guard import DENIED_MESSAGE, TOPIC_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 
 
 class _Parts(Parts):

@@ -28,7 +28,7 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import Guard
 from millweir.server.node.listener import Listener
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 
 MAX_RESOURCES = 10_000
 """Each is answered with dozens of configs, so a small request could ask for a huge response."""

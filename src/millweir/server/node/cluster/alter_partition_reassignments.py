@@ -17,7 +17,7 @@ from millweir.server.node.call import Call
 from millweir.server.node.cluster.forwarding import MAX_PART_ELEMENTS, Forwarder
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.guard import needs_cluster
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 
 
 def endpoint(forwarder: Forwarder) -> Endpoint:

@@ -1,10 +1,10 @@
-"""When a node makes itself the controller.
+"""Controller election: when a node makes itself the controller.
 
 It does so by appending to the metadata log, which is safe at any time: the old controller's next
 append fails. The rules here only keep elections rare and quick. A node campaigns
 
 - at once, if there is no controller, or the recorded one had this node's id and address;
-- at once, if the controller's port refuses and this node is in good standing, or has its directory;
+- at once, if the controller's port refuses and this node is unfenced, or has its directory;
 - otherwise after a session of silence, and only if nobody holds the lease.
 """
 
@@ -32,7 +32,7 @@ class Candidacy:
     def __init__(
         self,
         clock: Clock,
-        feed: MetadataLoader,
+        loader: MetadataLoader,
         channel: ControllerChannel,
         timing: Timing,
         random: Random,
@@ -42,7 +42,7 @@ class Candidacy:
         self.ousted: tuple[Controller, float] | None = None
         """Whom this node last campaigned against, and how long that one gets to prove alive."""
         self._clock = clock
-        self._feed = feed
+        self._loader = loader
         self._channel = channel
         self._timing = timing
         self._random = random
@@ -54,11 +54,11 @@ class Candidacy:
         self._nudge.resolve(None)
 
     async def run(self) -> None:
-        image = self._feed.image
+        image = self._loader.image
         while True:
             self._nudge = Pending()
             # Without a controller to pass on entries, they must come from the store.
-            if self._lacks_controller() and await self._feed.sync():
+            if self._lacks_controller() and await self._loader.sync():
                 position = image.position
                 if await self._should_campaign() and image.position == position:
                     await self._campaign()
@@ -71,11 +71,11 @@ class Candidacy:
                 timer.cancel()
 
     def _is_controller(self) -> bool:
-        controller = self._feed.image.controller
+        controller = self._loader.image.controller
         return controller is not None and controller.incarnation == self._incarnation
 
     def _lacks_controller(self) -> bool:
-        controller, channel = self._feed.image.controller, self._channel
+        controller, channel = self._loader.image.controller, self._channel
         if self._is_controller():
             return False
         if controller is None or succeeds(self._identity, controller):
@@ -83,7 +83,7 @@ class Candidacy:
         return channel.is_gone or channel.silent_ms > 1.5 * self._timing.heartbeat_ms
 
     async def _should_campaign(self) -> bool:
-        image, channel = self._feed.image, self._channel
+        image, channel = self._loader.image, self._channel
         controller, me = image.controller, image.brokers.get(self._identity.node_id)
         has_left = me is not None and me.shutting_down and me.incarnation == self._incarnation
         if has_left or self._is_controller():
@@ -93,13 +93,13 @@ class Candidacy:
         incumbent = image.brokers.get(controller.id)
         if me is None and incumbent and not same_host(incumbent.host_id, self._identity.host_id):
             return False  # A newcomer that cannot reach the cluster is likely the one at fault.
-        in_good_standing = me is not None and not me.fenced
-        if channel.is_gone and (in_good_standing or self._has_directory_of(controller)):
+        is_unfenced = me is not None and not me.fenced
+        if channel.is_gone and (is_unfenced or self._has_directory_of(controller)):
             return True
         if not self._has_given_up():
             return False
         try:
-            return not await self._feed.store.lease_is_held() and self._has_given_up()
+            return not await self._loader.store.lease_is_held() and self._has_given_up()
         except StoreUnavailable:
             return False
 
@@ -110,7 +110,7 @@ class Candidacy:
         return self._channel.is_gone or self._channel.silent_ms >= self._timing.session_ms
 
     async def _campaign(self) -> None:
-        image, me = self._feed.image, self._identity
+        image, me = self._loader.image, self._identity
         self.ousted = None
         if image.controller is not None and not succeeds(me, image.controller):
             gone = self._channel.is_gone
@@ -130,7 +130,7 @@ class Candidacy:
         elected = Controller(
             me.node_id, epoch, me.host, me.port, me.directory_id, self._incarnation
         )
-        await self._feed.append(records.encode([*entry, ControllerChanged(elected)]))
+        await self._loader.append(records.encode([*entry, ControllerChanged(elected)]))
 
     def _new_cluster_id(self) -> str:
         encoded = base64.urlsafe_b64encode(self._random.randbytes(16)).decode().rstrip("=")

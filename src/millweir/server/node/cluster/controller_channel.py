@@ -1,4 +1,4 @@
-"""Questions to the controller, whether that is this node or another.
+"""The controller channel: carries questions to the controller, on this node or another.
 
 Only the controller in this node's image is ever asked. An answer brings the entries that the
 image lacks, so a node follows the cluster without reading the store.
@@ -42,7 +42,7 @@ class ControllerChannel:
         self,
         clock: Clock,
         network: Network,
-        feed: MetadataLoader,
+        loader: MetadataLoader,
         timing: Timing,
         incarnation: bytes,
         answer_here: Callable[[Question], Pending[Answer]],
@@ -55,7 +55,7 @@ class ControllerChannel:
         """The controller's last word was that this node has no right to ask."""
         self._clock = clock
         self._network = network
-        self._feed = feed
+        self._loader = loader
         self._timing = timing
         self._incarnation = incarnation
         self._answer_here = answer_here
@@ -90,7 +90,7 @@ class ControllerChannel:
         return pause
 
     async def ask(self, command: Command) -> Reply:
-        """Ask until a controller gives its verdict, and the image shows that verdict."""
+        """Ask until a controller decides, and return once the image shows the result."""
         for failures in itertools.count():
             if self._commands is None or self._commands.closed:
                 self._commands = self._connect()
@@ -99,7 +99,7 @@ class ControllerChannel:
                 break
             await self.pause(failures)
         assert answer is not None
-        await self._feed.reach(answer.position)
+        await self._loader.reach(answer.position)
         return answer.reply
 
     async def prompt_append(self) -> bool:
@@ -161,7 +161,7 @@ class ControllerChannel:
         controller = self.controller
         if controller is None:
             return None
-        question = Question(controller.incarnation, self._feed.image.position, command)
+        question = Question(controller.incarnation, self._loader.image.position, command)
         if peer is None:
             answer = await self._answer_here(question)
         else:
@@ -176,8 +176,8 @@ class ControllerChannel:
                 return None
             answer = _decode_answer(response.payload)
         if trusted:
-            self._feed.accept(question.position, answer.entries)
-            self._feed.expect(answer.position)
+            self._loader.accept(question.position, answer.entries)
+            self._loader.expect(answer.position)
         if answer.reply.error == ErrorCode.NOT_CONTROLLER:
             return None
         if controller is self.controller:

@@ -1,4 +1,4 @@
-"""What a node asks of the controller in the course of its work, with like requests merged."""
+"""A node's own requests to the controller: ISR changes, producer ids and missing topics."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ class ControllerRequests:
         self._creating: dict[str, Pending[ErrorCode]] = {}
 
     def alter_isr(self, node_id: int, epoch: int, change: IsrChange) -> Pending[ErrorCode]:
-        verdict: Pending[ErrorCode] = Pending()
-        self._isr_changes.append((change, verdict))
+        answer: Pending[ErrorCode] = Pending()
+        self._isr_changes.append((change, answer))
         if self._isr_sender.done:
             self._isr_sender = self._start(self._send_isr_changes(node_id, epoch))
-        return verdict
+        return answer
 
     async def producer_id(self) -> int:
         while not self._producer_ids:
@@ -62,11 +62,11 @@ class ControllerRequests:
         while waiting:
             batch = [waiting.popleft() for _ in range(min(len(waiting), MAX_ISR_CHANGES))]
             command = AlterIsr(node_id, epoch, [change for change, _ in batch])
-            # Only a verdict may be reported: until then an earlier try could still apply.
+            # Keep asking until the controller decides: an earlier try could still apply.
             while not (reply := await self._channel.ask(command)).codes:
                 await self._channel.pause(16)
-            for (_, verdict), code in zip(batch, reply.codes, strict=True):
-                verdict.resolve(ErrorCode(code))
+            for (_, answer), code in zip(batch, reply.codes, strict=True):
+                answer.resolve(ErrorCode(code))
 
     async def _take_producer_ids(self) -> None:
         reply = await self._channel.ask(TakeProducerIds(PRODUCER_ID_BLOCK))

@@ -1,4 +1,4 @@
-"""Passing a client's request on to the controller. Any node accepts one."""
+"""Forwarding: passes a client's admin request on to the controller, so any node can take one."""
 
 from __future__ import annotations
 

@@ -1,7 +1,13 @@
-"""One node's membership of the cluster: joining, staying, leaving, and the image it acts on.
+"""Broker registration: a node joins the cluster, sends heartbeats, and leaves.
 
-The node hears of the image only from its own registration on. By then the controller has taken
-from it whatever an earlier run held, so it never acts on a role that it may no longer deserve.
+    new --join--> reading the metadata --> registered --> unfenced --leave--> left --stop--> stopped
+
+Invariants:
+- The node hears of the image only from its own registration on. By then the controller has taken
+  away the roles of its earlier run, so it never acts on one that it may have lost.
+- It asks for no change of an ISR before it has a broker epoch.
+- It runs a controller only while the image names this very process as the controller.
+- Once it is unregistered, or another process has its id, it stops.
 """
 
 from __future__ import annotations
@@ -26,8 +32,8 @@ from millweir.server.controller.commands import (
 from millweir.server.log.log import Log
 from millweir.server.metadata.image import Broker, Changes
 from millweir.server.metadata.settings import cluster
-from millweir.server.node.cluster import copies
-from millweir.server.node.cluster.active import NOT_CONTROLLER, ActiveController, OnClose
+from millweir.server.node.cluster import restored_copies
+from millweir.server.node.cluster.active_controller import NOT_CONTROLLER, ActiveController, OnClose
 from millweir.server.node.cluster.candidacy import Candidacy
 from millweir.server.node.cluster.controller_channel import ControllerChannel
 from millweir.server.node.cluster.controller_requests import ControllerRequests
@@ -63,7 +69,7 @@ class Membership:
     """Both are set by `join`."""
 
     def __init__(
-        self, env: Environment, network: Network, store: MetadataLog, host: MembershipListener
+        self, env: Environment, network: Network, store: MetadataLog, listener: MembershipListener
     ) -> None:
         self.settings = env.settings
         self.image = env.image
@@ -72,16 +78,22 @@ class Membership:
         self._clock = clock = env.clock
         self._disk = env.disk
         self._random = env.random
-        self._host = host
+        self._listener = listener
         self._timing = timing = Timing(env.settings)
-        self._feed = feed = MetadataLoader(
+        self._loader = loader = MetadataLoader(
             clock, store, env.image, timing, self._on_changes, self._fail
         )
-        self.doubts = SuspectedNodes(clock, env.image)
+        self.suspects = SuspectedNodes(clock, env.image)
         self._channel = ControllerChannel(
-            clock, network, feed, timing, incarnation, self.answer, lambda: self._candidacy.nudge()
+            clock,
+            network,
+            loader,
+            timing,
+            incarnation,
+            self.answer,
+            lambda: self._candidacy.nudge(),
         )
-        self._errands = ControllerRequests(self._channel, self._start)
+        self._requests = ControllerRequests(self._channel, self._start)
         self._active: ActiveController | None = None
         self._joined: Pending[None] = Pending()
         self._tasks: list[Task[Any]] = []
@@ -96,10 +108,11 @@ class Membership:
 
         `advertises` says that the identity's address is not simply where the node listens.
         """
+        assert self.broker_epoch < 0, "a node joins only once"
         self._identity = identity
         self._candidacy = Candidacy(
             self._clock,
-            self._feed,
+            self._loader,
             self._channel,
             self._timing,
             self._random,
@@ -129,7 +142,7 @@ class Membership:
 
     def stop(self) -> None:
         self._stopped = True
-        self._feed.stop()
+        self._loader.stop()
         for task in list(self._tasks):
             task.cancel()
         self._resign()
@@ -137,14 +150,15 @@ class Membership:
         self._joined.fail(MillweirError("the node was stopped before it had joined the cluster"))
 
     def alter_isr(self, change: IsrChange) -> Pending[ErrorCode]:
-        """Resolves with the controller's verdict, once the image shows what that was made on."""
-        return self._errands.alter_isr(self._identity.node_id, self.broker_epoch, change)
+        """Resolves with the controller's answer, once the image has caught up with it."""
+        assert self.broker_epoch >= 0, "a replica leads before its node has registered"
+        return self._requests.alter_isr(self._identity.node_id, self.broker_epoch, change)
 
     async def producer_id(self) -> int:
-        return await self._errands.producer_id()
+        return await self._requests.producer_id()
 
     def create_missing_topic(self, name: str) -> Pending[ErrorCode]:
-        return self._errands.create_missing_topic(name)
+        return self._requests.create_missing_topic(name)
 
     async def ask(self, command: Command, timeout_ms: int) -> Reply:
         """The controller's reply, once the image shows its effect, or `TimeoutError`."""
@@ -156,7 +170,8 @@ class Membership:
 
     def answer(self, question: Question, on_close: OnClose | None = None) -> Pending[Answer]:
         """Answer as the controller. `on_close` takes a callback for the asker's connection."""
-        command, active = question.command, self._active
+        command, active, controller = question.command, self._active, self.image.controller
+        assert active is None or (controller and controller.incarnation == self.incarnation)
         if active is None:
             # The asker may have read of this node's election before this node did.
             reply = Pending.of(NOT_CONTROLLER)
@@ -167,7 +182,7 @@ class Membership:
         answer: Pending[Answer] = Pending()
 
         def settle(_: object) -> None:
-            entries = self._feed.entries_after(question.position) or []
+            entries = self._loader.entries_after(question.position) or []
             answer.resolve(Answer(reply.result(), self.image.position, entries))
 
         reply.then(settle)
@@ -200,23 +215,23 @@ class Membership:
         self._joined.fail(error)
         self.stop()
         if not joining:
-            self._host.fail(error)
+            self._listener.fail(error)
 
     async def _live(self, advertises: bool) -> None:
-        while not await self._feed.sync():
+        while not await self._loader.sync():
             await sleep(self._clock, self._timing.poll_ms)
         self._check_cluster()
         if advertises:
-            await copies.check_own_address(self._feed, self._channel, self._identity)
+            await restored_copies.check_own_address(self._loader, self._channel, self._identity)
         self._start(self._candidacy.run())
-        await copies.part_from_original(self._feed, self._channel, self._identity)
+        await restored_copies.detach_from_original(self._loader, self._channel, self._identity)
         while self.image.cluster_id is None:
-            await self._feed.moved()
-        self._host.bind_cluster(self.image.cluster_id)
+            await self._loader.moved()
+        self._listener.bind_cluster(self.image.cluster_id)
         await self._register()
         failures = 0
         while not self._has_left():
-            logs = report_logs(self.image, self._identity.node_id, self._host.log_of)
+            logs = report_logs(self.image, self._identity.node_id, self._listener.log_of)
             if await self._channel.beat(self._identity.node_id, self.broker_epoch, logs):
                 failures = 0
             else:
@@ -258,7 +273,7 @@ class Membership:
         self._start(self._channel.ask(Leave(self._identity.node_id, self.broker_epoch)))
         # A controller that leaves cannot answer, so the image has to tell.
         while not self._has_left():
-            await self._feed.moved()
+            await self._loader.moved()
 
     def _me(self) -> Broker | None:
         broker = self.image.brokers.get(self._identity.node_id)
@@ -272,8 +287,8 @@ class Membership:
         if self.broker_epoch >= 0:
             return  # Registered: the time went into recovering logs, which has no limit.
         controller = self.image.controller
-        if self._feed.outage is not None or controller is None:
-            cause = f"the metadata store does not answer ({self._feed.outage}); check --metadata"
+        if self._loader.outage is not None or controller is None:
+            cause = f"the metadata store does not answer ({self._loader.outage}); check --metadata"
         elif self._channel.is_denied:
             cause = (
                 "the controller denies this node; list every node's certificate in super.users, "
@@ -304,8 +319,8 @@ class Membership:
         if me is not None:
             if self.broker_epoch < 0:
                 self.broker_epoch, changes = me.epoch, self.image.everything()
-            self._host.on_image(changes)
-            self.doubts.on_image()
+            self._listener.on_image(changes)
+            self.suspects.on_image()
             if not me.fenced:
                 self._joined.resolve(None)
 
@@ -324,7 +339,7 @@ class Membership:
         if controller is not None and controller.incarnation == self.incarnation:
             logger.info("node %d is the controller", controller.id)
             self._active = ActiveController(
-                self._clock, self._disk, self._feed, self.settings, self._random, self._fail
+                self._clock, self._disk, self._loader, self.settings, self._random, self._fail
             )
             if self._candidacy.ousted is not None:
                 ousted, grace_ms = self._candidacy.ousted

@@ -37,7 +37,7 @@ from millweir.server.node.cluster_view import (
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import RIGHTS_WORK, TOPIC_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.tasks import MAX_STEP_WORK, within
 
 _CREATION_WAIT_MS = 2000
@@ -59,7 +59,7 @@ async def handle(
     env: Environment, membership: Membership, call: Call, request: MetadataRequest
 ) -> MetadataResponse:
     asked = request.topics
-    await membership.doubts.settled
+    await membership.suspects.settled
     if asked is None or (not asked and call.version == 0):
         topics = [await _describe(env, call, topic) for topic in list(env.image.topics.values())]
     elif call.version < 12 and any(t.name is None or t.topic_id != NO_UUID for t in asked):
@@ -71,7 +71,7 @@ async def handle(
     else:
         names = list(dict.fromkeys(topic.name or "" for topic in asked))
         topics = await _by_name(env, membership, call, names, request.allow_auto_topic_creation)
-    brokers = live_brokers(env) + (membership.doubts.just_fenced() if asked else [])
+    brokers = live_brokers(env) + (membership.suspects.just_fenced() if asked else [])
     # When the last node is stopping: told of no broker, librdkafka forgets every address for good.
     brokers = brokers or list(env.image.brokers.values())
     response = MetadataResponse(

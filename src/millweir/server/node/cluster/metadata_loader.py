@@ -1,4 +1,4 @@
-"""The node's image, kept in step with the metadata log.
+"""The metadata loader: keeps the node's image in step with the metadata log.
 
 Entries come from the store, from the controller's answers and from this node's own appends. They
 are all the same entries, so each is applied once, in order, from whichever comes first.
@@ -20,8 +20,8 @@ from millweir.server.tasks import Task, next_turn, sleep, spawn
 
 logger = logging.getLogger(__name__)
 
-RECENT_ENTRIES = 1024
-RECENT_BYTES = 2 * 1024 * 1024
+MAX_RECENT_ENTRIES = 1024
+MAX_RECENT_BYTES = 2 * 1024 * 1024
 MAX_STEP_BYTES = 8192
 """Entries are applied together only up to this size, so that the node goes on serving."""
 
@@ -81,7 +81,7 @@ class MetadataLoader:
         self.bytes_since_snapshot += size
         self._recent_bytes += size
         self._recent.extend(fresh)
-        while len(self._recent) > RECENT_ENTRIES or self._recent_bytes > RECENT_BYTES:
+        while len(self._recent) > MAX_RECENT_ENTRIES or self._recent_bytes > MAX_RECENT_BYTES:
             self._recent_bytes -= len(self._recent.popleft())
         self._announce(changes)
 

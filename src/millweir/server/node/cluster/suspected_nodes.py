@@ -1,8 +1,8 @@
-"""Nodes that this one has just lost its connection to, and that its image still shows as up.
+"""Suspected nodes: this node has just lost its connection to them, but they are not fenced yet.
 
 A client sees a leader die at the moment that its followers do, and asks at once who leads. Told
 the dead one's name, librdkafka does not ask again for up to a second, which is many times what
-the election takes. So such questions wait for the controller's verdict, but never for long.
+the election takes. So such questions wait for the controller's decision, but never for long.
 
 The dead node then stays among the brokers that such clients are told of, for a moment. If it goes
 in the same reply that moves its partitions, librdkafka often drops their new leader along with it,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from millweir.backoff import delay_after
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.cluster import (
     BROKER_HEARTBEAT_INTERVAL_MS,
@@ -19,4 +20,4 @@ class Timing:
 
     def backoff_ms(self, failures: int) -> float:
         """The wait before another try: almost none at first, since failover hangs on it."""
-        return min(2.0 ** min(failures, 16), self.poll_ms)
+        return delay_after(failures + 1, 1.0, self.poll_ms)

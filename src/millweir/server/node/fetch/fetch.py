@@ -22,8 +22,8 @@ from millweir.server.node.call import Call, Hangup, Reply
 from millweir.server.node.client_quotas import ClientQuotas
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
+from millweir.server.node.fetch.delayed_fetch import READ_COMMITTED, DelayedFetch, follower_of
 from millweir.server.node.fetch.service import FetchService
-from millweir.server.node.fetch.serving import READ_COMMITTED, Fetch, follower_of
 from millweir.server.node.fetch.sessions import NO_SESSION_EPOCH, OPENING_EPOCH
 from millweir.server.node.guard import TOPIC_DENIED, Guard, split
 from millweir.server.pending import Pending
@@ -96,7 +96,7 @@ async def _open(
         )
     except KafkaError as error:
         return Pending.of(FetchResponse(error_code=error.code))
-    return Fetch(
+    return DelayedFetch(
         env, replicas, quotas, call, request, session, fetches.leader_throttle, fetches.checks
     ).serve()
 

@@ -25,9 +25,9 @@ from millweir.security.acls import Operation
 from millweir.server.node.call import Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
-from millweir.server.node.fetch.serving import READ_COMMITTED
+from millweir.server.node.fetch.delayed_fetch import READ_COMMITTED
 from millweir.server.node.guard import TOPIC_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.node.storage.cold_reads import offset_for_timestamp, offset_of_max_timestamp
 from millweir.server.replica.replica import Replica
 from millweir.server.replica.replicas import Replicas

@@ -19,7 +19,7 @@ from millweir.security.acls import Operation
 from millweir.server.node.call import Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.guard import TOPIC_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.replica.replicas import Replicas
 
 

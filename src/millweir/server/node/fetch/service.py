@@ -1,4 +1,4 @@
-"""Keeps the node's fetch sessions, and a fetcher for each leader that it follows."""
+"""The fetch service: the node's fetch sessions, and a fetcher for each leader that it follows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from millweir.server.metadata.settings.node import (
 from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.environment import Environment
 from millweir.server.node.fetch.checks import Checks
-from millweir.server.node.fetch.following import Fetcher
+from millweir.server.node.fetch.replica_fetcher import ReplicaFetcher
 from millweir.server.node.fetch.sessions import FetchSessions
 from millweir.server.node.fetch.throttle import ReplicationThrottle
 from millweir.server.node.peer import Peers
@@ -37,7 +37,7 @@ class FetchService(Service):
         self._follower_throttle = ReplicationThrottle(
             clock, settings, FOLLOWER_REPLICATION_THROTTLED_RATE, env.node_id
         )
-        self._fetchers: dict[int, Fetcher] = {}
+        self._fetchers: dict[int, ReplicaFetcher] = {}
         self._followed: dict[PartitionKey, tuple[int, int, Replica]] = {}  # leader and its epoch
 
     def on_image(self, changes: Changes) -> None:
@@ -74,9 +74,9 @@ class FetchService(Service):
             return None
         return replica.state.leader, replica.leader_epoch, replica
 
-    def _fetcher(self, leader_id: int) -> Fetcher:
+    def _fetcher(self, leader_id: int) -> ReplicaFetcher:
         if leader_id not in self._fetchers:
-            self._fetchers[leader_id] = Fetcher(
+            self._fetchers[leader_id] = ReplicaFetcher(
                 self._env, self._peers, self._membership, leader_id, self._follower_throttle
             )
         return self._fetchers[leader_id]

@@ -1,8 +1,13 @@
 """Fetch sessions (KIP-227): the partitions that a reader follows, remembered between its fetches.
 
-A session watches its replicas and keeps the ones that moved in `stirred`, so a fetch costs what
-changed and an idle partition costs nothing. A fetch without a session gets one that lasts for
-that fetch. A kept session ends with its connection.
+A session watches its replicas and notes those that moved in `changed`, so an idle partition costs
+nothing. A fetch without a session gets one that lasts for that fetch.
+
+Invariants:
+- A session has an id exactly while it is kept, and no two kept sessions share one.
+- A kept session's epoch moves on by one with each fetch.
+- A connection keeps a bounded number of sessions, and they end with it.
+- Ending a session ends its watch on every replica.
 """
 
 from __future__ import annotations
@@ -45,17 +50,26 @@ class SessionPartition:
 
 
 class FetchSession:
-    __slots__ = ("_watched", "epoch", "id", "on_stir", "owner", "slots", "stirred", "uses_ids")
+    __slots__ = (
+        "_watched",
+        "changed",
+        "epoch",
+        "id",
+        "on_change",
+        "owner",
+        "partitions",
+        "uses_ids",
+    )
 
     def __init__(self, owner: Caller, uses_ids: bool) -> None:
         self.id = 0
         self.epoch = OPENING_EPOCH
         self.owner = owner
         self.uses_ids = uses_ids
-        self.slots: dict[_Key, SessionPartition] = {}
-        self.stirred: dict[SessionPartition, None] = {}
-        """The slots that may have news, the longest unserved first."""
-        self.on_stir: Callable[[SessionPartition, Replica], object] | None = None
+        self.partitions: dict[_Key, SessionPartition] = {}
+        self.changed: dict[SessionPartition, None] = {}
+        """The partitions that may have news, the longest unserved first."""
+        self.on_change: Callable[[SessionPartition, Replica], object] | None = None
         self._watched: dict[Replica, SessionPartition] = {}
 
     async def update(self, request: FetchRequest, step: Step) -> None:
@@ -64,46 +78,48 @@ class FetchSession:
             for wanted in topic.partitions:
                 await step()
                 key = (topic.topic, topic.topic_id, wanted.partition)
-                slot = self.slots.get(key)
-                if slot is None:
-                    slot = self.slots[key] = SessionPartition(topic.topic, topic.topic_id, wanted)
+                entry = self.partitions.get(key)
+                if entry is None:
+                    entry = self.partitions[key] = SessionPartition(
+                        topic.topic, topic.topic_id, wanted
+                    )
                 if wanted.current_leader_epoch < -1:  # In a Fetch, Kafka takes these for none too.
                     wanted.current_leader_epoch = -1
-                slot.wanted = wanted
-                self.stirred[slot] = None
+                entry.wanted = wanted
+                self.changed[entry] = None
 
     async def forget(self, request: FetchRequest, step: Step) -> None:
         for topic in request.forgotten_topics_data:
             await step()
             for index in topic.partitions:
                 await step()
-                slot = self.slots.pop((topic.topic, topic.topic_id, index), None)
-                if slot is not None:
-                    self.stirred.pop(slot, None)
-                    self.bind(slot, None)
+                entry = self.partitions.pop((topic.topic, topic.topic_id, index), None)
+                if entry is not None:
+                    self.changed.pop(entry, None)
+                    self.bind(entry, None)
 
-    def bind(self, slot: SessionPartition, replica: Replica | None) -> None:
-        if slot.replica is not None:
-            slot.replica.unwatch(self._stir)
-            self._watched.pop(slot.replica, None)
-        slot.replica = replica
+    def bind(self, entry: SessionPartition, replica: Replica | None) -> None:
+        if entry.replica is not None:
+            entry.replica.unwatch(self._note_change)
+            self._watched.pop(entry.replica, None)
+        entry.replica = replica
         if replica is not None:
-            self._watched[replica] = slot
-            replica.watch(self._stir)
+            self._watched[replica] = entry
+            replica.watch(self._note_change)
 
     def close(self) -> None:
         for replica in self._watched:
-            replica.unwatch(self._stir)
+            replica.unwatch(self._note_change)
         self._watched.clear()
-        self.stirred.clear()
-        self.on_stir = None
+        self.changed.clear()
+        self.on_change = None
 
-    def _stir(self, replica: Replica) -> None:
-        slot = self._watched.get(replica)
-        if slot is not None:
-            self.stirred[slot] = None
-            if self.on_stir is not None:
-                self.on_stir(slot, replica)
+    def _note_change(self, replica: Replica) -> None:
+        entry = self._watched.get(replica)
+        if entry is not None:
+            self.changed[entry] = None
+            if self.on_change is not None:
+                self.on_change(entry, replica)
 
 
 class FetchSessions:
@@ -149,11 +165,12 @@ class FetchSessions:
             raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if not _is_worth_keeping(session):
             self._drop(session)
-            if session.slots:
+            if session.partitions:
                 raise KafkaError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         return session
 
     def _keep(self, session: FetchSession) -> None:
+        assert not session.id, "a session is kept only once"
         while not session.id or session.id in self._sessions:
             session.id = self._random.randrange(1, 2**31)
         self._sessions[session.id] = session
@@ -165,8 +182,10 @@ class FetchSessions:
         owned.append(session)
         if len(owned) > _MAX_PER_CONNECTION:
             self._drop(owned[0])
+        assert len(owned) <= _MAX_PER_CONNECTION
 
     def _drop(self, session: FetchSession) -> None:
+        assert self._sessions[session.id] is session, "two sessions share an id"
         del self._sessions[session.id]
         self._by_owner[session.owner].remove(session)
         session.id = 0
@@ -179,4 +198,4 @@ class FetchSessions:
 
 
 def _is_worth_keeping(session: FetchSession) -> bool:
-    return 0 < len(session.slots) <= _MAX_PARTITIONS
+    return 0 < len(session.partitions) <= _MAX_PARTITIONS

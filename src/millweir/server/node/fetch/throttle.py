@@ -1,5 +1,6 @@
-"""The limit on copying partitions to new replicas, which keeps a reassignment from crowding out
-clients. A replica in the ISR is never held back: that would delay acknowledgements.
+"""The replication throttle: limits copying to new replicas, so that a move leaves room for clients.
+
+A replica in the ISR is never throttled: that would delay acknowledgements.
 """
 
 from __future__ import annotations

@@ -20,28 +20,28 @@ from millweir.server.metadata.image import ClusterImage
 _Partition = OffsetCommitRequestPartition | TxnOffsetCommitRequestPartition
 
 
-class PartitionResult(Protocol):
+class _PartitionResult(Protocol):
     error_code: int
 
 
-class TopicResult(Protocol):
+class _TopicResult(Protocol):
     @property
-    def partitions(self) -> Sequence[PartitionResult]: ...
+    def partitions(self) -> Sequence[_PartitionResult]: ...
 
 
-class Commits:
+class MatchedOffsets:
     """The offsets of partitions that exist. The others' results get their errors at once."""
 
     def __init__(
         self,
         image: ClusterImage,
         topics: Iterable[OffsetCommitRequestTopic | TxnOffsetCommitRequestTopic],
-        results: Iterable[TopicResult],
+        results: Iterable[_TopicResult],
         *,
         by_id: bool,
     ) -> None:
         self.offsets: list[NewOffset] = []
-        self._results: list[PartitionResult] = []
+        self._results: list[_PartitionResult] = []
         for asked, topic_result in zip(topics, results, strict=True):
             topic = (
                 image.topics_by_id.get(asked.topic_id) if by_id else image.topics.get(asked.name)

@@ -20,7 +20,7 @@ from millweir.server.node.call import GROUP_WORK, Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import GROUP_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.pending import Pending
 
 

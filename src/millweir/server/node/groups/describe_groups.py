@@ -21,7 +21,7 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.groups.authorization import narrow_group
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import GROUP_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.pending import Pending
 
 

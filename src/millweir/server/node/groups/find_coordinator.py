@@ -32,7 +32,7 @@ from millweir.server.node.guard import (
     Guard,
     split,
 )
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.tasks import within
 
 _GROUP_KEY, _TRANSACTION_KEY = 0, 1
@@ -60,7 +60,7 @@ async def handle(
         with contextlib.suppress(TimeoutError):
             created = membership.create_missing_topic(topic)
             await within(env.clock, _CREATION_TIMEOUT_MS, created)
-    await membership.doubts.settled
+    await membership.suspects.settled
     found = [_locate(env, call, topic, key) for key in keys]
     if call.version >= 4:
         return FindCoordinatorResponse(coordinators=found)

@@ -20,7 +20,7 @@ from millweir.server.node.call import Call
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import needs_group
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.pending import Pending
 
 

@@ -36,7 +36,7 @@ async def handle(
     states = {state.strip().lower() for state in request.states_filter}
     types = {kind.lower() for kind in request.types_filter}
     listings = []
-    for answer in groups.shards.run_all(GroupCoordinator.list_groups):
+    for answer in groups.coordinators.run_all(GroupCoordinator.list_groups):
         try:
             listings.append(await answer)
         except KafkaError as error:

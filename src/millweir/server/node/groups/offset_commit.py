@@ -22,10 +22,10 @@ from millweir.server.node.call import Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.groups.authorization import authorize_commit
-from millweir.server.node.groups.commit_topics import Commits
+from millweir.server.node.groups.commit_topics import MatchedOffsets
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import Guard
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.pending import Pending
 
 
@@ -52,7 +52,7 @@ def handle(
         for topic in request.topics
     ]
     response = OffsetCommitResponse(topics=[topic for topic in results if topic.partitions])
-    commits = Commits(env.image, request.topics, results, by_id=call.version >= 10)
+    commits = MatchedOffsets(env.image, request.topics, results, by_id=call.version >= 10)
     if not commits.offsets:
         return response
     asked = CommitRequest(

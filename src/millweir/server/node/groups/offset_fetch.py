@@ -33,7 +33,7 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import GROUP_DENIED, TOPIC_DENIED, Guard, refusal, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.pending import Pending
 
 _PARTS = Parts("groups", "topics", "partition_indexes", "partitions")

@@ -1,4 +1,4 @@
-"""Runs a group coordinator for each partition of `__consumer_offsets` that this node leads."""
+"""The group service: a coordinator for each partition of `__consumer_offsets` that is led here."""
 
 from __future__ import annotations
 
@@ -27,16 +27,16 @@ MAX_CLIENT_ID = 8000
 class GroupService(Service):
     def __init__(self, env: Environment, replicas: Replicas) -> None:
         self._env = env
-        self.shards = Coordinators(
+        self.coordinators = Coordinators(
             env, replicas, OFFSETS_TOPIC, lambda journal: GroupCoordinator(journal, env)
         )
         self._topic_sizes: dict[bytes, int] = {}
 
     def start(self) -> None:
-        self.shards.start()
+        self.coordinators.start()
 
     def stop(self) -> None:
-        self.shards.stop()
+        self.coordinators.stop()
 
     def on_image(self, changes: Changes) -> None:
         deleted = bool(changes.deleted_topics)
@@ -51,9 +51,9 @@ class GroupService(Service):
         }
         self._topic_sizes.update(grown)
         if grown or deleted:
-            self.shards.notify(lambda machine: machine.on_topics_changed(deleted=deleted))
+            self.coordinators.notify(lambda machine: machine.on_topics_changed(deleted=deleted))
         if changes.acls or changes.acl_records:
-            self.shards.notify(GroupCoordinator.on_acls_changed)
+            self.coordinators.notify(GroupCoordinator.on_acls_changed)
 
     def ask(
         self,
@@ -62,7 +62,7 @@ class GroupService(Service):
         refuse: Callable[[KafkaError], T],
     ) -> Pending[T]:
         """Run an operation on the group's coordinator. `refuse` turns an error into a result."""
-        asked = self.shards.run(group_id, operation)
+        asked = self.coordinators.run(group_id, operation)
         if asked.done and asked.error is None:
             return asked
         answer: Pending[T] = Pending()
@@ -86,7 +86,9 @@ class GroupService(Service):
     ) -> Pending[ErrorCode]:
         """End a transaction in one partition. The code is one for a WriteTxnMarkers response."""
         producer = ProducerIdAndEpoch(producer_id, producer_epoch)
-        written = self.shards.write_marker(partition_index, producer, coordinator_epoch, commit)
+        written = self.coordinators.write_marker(
+            partition_index, producer, coordinator_epoch, commit
+        )
         code: Pending[ErrorCode] = Pending()
         written.then(lambda _: code.resolve(_marker_code(written.error)))
         return code

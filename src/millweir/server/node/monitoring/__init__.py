@@ -1,1 +1,1 @@
-"""What a node measures about itself and its groups. `millweir.http.monitoring` reads it."""
+"""What a node measures about itself and its groups. `millweir.http.vitals` reads it."""

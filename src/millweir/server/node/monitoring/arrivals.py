@@ -11,7 +11,7 @@ from array import array
 from bisect import bisect_right
 
 _PRECISION = 8
-_FEWEST_TO_MERGE = 64
+_MIN_TO_MERGE = 64
 
 
 class Arrivals:
@@ -22,7 +22,7 @@ class Arrivals:
     def __init__(self, base: int) -> None:
         self._base = base
         self._ends, self._since, self._until = array("q"), array("q"), array("q")
-        self._merge_at = _FEWEST_TO_MERGE
+        self._merge_at = _MIN_TO_MERGE
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -62,4 +62,4 @@ class Arrivals:
                 self._ends[-1], self._until[-1] = end, until_ms
             else:
                 self._append(end, since_ms, until_ms)
-        self._merge_at = len(self._ends) + _FEWEST_TO_MERGE
+        self._merge_at = len(self._ends) + _MIN_TO_MERGE

@@ -1,4 +1,4 @@
-"""Measures the lag of the groups that this node coordinates, so each group has one judge.
+"""Consumer lag: each node measures it for the groups that it coordinates.
 
 It asks the leaders a few partitions at a time, and does all else in steps.
 """
@@ -20,13 +20,13 @@ from millweir.server.node.monitoring.offsets import GroupOffset, offsets_of, sta
 from millweir.server.node.monitoring.reports import (
     NO_OFFSET,
     GroupLag,
+    LagPosition,
     Locate,
     PartitionLag,
-    Position,
     Retention,
+    Viewer,
 )
 from millweir.server.node.monitoring.trend import Trend
-from millweir.server.node.monitoring.viewer import Viewer
 from millweir.server.node.peer import Peers
 from millweir.server.tasks import Steps, next_turn, sleep, within
 
@@ -37,7 +37,7 @@ _GROUP_WORK = 10
 _OFFSETS_PER_TURN = 64
 _OFFSETS_PER_INTERVAL = 2000
 """With more than these, rounds are further apart, so that they take a fixed share of the CPU."""
-_decode_positions = msgspec.msgpack.Decoder(list[Position | None]).decode
+_decode_positions = msgspec.msgpack.Decoder(list[LagPosition | None]).decode
 
 
 class LagWatch:
@@ -47,7 +47,7 @@ class LagWatch:
         self._groups = groups
         self.lags: dict[str, GroupLag] = {}
         self._trends: dict[str, Trend] = {}
-        self._judging: set[str] = set()
+        self._updating: set[str] = set()
 
     def pause_ms(self) -> float:
         offsets = sum(len(lag.partitions) for lag in self.lags.values())
@@ -101,26 +101,26 @@ class LagWatch:
         return names
 
     async def _measure(self, name: str, silent: set[int], steps: Steps) -> None:
-        clock, shards = self._env.clock, self._groups.shards
-        asked = shards.run(name, lambda coordinator: state_of(coordinator, name))
+        clock, coordinators = self._env.clock, self._groups.coordinators
+        asked = coordinators.run(name, lambda coordinator: state_of(coordinator, name))
         state = await within(clock, _TIMEOUT_MS, asked)
         offsets = await offsets_of(self._env, self._peers, state, steps) if state else []
         if state is None or not offsets:
             return self._forget(name)
         positions = await self._locate(offsets, silent, steps)
-        while name in self._judging:  # a round, and a request for this group
+        while name in self._updating:  # a round, and a request for this group
             await next_turn(clock)
-        self._judging.add(name)
+        self._updating.add(name)
         try:
-            await self._judge(state.listed, offsets, positions, steps)
+            await self._update_trend(state.listed, offsets, positions, steps)
         finally:
-            self._judging.remove(name)
+            self._updating.remove(name)
 
-    async def _judge(
+    async def _update_trend(
         self,
         group: ListedGroup,
         offsets: list[GroupOffset],
-        positions: dict[int, Position],
+        positions: dict[int, LagPosition],
         steps: Steps,
     ) -> None:
         name, now_ms = group.group_id, self._env.clock.wall_ms()
@@ -141,7 +141,7 @@ class LagWatch:
 
     async def _locate(
         self, offsets: list[GroupOffset], silent: set[int], steps: Steps
-    ) -> dict[int, Position]:
+    ) -> dict[int, LagPosition]:
         """By place in `offsets`. A leader that does not answer joins `silent` for this round."""
         positions = {}
         for leader, led in (await self._by_leader(offsets, steps)).items():
@@ -173,7 +173,7 @@ class LagWatch:
         return by_leader
 
     def _lag_of(
-        self, at: GroupOffset, position: Position, last: PartitionLag | None
+        self, at: GroupOffset, position: LagPosition, last: PartitionLag | None
     ) -> PartitionLag:
         records = position.end - position.unread
         if at.progress is not None:
@@ -192,7 +192,7 @@ class LagWatch:
         self._trends.pop(group, None)
 
 
-def _has_lost_records(at: GroupOffset, position: Position, last: PartitionLag | None) -> bool:
+def _has_lost_records(at: GroupOffset, position: LagPosition, last: PartitionLag | None) -> bool:
     """Not if all that was deleted past the offset had been seen to be markers or aborted."""
     if last is None or last.offset != at.committed:
         return NO_OFFSET < at.committed < position.start

@@ -1,9 +1,10 @@
-"""The part of a node that watches it. A simulated node does not start it."""
+"""The monitor: samples the node's traffic and its groups' lag, and builds the node's report."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 import millweir
 from millweir.server.metadata.image import Changes
@@ -11,7 +12,6 @@ from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.endpoint import Endpoints
 from millweir.server.node.environment import Environment
 from millweir.server.node.groups.service import GroupService
-from millweir.server.node.listener import Listener
 from millweir.server.node.monitoring.flow import Flow
 from millweir.server.node.monitoring.lag import LagWatch
 from millweir.server.node.monitoring.meters import Meters
@@ -22,14 +22,23 @@ from millweir.server.node.monitoring.reports import (
     ReadNode,
     ReplicaReport,
     TopicReport,
+    Viewer,
 )
-from millweir.server.node.monitoring.viewer import Viewer
 from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import Steps, Task, sleep, spawn
 
 _log = logging.getLogger(__name__)
+
+
+class ListenerState(Protocol):
+    """What a report shows of the listener."""
+
+    serving: bool
+
+    @property
+    def connection_count(self) -> int: ...
 
 
 class Monitor(Service):
@@ -39,7 +48,7 @@ class Monitor(Service):
         replicas: Replicas,
         peers: Peers,
         membership: Membership,
-        listener: Listener,
+        listener: ListenerState,
         endpoints: Endpoints,
         meters: Meters,
         groups: GroupService,

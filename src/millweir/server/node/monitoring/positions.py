@@ -1,4 +1,4 @@
-"""What a leader knows of a committed offset: what waits there, since when, and for how long yet."""
+"""Consumer lag at the leader: what waits after an offset, since when, and how near retention is."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from millweir.records.batch import NO_TIMESTAMP, headers
 from millweir.records.errors import BadBatch
 from millweir.server.node.environment import Environment
 from millweir.server.node.monitoring.flow import Flow
-from millweir.server.node.monitoring.reports import Position
+from millweir.server.node.monitoring.reports import LagPosition
 from millweir.server.node.storage.cold_reads import read_bytes
 from millweir.server.replica.replica import Replica
 from millweir.server.replica.replicas import Replicas
@@ -37,7 +37,7 @@ class Positions:
         # A group that stands still would otherwise keep a cold part of its log in use.
         self._known: dict[tuple[bytes, int, int], _Unread] = {}
 
-    async def locate(self, topic: str, index: int, offset: int, steps: Steps) -> Position | None:
+    async def locate(self, topic: str, index: int, offset: int, steps: Steps) -> LagPosition | None:
         await steps.take()
         replica = self._replicas.get(topic, index)
         if replica is None or not replica.knows_its_end:
@@ -45,7 +45,7 @@ class Positions:
         log = replica.log
         start, end = log.start_offset, replica.high_watermark
         if max(offset, start) >= end:
-            return Position(start, end, end, 0, 0.0)
+            return LagPosition(start, end, end, 0, 0.0)
         try:
             unread = await self._first_unread(replica, max(offset, start), end, steps)
         except (OSError, KafkaError, BadBatch, MillweirError):
@@ -53,13 +53,13 @@ class Positions:
         if self._replicas.get(topic, index) is not replica:
             return None
         if unread.offset >= end:
-            return Position(start, end, end, 0, 0.0)
+            return LagPosition(start, end, end, 0, 0.0)
         arrived_ms = self._flow.arrival_of(replica, unread.offset)
         if arrived_ms is None:
             started_ms = self._flow.started_ms
             arrived_ms = unread.timestamp if 0 <= unread.timestamp < started_ms else started_ms
         waited_ms = max(0, self._env.clock.wall_ms() - arrived_ms)
-        return Position(start, end, unread.offset, waited_ms, log.retention_used(unread.offset))
+        return LagPosition(start, end, unread.offset, waited_ms, log.retention_used(unread.offset))
 
     async def _first_unread(self, replica: Replica, offset: int, end: int, steps: Steps) -> _Unread:
         key = replica.topic_id, replica.index, offset

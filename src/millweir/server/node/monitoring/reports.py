@@ -5,6 +5,7 @@ Fields go by name, so a release may add one, with a default, and still talk to t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -35,7 +36,7 @@ class ReadLag(Struct, tag=True):
 
 
 class Locate(Struct, tag=True):
-    """For a leader's `Position`, or None, of each topic, partition and offset."""
+    """For a leader's `LagPosition`, or None, of each topic, partition and offset."""
 
     offsets: list[tuple[str, int, int]]
 
@@ -43,7 +44,7 @@ class Locate(Struct, tag=True):
 Question: TypeAlias = ReadNode | ReadLag | Locate
 
 
-class Position(NamedTuple):
+class LagPosition(NamedTuple):
     start: int
     end: int
     unread: int
@@ -146,3 +147,13 @@ class NodeReport(Struct, kw_only=True):
     """By quota, how many requests, and for how many milliseconds."""
     history: list[Rates] = []
     sizes: list[ReplicaReport] = []
+
+
+class Viewer(NamedTuple):
+    """Whom a report is built for, so that a topic or group hidden from them never enters it."""
+
+    sees_topic: Callable[[str], bool]
+    sees_group: Callable[[str], bool]
+
+
+SUPER_USER = Viewer(lambda _: True, lambda _: True)

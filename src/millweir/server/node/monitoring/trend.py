@@ -1,4 +1,4 @@
-"""One group's status, from how its lag has moved. How large the lag is plays no part.
+"""Consumer lag's trend: a group's status, from how its lag has moved and not from its size.
 
     stopped   records wait, and the group has no members or, if it never has any, stands still
     stalled   it has members, but in some partition records wait and it stands still

@@ -16,8 +16,14 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.guard import CLUSTER_DENIED, GROUP_DENIED, Guard, refusal
 from millweir.server.node.monitoring.lag import LagWatch
 from millweir.server.node.monitoring.monitor import Monitor
-from millweir.server.node.monitoring.reports import Locate, Question, ReadLag, ReadNode
-from millweir.server.node.monitoring.viewer import SUPER_USER, Viewer
+from millweir.server.node.monitoring.reports import (
+    SUPER_USER,
+    Locate,
+    Question,
+    ReadLag,
+    ReadNode,
+    Viewer,
+)
 from millweir.server.tasks import Steps, spawn
 
 MAX_QUESTION_BYTES = 128 * 1024

@@ -1,4 +1,4 @@
-"""What comes of appending a producer's batches: each one's result, and when the reply may go.
+"""Appending a Produce's batches: each partition's result, and when the reply may go.
 
 A batch is checked on the serving thread while that is quick, and else on another. Only the serving
 thread appends.
@@ -24,11 +24,11 @@ from millweir.server.log import admission
 from millweir.server.log.config import LogConfig
 from millweir.server.node.call import Call, Hangup
 from millweir.server.node.cluster_view import LeaderHints
-from millweir.server.node.commits import (
-    DISK_TIMEOUT_MS,
+from millweir.server.node.delayed_replies import (
+    FSYNC_TIMEOUT_MS,
     PartitionOutcome,
-    at_least_for_the_disk,
-    when_settled,
+    delayed_reply,
+    timeout_with_fsync,
 )
 from millweir.server.node.environment import Environment
 from millweir.server.node.produce.refused_records import NAMES_RECORDS, name_records
@@ -97,7 +97,7 @@ async def admit(
     except OverAllowance:
         pass
 
-    job = partial(_admit_aside, batch, replica.log.config, call.clock.wall_ms(), result)
+    job = partial(_admit_on_thread, batch, replica.log.config, call.clock.wall_ms(), result)
     admitted, decompressed = await jobs.batches.run(job)
     if jobs.is_stopped:
         raise Hangup("the node is stopping")
@@ -106,7 +106,7 @@ async def admit(
     return admitted
 
 
-def _admit_aside(
+def _admit_on_thread(
     batch: Batch, config: LogConfig, now_ms: int, result: PartitionProduceResponse
 ) -> tuple[Admitted | KafkaError, int]:
     before = decompressed_so_far()
@@ -208,10 +208,10 @@ def reply(
     if waits:
         call.exclusive, call.waits = False, len(waits)
         finish = partial(_with_hints, env, call, response)
-        if (timeout_ms := request.timeout_ms) < DISK_TIMEOUT_MS:
+        if (timeout_ms := request.timeout_ms) < FSYNC_TIMEOUT_MS:
             names = [data.name for data in request.topic_data]
-            timeout_ms = at_least_for_the_disk(env.image, timeout_ms, names)
-        return when_settled(call.clock, timeout_ms, waits, finish)
+            timeout_ms = timeout_with_fsync(env.image, timeout_ms, names)
+        return delayed_reply(call.clock, timeout_ms, waits, finish)
     return _with_hints(env, call, response) if failed else response
 
 

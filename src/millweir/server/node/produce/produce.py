@@ -37,10 +37,10 @@ from millweir.server.node.client_quotas import ClientQuotas
 from millweir.server.node.endpoint import MAX_INLINE_FRAME, Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import TOPIC_DENIED, TRANSACTION_DENIED, Guard
-from millweir.server.node.parts import Parts
 from millweir.server.node.produce import appends
+from millweir.server.node.request_parts import Parts
 from millweir.server.node.side_jobs import SideJobs
-from millweir.server.node.transactions.verifier import TransactionVerifier, Verdicts
+from millweir.server.node.transactions.verifier import PartitionCodes, TransactionVerifier
 from millweir.server.node.transactions.wire import fence_code
 from millweir.server.pending import Pending
 from millweir.server.replica.replica import Replica
@@ -135,7 +135,7 @@ def _must_ask(
     replica: Replica,
     batch: appends.Batch,
 ) -> bool:
-    """Whether a transactional batch must wait for its coordinator's word."""
+    """Whether a transactional batch must wait until its coordinator has verified it."""
     if request.transactional_id is None:
         raise KafkaError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
 
@@ -185,13 +185,13 @@ def _append_when_confirmed(
     producer = _producer(held[0][0].batch)
     done: Pending[None] = Pending()
 
-    def append(verdicts: Pending[Verdicts]) -> None:
+    def append(codes: Pending[PartitionCodes]) -> None:
         for (replica, batch, result), admitted in held:
             header = read_header(batch, 0)
             try:
                 if (header.producer_id, header.producer_epoch) != producer:
                     raise KafkaError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
-                _check_verdict(verdicts.result()[replica.topic, replica.index], call.version)
+                _check_verification(codes.result()[replica.topic, replica.index], call.version)
                 verifier.check_turn(replica, header, add=add)
                 if wait := appends.append_admitted(replica, batch, admitted, request.acks, result):
                     waits.append((result, wait))
@@ -212,7 +212,7 @@ def _producer(batch: bytearray | memoryview) -> ProducerIdAndEpoch:
     return ProducerIdAndEpoch._make(_PRODUCER.unpack_from(batch))
 
 
-def _check_verdict(code: ErrorCode, version: int) -> None:
+def _check_verification(code: ErrorCode, version: int) -> None:
     """Raise the coordinator's refusal, as a code that a producer of this version understands."""
     if code == ErrorCode.COORDINATOR_NOT_AVAILABLE:
         raise KafkaError(ErrorCode.NOT_ENOUGH_REPLICAS, "the transaction's coordinator is away")

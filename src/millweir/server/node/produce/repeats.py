@@ -1,6 +1,6 @@
-"""Serves a small Produce that differs from an earlier one only in its batch, without its codec.
+"""Produce's shortcut: a small request that differs from an earlier one only in its batch.
 
-Most clients send one partition a request, and for a small batch, decoding and encoding cost as
+Most clients send one partition a request, and for a small batch, the codec that this skips costs as
 much as all the rest. A route keeps what such requests and their replies have in common, as bytes.
 Those come from our own encoder, so a frame that matches would decode to that very request. The
 batch goes through every check. Any change of metadata forgets all routes, and none is learned
@@ -117,7 +117,7 @@ class Repeats(Service):
             if error.code in NAMES_RECORDS:
                 return None
             meter.requests += 1
-            call, response, result = self._spell_out(caller, route, correlation_id, size)
+            call, response, result = self._as_call(caller, route, correlation_id, size)
             appends.explain_refusal(replica, batch, error, result)
             return call, appends.reply(self._env, call, route.request, response, [], failed=True)
         meter.requests += 1
@@ -129,7 +129,7 @@ class Repeats(Service):
             return route.pack_reply(
                 head, correlation_id, middle, base_offset, time, start_offset, tail
             )
-        call, response, result = self._spell_out(caller, route, correlation_id, size)
+        call, response, result = self._as_call(caller, route, correlation_id, size)
         result.base_offset, result.log_start_offset = base_offset, start_offset
         result.log_append_time_ms = time
         waits: appends.Waits = [] if wait is None else [(result, wait)]
@@ -182,7 +182,7 @@ class Repeats(Service):
             )
         return route.opening
 
-    def _spell_out(
+    def _as_call(
         self, caller: Caller, route: _Route, correlation_id: int, size: int
     ) -> tuple[Call, ProduceResponse, PartitionProduceResponse]:
         call = Call(self._env.clock, caller, route.version, route.client_id, correlation_id, size)

@@ -1,1 +1,1 @@
-"""Serves queues on the leader of a partition. The decisions are in `millweir.server.shares`."""
+"""Share groups' APIs, and their queues on partition leaders. The rules are in `server.shares`."""

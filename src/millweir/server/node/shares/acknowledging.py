@@ -20,7 +20,7 @@ from millweir.server.tasks import Steps, within
 
 SAVE_TIMEOUT_MS = 10_000
 MAX_ELEMENTS = 50_000
-"""Partitions, ranges and verdicts in one request: more than the largest delivery can need."""
+"""Partitions, ranges and acknowledge types in one request: more than any delivery can need."""
 
 Outcome = tuple[ErrorCode, str | None]
 

@@ -1,4 +1,4 @@
-"""A leader's hold on a group's stored progress in one partition.
+"""Share state: a partition's leader claims a group's progress at the coordinator, and saves it.
 
 Both calls keep trying while the coordinator is away or moving, and raise `KafkaError` only when it
 says no.
@@ -6,6 +6,7 @@ says no.
 
 from __future__ import annotations
 
+from millweir import backoff
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.names import OFFSETS_TOPIC
 from millweir.server.coordination import partition_for
@@ -49,7 +50,7 @@ class Claim:
 
     async def _ask(self, progress: ProgressValue) -> ShareProgressResponse:
         request = ShareProgressRequest(self._group_id, *self._partition, progress)
-        delay_ms = _FIRST_RETRY_MS
+        delays_ms = backoff.delays(_FIRST_RETRY_MS, _MAX_RETRY_MS)
         while True:
             try:
                 response = await self._peers.call(self._coordinator(), request, 0, _CALL_TIMEOUT_MS)
@@ -60,8 +61,7 @@ class Claim:
                     return response
                 if response.error_code in _REFUSALS:
                     raise KafkaError(_REFUSALS[ErrorCode(response.error_code)])
-            await sleep(self._env.clock, delay_ms)
-            delay_ms = min(2 * delay_ms, _MAX_RETRY_MS)
+            await sleep(self._env.clock, next(delays_ms))
 
     def _coordinator(self) -> int:
         topic = self._env.image.topics.get(OFFSETS_TOPIC)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from millweir import backoff
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode, KafkaError, error_name
 from millweir.protocol.messages.produce import (
@@ -44,7 +45,7 @@ MAX_LETTERS_AT_ONCE = 500
 MAX_READ_BYTES = 1 << 20
 
 _FACTS = 6
-"""How many headers a letter adds."""
+"""How many headers a letter adds to its record's."""
 _TIMEOUT_MS = 10_000
 _FIRST_RETRY_MS = 50
 _MAX_RETRY_MS = 5000
@@ -54,7 +55,7 @@ _CAUSES = {
 }
 
 
-class DeadLetters:
+class DeadLetterWriter:
     def __init__(self, env: Environment, peers: Peers, replica: Replica, group_id: str) -> None:
         self._env = env
         self._peers = peers
@@ -78,8 +79,9 @@ class DeadLetters:
 
     async def _persist(self, write: Callable[[Topic], Awaitable[T]]) -> T | None:
         """None if the group skips its letters."""
-        replica, delay_ms = self._replica, _FIRST_RETRY_MS
+        replica, delays_ms = self._replica, backoff.delays(_FIRST_RETRY_MS, _MAX_RETRY_MS)
         while not self.are_skipped:
+            delay_ms = next(delays_ms)
             try:
                 topic = await letter_topic(
                     self._env, self._peers, self._group_id, replica.topic, replica.index
@@ -93,7 +95,6 @@ class DeadLetters:
                 self._reported = ""
                 return result
             await sleep(self._env.clock, delay_ms)
-            delay_ms = min(2 * delay_ms, _MAX_RETRY_MS)
         return None
 
     async def _send_some(self, dead: list[StateBatch], topic: Topic) -> list[StateBatch]:

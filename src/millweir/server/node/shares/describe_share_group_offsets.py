@@ -30,8 +30,8 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import GROUP_DENIED, TOPIC_DENIED, Guard, split
-from millweir.server.node.parts import Parts
 from millweir.server.node.peer import Peers
+from millweir.server.node.request_parts import Parts
 from millweir.server.shares.stored import NOT_STARTED, ProgressValue
 from millweir.server.tasks import MAX_STEP_WORK
 
@@ -74,8 +74,8 @@ async def _describe(
         return GroupOffsets(error_code=ErrorCode.INVALID_GROUP_ID)
     await call.step(GROUP_WORK)
     try:
-        shards = groups.shards
-        progress = await shards.run(group_id, lambda machine: _progress(machine, group_id))
+        coordinators = groups.coordinators
+        progress = await coordinators.run(group_id, lambda machine: _progress(machine, group_id))
     except KafkaError as error:
         return GroupOffsets(group_id, [], error.code, error.message)
 

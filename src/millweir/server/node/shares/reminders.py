@@ -1,4 +1,4 @@
-"""Gets dead letters written that a partition's last leader left behind.
+"""Dead letters that a partition's last leader still owed: reminds the new leader to write them.
 
 A leader loads a queue when a worker asks for it, and there may never be another worker. So after
 every election the coordinators remind the leaders, until nothing is owed.
@@ -38,11 +38,11 @@ class Reminders:
             self._task.cancel()
 
     async def _run(self) -> None:
-        shards = self._groups.shards
+        coordinators = self._groups.coordinators
         while self._is_due:
             await sleep(self._env.clock, _INTERVAL_MS)
             self._is_due = False
-            for answer in shards.run_all(lambda machine: machine.shares.owing_dead_letters()):
+            for answer in coordinators.run_all(lambda machine: machine.shares.owing_dead_letters()):
                 try:
                     for key in await answer:
                         self._is_due = True

@@ -1,4 +1,4 @@
-"""Keeps the node's share sessions, and a queue for each partition that a share group reads here."""
+"""The share service: the node's share sessions, and a queue for each partition read here."""
 
 from __future__ import annotations
 

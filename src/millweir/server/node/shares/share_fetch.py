@@ -30,7 +30,7 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import GROUP_DENIED, TOPIC_DENIED, Guard, refusal, split
 from millweir.server.node.shares.acknowledging import MAX_ELEMENTS, Acknowledging, leader_hint
-from millweir.server.node.shares.fetching import RECORD_LIMIT_MODE, ShareFetch
+from millweir.server.node.shares.delayed_share_fetch import RECORD_LIMIT_MODE, DelayedShareFetch
 from millweir.server.node.shares.service import ShareService
 from millweir.server.node.shares.source import group_setting
 from millweir.server.shares.sessions import CLOSE_EPOCH, OPEN_EPOCH, ShareSession
@@ -150,7 +150,7 @@ async def _fetch(
     session: ShareSession,
     results: _Results,
 ) -> None:
-    fetch = ShareFetch(env, quotas, shares, call, request, session)
+    fetch = DelayedShareFetch(env, quotas, shares, call, request, session)
     for key, delivery in (await fetch.take()).items():
         results[key].records = delivery.records
         results[key].acquired_records = [

@@ -1,8 +1,13 @@
-"""One partition as one share group's queue, for one leader epoch.
+"""A share partition: one partition as one share group's queue, for one leader epoch.
 
-Invariant: a worker hears of a change, be it a delivery or an acknowledgement, only once the
-coordinator has stored it. So a deposed leader cannot hand out what has been settled elsewhere.
-Changes that are made while one write is under way all go into the next.
+    loading --the stored progress is claimed--> serving --an error, or a new leader--> closed
+
+Invariants:
+- Records are locked only while it is serving, and for one fetch at a time.
+- A worker hears of a delivery or an acknowledgement only once the coordinator has stored it. So a
+  deposed leader cannot hand out what has been settled elsewhere.
+- One write is under way at a time. Changes made meanwhile all go into the next.
+- It closes with an error, which everyone who awaits a write is given.
 """
 
 from __future__ import annotations
@@ -20,7 +25,7 @@ from millweir.server.metadata.settings import shares as settings
 from millweir.server.node.environment import Environment
 from millweir.server.node.peer import Peers
 from millweir.server.node.shares.claim import Claim
-from millweir.server.node.shares.dead_letters import DeadLetters
+from millweir.server.node.shares.dead_letters import DeadLetterWriter
 from millweir.server.node.shares.source import deliverable_batches, group_setting, read_batches
 from millweir.server.node.storage.cold_reads import offset_for_timestamp
 from millweir.server.pending import Pending
@@ -70,8 +75,8 @@ class SharePartition:
         self._replica = replica
         self._group_id = group_id
         self._claim = Claim(env, peers, replica, group_id)
-        self._dead_letters = DeadLetters(env, peers, replica, group_id)
-        self._window = Window(0, (), self._rules())
+        self._dead_letters = DeadLetterWriter(env, peers, replica, group_id)
+        self._window = Window(0, (), self._window_limits())
         self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
         self._loaded = False
         self._reading = False
@@ -80,22 +85,24 @@ class SharePartition:
         self._last_save = Pending.of(ErrorCode.NONE)
         self._lock_timer: tuple[float, Timer] | None = None
         self._saving: Task[None] | None = None
-        self._burying: Task[None] | None = None
+        self._letter_task: Task[None] | None = None
         self._deleted: tuple[int, int] | None = None
         """The offsets that were passed over, until their letter is on its way."""
-        self._telling: Task[None] | None = None
+        self._deleted_letter_task: Task[None] | None = None
 
     def start(self) -> None:
+        assert self._replica.is_leader, "only a leader serves a queue"
         self._replica.watch(self._on_replica)
         self._saving = spawn(self._env.clock, self._load_and_save())
 
     def close(self, error: ErrorCode) -> None:
         if self.error:
             return
+        assert error, "NONE would tell those who wait that their write was stored"
         self.error = error
         self._replica.unwatch(self._on_replica)
         lock_timer = self._lock_timer and self._lock_timer[1]
-        for task in (self._saving, self._burying, self._telling, lock_timer):
+        for task in (self._saving, self._letter_task, self._deleted_letter_task, lock_timer):
             if task:
                 task.cancel()
         self._last_save.resolve(error)
@@ -106,7 +113,9 @@ class SharePartition:
     def is_busy(self) -> bool:
         """Whether closing it would take a lock from a worker, or leave work undone."""
         unsaved = self._loaded and (self._dirty.done or not self._last_save.done)
-        owes_letters = self._window.dead() or (self._telling and not self._telling.done)
+        owes_letters = self._window.dead() or (
+            self._deleted_letter_task and not self._deleted_letter_task.done
+        )
         return bool(self.waiting or unsaved or self._lock_timer or owes_letters)
 
     @property
@@ -115,12 +124,12 @@ class SharePartition:
         return 2 + len(self._window.runs) // 10 if self._loaded else _LOADING_WORK
 
     def follow_settings(self) -> None:
-        self._window.rules = self._rules()
+        self._window.rules = self._window_limits()
         self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
         self._wake()
 
     def confirm(self) -> None:
-        """Find out, by writing, whether the group was reset or deleted behind our back."""
+        """Write the progress again, which fails if the group was reset or deleted meanwhile."""
         if self._loaded:
             self._changed()
 
@@ -135,19 +144,21 @@ class SharePartition:
         offset = self._window.next_offset()
         return offset if offset is not None and offset < self._limit() else None
 
-    def backlog_bytes(self, most: int) -> int:
+    def backlog_bytes(self, max_bytes: int) -> int:
         offset = self.next_offset()
         if offset is None:
             return 0
         try:
-            found = self._replica.log.read(offset, most, self._limit(), min_one=True, wait=False)
+            found = self._replica.log.read(
+                offset, max_bytes, self._limit(), min_one=True, wait=False
+            )
         except NotCached:
-            return most  # Records so old are not kept waiting for more.
+            return max_bytes  # Records so old are not kept waiting for more.
         except (KafkaError, OSError):
-            return most  # The delivery will meet it too.
+            return max_bytes  # The delivery will meet it too.
         return len(found)
 
-    async def deliver(self, member_id: str, appetite: FetchLimits) -> Delivery | None:
+    async def deliver(self, member_id: str, limits: FetchLimits) -> Delivery | None:
         """Lock records for a member. A delivery with no runs passed over some: ask again."""
         offset = self.next_offset()
         if offset is None:
@@ -157,25 +168,26 @@ class SharePartition:
         self._reading = True
         data = b""
         try:
-            enough = min(limit, offset + min(appetite.records, MAX_RECORDS_PER_READ))
-            data = await read_batches(self._env.disk, log, offset, appetite.size, enough)
-            if not data and appetite.takes_any:
+            enough = min(limit, offset + min(limits.records, MAX_RECORDS_PER_READ))
+            data = await read_batches(self._env.disk, log, offset, limits.size, enough)
+            if not data and limits.takes_any:
                 data = await read_batches(self._env.disk, log, offset, None, limit)
             if not data or self.error:
                 return None
-            return self._lock(member_id, appetite, offset, data)
+            return self._lock(member_id, limits, offset, data)
         finally:
             self._reading = False
             # After an empty read the caller itself would be woken, to read nothing for ever.
-            if data or not appetite.takes_any:
+            if data or not limits.takes_any:
                 self._wake()
 
-    def _lock(self, member_id: str, appetite: FetchLimits, offset: int, data: bytes) -> Delivery:
+    def _lock(self, member_id: str, limits: FetchLimits, offset: int, data: bytes) -> Delivery:
+        assert self._loaded and self._reading and not self.error
         window = self._window
         batches, last = deliverable_batches(self._replica.log, data, self._committed_only)
         window.survey(offset, last, ((batch.first, batch.last) for batch in batches))
-        most = appetite.records if appetite.is_exact else last - offset + 1
-        runs = window.acquire(offset, last, most, member_id, self._env.clock.monotonic_ms())
+        max_count = limits.records if limits.is_exact else last - offset + 1
+        runs = window.acquire(offset, last, max_count, member_id, self._env.clock.monotonic_ms())
         firsts, lasts = [run.first for run in runs], [run.last for run in runs]
         wanted = [
             batch.data
@@ -222,19 +234,20 @@ class SharePartition:
         try:
             progress = await self._claim.take()
             end = await self._end_of(progress)
-            window = self._window = Window(end, progress.runs, self._rules())
+            window = self._window = Window(end, progress.runs, self._window_limits())
             window.end_at(self._replica.log.end_offset)
             self._loaded = True
             self._changed()
             while True:
                 await self._dirty
                 self._dirty = Pending()
+                assert self._last_save.done, "two writes are under way"
                 self._last_save, self._next_save = self._next_save, Pending()
                 dead = window.dead()
                 await self._claim.save(window.end, window.stored_runs())
                 self._last_save.resolve(ErrorCode.NONE)
-                if dead and (self._burying is None or self._burying.done):
-                    self._burying = spawn(self._env.clock, self._bury(dead))
+                if dead and (self._letter_task is None or self._letter_task.done):
+                    self._letter_task = spawn(self._env.clock, self._send_letters(dead))
         except KafkaError as error:
             self.close(error.code)
         except (BadBatch, OSError) as error:
@@ -253,8 +266,8 @@ class SharePartition:
         found = await offset_for_timestamp(self._env.disk, log, since, latest)
         return latest if found is None else found[0]
 
-    async def _bury(self, stored: list[StateBatch]) -> None:
-        """Send some of the records that are stored as dead; the next save comes back for more."""
+    async def _send_letters(self, stored: list[StateBatch]) -> None:
+        """Write some of the dead letters that the stored progress owes; the next save goes on."""
         still_dead = set(self._window.dead())
         for run in await self._dead_letters.send([run for run in stored if run in still_dead]):
             self._window.settle(run.first, run.last)
@@ -269,8 +282,8 @@ class SharePartition:
         earlier = self._deleted or (first, last)
         self._deleted = min(first, earlier[0]), max(last, earlier[1])
         self._dirty.resolve(None)
-        if self._telling is None or self._telling.done:
-            self._telling = spawn(self._env.clock, self._tell_of_deleted())
+        if self._deleted_letter_task is None or self._deleted_letter_task.done:
+            self._deleted_letter_task = spawn(self._env.clock, self._tell_of_deleted())
 
     async def _tell_of_deleted(self) -> None:
         while self._deleted:
@@ -311,7 +324,7 @@ class SharePartition:
         replica = self._replica
         return replica.last_stable_offset if self._committed_only else replica.high_watermark
 
-    def _rules(self) -> WindowLimits:
+    def _window_limits(self) -> WindowLimits:
         return WindowLimits(
             self._setting(settings.LOCK_DURATION_MS),
             self._setting(settings.DELIVERY_LIMIT),

@@ -1,4 +1,4 @@
-"""What a queue reads: its partition's batches, and its group's settings."""
+"""What a share partition reads: its log's batches, and its group's settings."""
 
 from __future__ import annotations
 

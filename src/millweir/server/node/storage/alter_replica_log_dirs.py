@@ -19,7 +19,7 @@ from millweir.server.node.call import Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import CLUSTER_DENIED, Guard
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.replica.replicas import Replicas
 
 

@@ -1,4 +1,4 @@
-"""Compacts this node's logs, one at a time, and polls the followers of those that it leads.
+"""The log cleaner's service: compacts this node's logs, and polls the followers of those it leads.
 
 Every replica cleans for itself. A log that can't be cleaned is left as it is and tried again
 later; it holds up no other.
@@ -31,10 +31,10 @@ from millweir.server.tasks import Task, sleep, spawn
 
 _log = logging.getLogger(__name__)
 
-_LEAST_BACKOFF_MS = 20
+_MIN_BACKOFF_MS = 20
 _RETRY_BACKOFFS = 20
 _POLL_TIMEOUT_MS = 30_000
-_PARTITIONS_A_TURN = 200
+_MAX_PARTITIONS_PER_TURN = 200
 
 
 class CompactionService(Service):
@@ -42,7 +42,7 @@ class CompactionService(Service):
         self._env = env
         self._replicas = replicas
         self._peers = peers
-        self._standings: dict[Replica, CompactionState] = {}
+        self._states: dict[Replica, CompactionState] = {}
         self._retry_at_ms: dict[Replica, float] = {}
         self._tasks: list[Task[None]] = []
 
@@ -55,15 +55,15 @@ class CompactionService(Service):
         for task in self._tasks:
             task.cancel()
 
-    def standing(self, replica: Replica) -> CompactionState:
-        standing = self._standings.get(replica)
-        if standing is None:
-            standing = self._standings[replica] = CompactionState(self._env.disk, replica.log)
-        standing.refresh(replica.leader_epoch, replica.state.replicas)
-        return standing
+    def state_of(self, replica: Replica) -> CompactionState:
+        state = self._states.get(replica)
+        if state is None:
+            state = self._states[replica] = CompactionState(self._env.disk, replica.log)
+        state.refresh(replica.leader_epoch, replica.state.replicas)
+        return state
 
     def _backoff_ms(self) -> int:
-        return max(self._env.settings[LOG_CLEANER_BACKOFF_MS], _LEAST_BACKOFF_MS)
+        return max(self._env.settings[LOG_CLEANER_BACKOFF_MS], _MIN_BACKOFF_MS)
 
     def _is_compacted(self, replica: Replica) -> bool:
         log = replica.log
@@ -83,7 +83,7 @@ class CompactionService(Service):
         for number, replica in enumerate(filter(self._is_compacted, self._replicas), 1):
             if plan := self._plan(replica):
                 due.append((plan.urgency, replica))
-            if number % _PARTITIONS_A_TURN == 0:
+            if number % _MAX_PARTITIONS_PER_TURN == 0:
                 await sleep(self._env.clock, 0)
         due.sort(key=lambda each: -each[0])
         return any([await self._clean(replica) for _, replica in due])
@@ -95,13 +95,13 @@ class CompactionService(Service):
         if clock.monotonic_ms() < self._retry_at_ms.get(replica, 0):
             return None
         try:
-            standing, stable_offset = self.standing(replica), replica.last_stable_offset
-            if should_roll(log, stable_offset, standing.consensus, clock.wall_ms()):
+            state, stable_offset = self.state_of(replica), replica.last_stable_offset
+            if should_roll(log, stable_offset, state.consensus, clock.wall_ms()):
                 log.roll()
         except OSError as error:
             self._put_off(replica, error)
             return None
-        return standing.plan(stable_offset, clock.wall_ms())
+        return state.plan(stable_offset, clock.wall_ms())
 
     async def _clean(self, replica: Replica) -> bool:
         plan = self._plan(replica)
@@ -117,7 +117,7 @@ class CompactionService(Service):
                 replica.log, self._env.disk, self._env.clock, plan, limits, secret
             ).run()
             now_ms = self._env.clock.wall_ms()
-            self.standing(replica).record(outcome.cleaned, outcome.first_leftover, now_ms)
+            self.state_of(replica).record(outcome.cleaned, outcome.first_leftover, now_ms)
         except Overtaken:
             return False
         except (OSError, BadBatch) as error:
@@ -145,7 +145,7 @@ class CompactionService(Service):
     async def _poll_for_ever(self) -> None:
         while True:
             await sleep(self._env.clock, self._backoff_ms())
-            for table in (self._standings, self._retry_at_ms):
+            for table in (self._states, self._retry_at_ms):
                 for replica in [each for each in table if not each.state.replicas]:
                     del table[replica]
             await self._poll()
@@ -157,13 +157,11 @@ class CompactionService(Service):
         terms: dict[Replica, object] = {}
         for replica in filter(self._is_compacted, self._replicas):
             if replica.is_leader and len(replica.state.replicas) > 1:
-                standing, key = self.standing(replica), (replica.topic_id, replica.index)
-                terms[replica] = standing.term
-                reports[key] = {self._env.node_id: standing.report(self._env.clock.wall_ms())}
+                state, key = self.state_of(replica), (replica.topic_id, replica.index)
+                terms[replica] = state.term
+                reports[key] = {self._env.node_id: state.report(self._env.clock.wall_ms())}
                 for each in replica.state.replicas:
-                    news[each].append(
-                        CompactionNews(*key, replica.leader_epoch, *standing.consensus)
-                    )
+                    news[each].append(CompactionNews(*key, replica.leader_epoch, *state.consensus))
         calls = {
             broker_id: self._peers.call(
                 broker_id, CompactionRequest(partitions), 0, _POLL_TIMEOUT_MS
@@ -177,8 +175,8 @@ class CompactionService(Service):
                     answers = reports.get((report.topic_id, report.partition), {})
                     answers[broker_id] = Report(report.cleaned, report.wanted)
         for replica, term in terms.items():
-            if replica.is_leader and (standing := self.standing(replica)).term == term:
-                standing.end_round(reports[replica.topic_id, replica.index])
+            if replica.is_leader and (state := self.state_of(replica)).term == term:
+                state.end_round(reports[replica.topic_id, replica.index])
 
     def _is_live(self, broker_id: int) -> bool:
         broker = self._env.image.brokers.get(broker_id)

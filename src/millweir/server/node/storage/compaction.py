@@ -14,7 +14,7 @@ from millweir.server.node.call import Call
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import nodes_only
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.node.storage.cleaning import CompactionService
 from millweir.server.replica.replicas import Replicas
 
@@ -41,8 +41,8 @@ def handle(
     for news in request.partitions:
         replica = replicas.by_id(news.topic_id, news.partition)
         if replica and not replica.is_leader and replica.leader_epoch == news.leader_epoch:
-            standing = cleaner.standing(replica)
-            standing.consensus = Consensus(news.floor, news.wanted)
-            report = standing.report(env.clock.wall_ms())
+            state = cleaner.state_of(replica)
+            state.consensus = Consensus(news.floor, news.wanted)
+            report = state.report(env.clock.wall_ms())
             reports.append(CompactionReport(news.topic_id, news.partition, *report))
     return CompactionResponse(reports)

@@ -18,16 +18,16 @@ from millweir.protocol.messages.delete_records import (
 from millweir.protocol.names import is_internal
 from millweir.security.acls import Operation
 from millweir.server.node.call import Call, Reply
-from millweir.server.node.commits import (
-    DISK_TIMEOUT_MS,
+from millweir.server.node.delayed_replies import (
+    FSYNC_TIMEOUT_MS,
     PartitionOutcome,
-    at_least_for_the_disk,
-    when_settled,
+    delayed_reply,
+    timeout_with_fsync,
 )
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import TOPIC_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.pending import Pending
 from millweir.server.replica.replicas import Replicas
 
@@ -68,10 +68,10 @@ async def handle(
         response.topics.append(DeleteRecordsTopicResult(topic.name, results))
     if not waits:
         return response
-    if (timeout_ms := request.timeout_ms) < DISK_TIMEOUT_MS:
+    if (timeout_ms := request.timeout_ms) < FSYNC_TIMEOUT_MS:
         names = [topic.name for topic in request.topics]
-        timeout_ms = at_least_for_the_disk(env.image, timeout_ms, names)
-    return await when_settled(call.clock, timeout_ms, waits, lambda: response)
+        timeout_ms = timeout_with_fsync(env.image, timeout_ms, names)
+    return await delayed_reply(call.clock, timeout_ms, waits, lambda: response)
 
 
 def _delete(

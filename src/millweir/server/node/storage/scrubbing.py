@@ -1,4 +1,4 @@
-"""Checks this node's logs, in the background, on request and on suspicion, and repairs them."""
+"""The scrub's service: checks this node's logs for damage, and repairs them from other replicas."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _FIRST_PASS_MS = 10 * 60 * 1000
 _RETRY_MS = 1000
 _SUSPICION_REST_MS = 10_000
 _COPY_TIMEOUT_MS = 10_000
-_REPAIRS_REMEMBERED = 1000
+_MAX_REPAIRS_REMEMBERED = 1000
 
 
 class _Case(msgspec.Struct):
@@ -154,7 +154,7 @@ class ScrubService(Service):
             case.problem = str(error)
             if not replica.log.is_closed:
                 _log.error("can't check or repair %s: %s", replica, error)
-        case.repaired = joined([*case.repaired, *scrub.repaired])[-_REPAIRS_REMEMBERED:]
+        case.repaired = joined([*case.repaired, *scrub.repaired])[-_MAX_REPAIRS_REMEMBERED:]
         if scrub.repaired:
             case.trusted_until_ms = 0  # The suspicion was right, so the next is heard at once.
         if must_check:

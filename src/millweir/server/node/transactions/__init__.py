@@ -1,1 +1,1 @@
-"""What joins transaction coordinators to partition leaders: markers one way, checks the other."""
+"""Transactions' APIs, markers and verification. The rules are in `server.transactions`."""

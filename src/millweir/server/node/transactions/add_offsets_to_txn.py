@@ -47,10 +47,10 @@ async def handle(
         return AddOffsetsToTxnResponse(error_code=ErrorCode.COORDINATOR_NOT_AVAILABLE)
     partition = (OFFSETS_TOPIC, partition_for(request.group_id, len(topic.partitions)))
     producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
-    verdicts = await transactions.enlist(
+    codes = await transactions.enlist(
         request.transactional_id, producer, [partition], True, wait=True
     )
-    code = fence_code(verdicts[partition], knows_fenced=call.version >= 2)
+    code = fence_code(codes[partition], knows_fenced=call.version >= 2)
     if call.version == 0 and not code:  # the only version that librdkafka speaks
         transactions.late_offsets.expect(call.connection, producer.id, partition[1])
     return AddOffsetsToTxnResponse(error_code=code)

@@ -30,7 +30,7 @@ from millweir.server.node.guard import (
     refusal,
 )
 from millweir.server.node.transactions.service import TransactionService
-from millweir.server.node.transactions.verifier import Verdicts
+from millweir.server.node.transactions.verifier import PartitionCodes
 from millweir.server.node.transactions.wire import fence_code
 from millweir.server.pending import Pending
 from millweir.server.transactions.coordinator import MAX_PARTITIONS
@@ -72,7 +72,7 @@ async def handle(
 
 def _enlist(
     transactions: TransactionService, call: Call, asked: AddPartitionsToTxnTransaction
-) -> Pending[Verdicts]:
+) -> Pending[PartitionCodes]:
     # Another node's request is not held for markers: their reply may be queued behind its own.
     return transactions.enlist(
         asked.transactional_id,
@@ -83,10 +83,10 @@ def _enlist(
     )
 
 
-async def _results(call: Call, verdicts: Verdicts) -> list[AddPartitionsToTxnTopicResult]:
+async def _results(call: Call, codes: PartitionCodes) -> list[AddPartitionsToTxnTopicResult]:
     topics: dict[str, list[AddPartitionsToTxnPartitionResult]] = {}
-    for (topic, index), verdict in verdicts.items():
-        code = fence_code(verdict, knows_fenced=call.version >= 2)
+    for (topic, index), found in codes.items():
+        code = fence_code(found, knows_fenced=call.version >= 2)
         topics.setdefault(topic, []).append(AddPartitionsToTxnPartitionResult(index, code))
         await call.step()
     return [AddPartitionsToTxnTopicResult(*topic) for topic in topics.items()]

@@ -16,7 +16,7 @@ from millweir.security.acls import Operation
 from millweir.server.node.call import GROUP_WORK, Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.guard import TRANSACTION_DENIED, Guard, split
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.transactions.coordinator import TransactionCoordinator
 

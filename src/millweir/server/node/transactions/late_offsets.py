@@ -50,7 +50,7 @@ class LateOffsets:
         if caller.calls != calls or topic is None:
             return
 
-        def judge(reply: Pending[DescribeProducersResponse]) -> None:
+        def decide(reply: Pending[DescribeProducersResponse]) -> None:
             if caller.calls != calls:
                 return
             found = None if reply.error else reply.result().topics[0].partitions[0]
@@ -64,4 +64,4 @@ class LateOffsets:
                 caller.hang_up(f"producer {producer_id} may be stuck before it sends its offsets")
 
         request = DescribeProducersRequest([TopicRequest(OFFSETS_TOPIC, [index])])
-        self._peers.call(topic.partitions[index].leader, request, 0, CALL_TIMEOUT_MS).then(judge)
+        self._peers.call(topic.partitions[index].leader, request, 0, CALL_TIMEOUT_MS).then(decide)

@@ -45,11 +45,13 @@ async def handle(
     states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
     duration_ms, now_ms = request.duration_filter, call.clock.wall_ms()
 
-    shards = transactions.shards
+    coordinators = transactions.coordinators
     found = []
     try:
-        for partition in shards.partitions:
-            known = await shards.run_on(partition, lambda machine: machine.transactions.copy())
+        for partition in coordinators.partitions:
+            known = await coordinators.run_on(
+                partition, lambda machine: machine.transactions.copy()
+            )
             for name, each in known.items():
                 await call.step()
                 if (

@@ -1,4 +1,4 @@
-"""One attempt to bring a transaction's marker to the leaders of its partitions."""
+"""Transaction markers: one attempt to bring one to the leaders of a transaction's partitions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This node's transaction coordinators, and its gate for transactional writes."""
+"""The transaction service: this node's coordinators, and its verifier of transactional writes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from millweir.server.node.peer import Peers
 from millweir.server.node.service import Service
 from millweir.server.node.transactions.late_offsets import LateOffsets
 from millweir.server.node.transactions.markers import send_markers
-from millweir.server.node.transactions.verifier import TransactionVerifier, Verdicts
+from millweir.server.node.transactions.verifier import PartitionCodes, TransactionVerifier
 from millweir.server.node.transactions.wire import fence_code
 from millweir.server.pending import Pending
 from millweir.server.replica.replicas import Replicas
@@ -42,17 +42,17 @@ class TransactionService(Service):
         self._replicas = replicas
         self._peers = peers
         self._membership = membership
-        self.shards = Coordinators(env, replicas, TRANSACTIONS_TOPIC, self._build)
-        self.gate = TransactionVerifier(
+        self.coordinators = Coordinators(env, replicas, TRANSACTIONS_TOPIC, self._build)
+        self.verifier = TransactionVerifier(
             env, peers, partial(self.enlist, wait=True), self._is_known_here
         )
         self.late_offsets = LateOffsets(env, peers)
 
     def start(self) -> None:
-        self.shards.start()
+        self.coordinators.start()
 
     def stop(self) -> None:
-        self.shards.stop()
+        self.coordinators.stop()
         self.late_offsets.stop()
 
     def _build(self, journal: Journal) -> TransactionCoordinator:
@@ -64,7 +64,7 @@ class TransactionService(Service):
         self, transactional_id: str, operation: Callable[[TransactionCoordinator], T | Pending[T]]
     ) -> Pending[T]:
         if transactional_id:
-            return self.shards.run(transactional_id, partial(_refusing_with_proof, operation))
+            return self.coordinators.run(transactional_id, partial(_refusing_with_proof, operation))
         refused: Pending[T] = Pending()
         refused.fail(KafkaError(ErrorCode.INVALID_REQUEST, "the transactional id is empty"))
         return refused
@@ -102,7 +102,7 @@ class TransactionService(Service):
         add: bool,
         *,
         wait: bool,
-    ) -> Pending[Verdicts]:
+    ) -> Pending[PartitionCodes]:
         """Add all the partitions to a transaction that is coordinated here, or only verify them."""
         if unknown := [partition for partition in partitions if not self._exists(partition)]:
             return Pending.of(
@@ -110,7 +110,7 @@ class TransactionService(Service):
                 | dict.fromkeys(unknown, ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
             )
         missing: list[Partition] = []
-        verdicts: Pending[Verdicts] = Pending()
+        codes: Pending[PartitionCodes] = Pending()
 
         def operation(machine: TransactionCoordinator) -> Pending[None] | None:
             if add:
@@ -120,13 +120,13 @@ class TransactionService(Service):
 
         def conclude(answer: Pending[None]) -> None:
             if isinstance(answer.error, KafkaError):
-                return verdicts.resolve(dict.fromkeys(partitions, answer.error.code))
+                return codes.resolve(dict.fromkeys(partitions, answer.error.code))
             answer.result()
             refused = dict.fromkeys(missing, ErrorCode.TRANSACTION_ABORTABLE)
-            verdicts.resolve(dict.fromkeys(partitions, ErrorCode.NONE) | refused)
+            codes.resolve(dict.fromkeys(partitions, ErrorCode.NONE) | refused)
 
         self.run(transactional_id, operation).then(conclude)
-        return verdicts
+        return codes
 
     def admit_offsets(
         self, transactional_id: str, producer: ProducerIdAndEpoch, index: int, version: int
@@ -135,25 +135,25 @@ class TransactionService(Service):
         replica, add = self._replicas.get(OFFSETS_TOPIC, index), version >= 5
         if replica is None or not replica.is_leader:
             return Pending.of(ErrorCode.NOT_COORDINATOR)
-        if self.gate.is_open(replica, producer, add=add):
+        if self.verifier.is_open(replica, producer, add=add):
             return Pending.of(ErrorCode.NONE)
         answer: Pending[ErrorCode] = Pending()
 
-        def translate(verdicts: Pending[Verdicts]) -> None:
-            code = fence_code(verdicts.result()[OFFSETS_TOPIC, index], knows_fenced=False)
+        def translate(codes: Pending[PartitionCodes]) -> None:
+            code = fence_code(codes.result()[OFFSETS_TOPIC, index], knows_fenced=False)
             if code == ErrorCode.COORDINATOR_NOT_AVAILABLE:
                 code = ErrorCode.COORDINATOR_LOAD_IN_PROGRESS  # the group's has not moved
             elif code == ErrorCode.TRANSACTION_ABORTABLE and version < 4:
                 code = ErrorCode.INVALID_TXN_STATE
             answer.resolve(code)
 
-        self.gate.admit(transactional_id, producer, [replica], add=add).then(translate)
+        self.verifier.admit(transactional_id, producer, [replica], add=add).then(translate)
         return answer
 
     def _is_known_here(
         self, name: str, producer: ProducerIdAndEpoch, partitions: list[Partition]
     ) -> bool:
-        machine = self.shards.at_rest(name)
+        machine = self.coordinators.at_rest(name)
         try:
             return not (machine is None or machine.missing_partitions(name, producer, partitions))
         except KafkaError:
@@ -167,7 +167,7 @@ class TransactionService(Service):
 def _refusing_with_proof(
     operation: Callable[[TransactionCoordinator], T], machine: TransactionCoordinator
 ) -> T:
-    """A coordinator that was deposed unawares must not end a producer over what it has missed."""
+    """A fatal error waits for proof of leadership, since a deposed coordinator may be stale."""
     try:
         return operation(machine)
     except KafkaError as error:

@@ -25,10 +25,10 @@ from millweir.server.node.call import Call, Reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.groups.authorization import authorize_commit, commit_refusals
-from millweir.server.node.groups.commit_topics import Commits
+from millweir.server.node.groups.commit_topics import MatchedOffsets
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import TRANSACTION_DENIED, Guard
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.pending import Pending
 
@@ -62,7 +62,7 @@ def handle(
         for topic in request.topics
     ]
     response = TxnOffsetCommitResponse(topics=[topic for topic in results if topic.partitions])
-    commits = Commits(env.image, request.topics, results, by_id=call.version >= 6)
+    commits = MatchedOffsets(env.image, request.topics, results, by_id=call.version >= 6)
     if not commits.offsets:
         return response
     producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
@@ -81,20 +81,20 @@ def handle(
         commits.refuse(ErrorCode.ILLEGAL_GENERATION if unknown_to_client else error.code)
         return response
 
-    def proceed(verdict: Pending[ErrorCode]) -> None:
-        if verdict.result() == ErrorCode.NONE:
+    def proceed(verified: Pending[ErrorCode]) -> None:
+        if verified.result() == ErrorCode.NONE:
             groups.ask(request.group_id, store, refuse).then(answer.follow)
         else:
-            answer.resolve(refuse(KafkaError(verdict.result())))
+            answer.resolve(refuse(KafkaError(verified.result())))
 
-    shards = groups.shards
-    index = shards.partition_for(request.group_id)
-    if shards.is_loading(index):
+    coordinators = groups.coordinators
+    index = coordinators.partition_for(request.group_id)
+    if coordinators.is_loading(index):
         # Its marker may be waiting for the load too, and would be written first.
         return refuse(KafkaError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS))
 
-    verdict = transactions.admit_offsets(request.transactional_id, producer, index, call.version)
-    verdict.then(proceed)
+    verified = transactions.admit_offsets(request.transactional_id, producer, index, call.version)
+    verified.then(proceed)
     return answer
 
 

@@ -1,4 +1,4 @@
-"""Lets a transactional write into a partition only if a marker is sure to follow it (KIP-890).
+"""Transaction verification (KIP-890): allows a write only if a marker is sure to follow it.
 
 The first write of a transaction to a partition waits while the coordinator confirms that the
 partition is in it, or in version 2 adds it. The answer holds only if no marker came meanwhile,
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
+from millweir import backoff
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.add_partitions_to_txn import (
     AddPartitionsToTxnRequest,
@@ -29,13 +30,15 @@ from millweir.server.pending import Pending
 from millweir.server.replica.replica import Replica
 from millweir.server.transactions.state import Partition
 
-Verdicts: TypeAlias = dict[Partition, ErrorCode]
-AskHere: TypeAlias = Callable[[str, ProducerIdAndEpoch, list[Partition], bool], Pending[Verdicts]]
+PartitionCodes: TypeAlias = dict[Partition, ErrorCode]
+AskHere: TypeAlias = Callable[
+    [str, ProducerIdAndEpoch, list[Partition], bool], Pending[PartitionCodes]
+]
 IsKnownHere: TypeAlias = Callable[[str, ProducerIdAndEpoch, list[Partition]], bool]
 """Whether a coordinator on this node can confirm the partitions without waiting."""
 
-PATIENCE_MS = 1000
-"""How long a passing refusal is tried again here, which is cheaper than the client's retry."""
+MAX_RETRYING_MS = 1000
+"""How long a retriable error is retried here, which is cheaper than the client's retry."""
 _MAX_PAUSE_MS = 64
 _MAX_TURNED_AWAY = 10_000
 
@@ -73,8 +76,8 @@ class TransactionVerifier:
         replicas: list[Replica],
         *,
         add: bool,
-    ) -> Pending[Verdicts]:
-        """The coordinator's verdict on each partition, or COORDINATOR_NOT_AVAILABLE for none."""
+    ) -> Pending[PartitionCodes]:
+        """The coordinator's answer on each partition, or COORDINATOR_NOT_AVAILABLE for none."""
         partitions = [(replica.topic, replica.index) for replica in replicas]
         if not add and self._is_known_here(transactional_id, producer, partitions):
             return Pending.of(dict.fromkeys(partitions, ErrorCode.NONE))
@@ -83,10 +86,10 @@ class TransactionVerifier:
         )
         self.checks.setdefault(producer.id, {})[check] = None
         check.ask()
-        return check.verdicts
+        return check.codes
 
     def on_marker(self, producer_id: int) -> None:
-        """A marker that leaves the epoch as it is voids the answers on their way."""
+        """A marker came that keeps the producer's epoch, so the answers under way are stale."""
         for check in self.checks.get(producer_id, ()):
             check.is_stale = True
 
@@ -99,7 +102,7 @@ class TransactionVerifier:
             del self._turned_away[next(iter(self._turned_away))]
 
     def check_turn(self, replica: Replica, header: BatchHeader, *, add: bool) -> None:
-        """Raise if the batch is out of turn in a way that the log, new to its producer, misses."""
+        """Raise if a batch overtakes another. The log can't tell, for a producer new to it."""
         key = _writer(replica, header)
         # In version 2 each transaction has its own epoch, and so starts at 0.
         due = 0 if add else self._first_turned_away(replica, header)
@@ -126,7 +129,7 @@ class _Check:
         self,
         env: Environment,
         peers: Peers,
-        gate: TransactionVerifier,
+        verifier: TransactionVerifier,
         transactional_id: str,
         producer: ProducerIdAndEpoch,
         replicas: list[Replica],
@@ -135,17 +138,17 @@ class _Check:
     ) -> None:
         self._env = env
         self._peers = peers
-        self.verdicts: Pending[Verdicts] = Pending()
+        self.codes: Pending[PartitionCodes] = Pending()
         self.is_stale = False
-        self._gate = gate
+        self._verifier = verifier
         self._transactional_id = transactional_id
         self._producer = producer
         self._replicas = replicas
         self._partitions = partitions
         self._add = add
         self._epochs: list[int] = []
-        self._pause_ms = 1
-        self._deadline_ms = env.clock.monotonic_ms() + PATIENCE_MS
+        self._pauses_ms = backoff.delays(1, _MAX_PAUSE_MS)
+        self._deadline_ms = env.clock.monotonic_ms() + MAX_RETRYING_MS
 
     def ask(self) -> None:
         name = self._transactional_id
@@ -153,11 +156,11 @@ class _Check:
         self._epochs = [replica.leader_epoch for replica in self._replicas]
         topic = self._env.image.topics.get(TRANSACTIONS_TOPIC)
         if topic is None:
-            return self._judge({})
+            return self._conclude({})
         leader = topic.partitions[partition_for(name, len(topic.partitions))].leader
         if leader == self._env.node_id:
-            answer = self._gate.ask_here(name, self._producer, self._partitions, self._add)
-            return answer.then(lambda _: self._judge(answer.result()))
+            answer = self._verifier.ask_here(name, self._producer, self._partitions, self._add)
+            return answer.then(lambda _: self._conclude(answer.result()))
         topics = [AddPartitionsToTxnTopic(*each) for each in by_topic(self._partitions).items()]
         asked = AddPartitionsToTxnTransaction(name, *self._producer, not self._add, topics)
         self._peers.call(leader, AddPartitionsToTxnRequest([asked]), 5, CALL_TIMEOUT_MS).then(
@@ -166,7 +169,7 @@ class _Check:
 
     def _hear(self, reply: Pending[AddPartitionsToTxnResponse]) -> None:
         results = [] if reply.error else reply.result().results_by_transaction
-        self._judge(
+        self._conclude(
             {
                 (topic.name, each.partition_index): ErrorCode(each.partition_error_code)
                 for result in results
@@ -176,7 +179,7 @@ class _Check:
             }
         )
 
-    def _judge(self, heard: Verdicts) -> None:
+    def _conclude(self, heard: PartitionCodes) -> None:
         clock = self._env.clock
         # Under another leader in between, the marker could have come by replication.
         if self.is_stale or self._epochs != [each.leader_epoch for each in self._replicas]:
@@ -184,11 +187,10 @@ class _Check:
         final = {partition: code for partition, code in heard.items() if code in _FINAL}
         undecided = [partition for partition in self._partitions if partition not in final]
         if undecided and clock.monotonic_ms() < self._deadline_ms:
-            clock.call_later(self._pause_ms, self.ask)
-            self._pause_ms = min(2 * self._pause_ms, _MAX_PAUSE_MS)
+            clock.call_later(next(self._pauses_ms), self.ask)
             return
-        checks = self._gate.checks[self._producer.id]
+        checks = self._verifier.checks[self._producer.id]
         del checks[self]
         if not checks:
-            del self._gate.checks[self._producer.id]
-        self.verdicts.resolve(final | dict.fromkeys(undecided, ErrorCode.COORDINATOR_NOT_AVAILABLE))
+            del self._verifier.checks[self._producer.id]
+        self.codes.resolve(final | dict.fromkeys(undecided, ErrorCode.COORDINATOR_NOT_AVAILABLE))

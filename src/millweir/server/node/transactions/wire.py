@@ -1,4 +1,4 @@
-"""What the transaction APIs have in common on the wire."""
+"""What the transaction APIs share: the error for a fenced producer, and the timeout of a call."""
 
 from __future__ import annotations
 

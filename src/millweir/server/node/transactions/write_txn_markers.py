@@ -21,11 +21,11 @@ from millweir.protocol.names import OFFSETS_TOPIC
 from millweir.records.build import build_marker
 from millweir.security.acls import Operation
 from millweir.server.node.call import Call, Reply
-from millweir.server.node.commits import PartitionOutcome, when_settled
+from millweir.server.node.delayed_replies import PartitionOutcome, delayed_reply
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.groups.service import GroupService
 from millweir.server.node.guard import CLUSTER_DENIED, Guard
-from millweir.server.node.parts import Parts
+from millweir.server.node.request_parts import Parts
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.pending import Pending
 from millweir.server.replica.replicas import Replicas
@@ -80,7 +80,7 @@ def handle(
     if not waits:
         return response
     call.exclusive = False
-    return when_settled(call.clock, _TIMEOUT_MS, waits, lambda: response)
+    return delayed_reply(call.clock, _TIMEOUT_MS, waits, lambda: response)
 
 
 def _batch_of(marker: WritableTxnMarker, now_ms: int) -> bytearray:
@@ -107,7 +107,7 @@ def _write(
         if producer_id < 0 or epoch < 0:
             raise KafkaError(ErrorCode.INVALID_REQUEST)
         if marker.transaction_version < 2:
-            transactions.gate.on_marker(producer_id)
+            transactions.verifier.on_marker(producer_id)
         elif replica.log.producers.is_in_transaction(producer_id, epoch):
             # A late copy of the last transaction's marker, whose epoch the next one writes in.
             raise KafkaError(ErrorCode.INVALID_PRODUCER_EPOCH)

@@ -1,8 +1,8 @@
-"""A client's connection on a node where ACLs apply.
+"""Authentication: a client's connection on a node where ACLs apply.
 
 stranger --certificate, or SaslHandshake and SaslAuthenticate--> a user --ActAs--> another user
 
-Without authentication there are no strangers: everyone is ANONYMOUS from the start.
+A stranger has not signed in yet. Without authentication there are none: everyone is ANONYMOUS.
 A stranger can send only small frames, only for a while, and only those that signing in takes. One
 wrong password ends the connection. A session that expires (KIP-368) can be renewed at any time, by
 the same user with the same mechanism; once it has expired, any other request ends the connection.
@@ -32,7 +32,7 @@ from millweir.server.node.call import Call, Hangup
 from millweir.server.node.connection import Connection, ConnectionContext
 from millweir.server.node.endpoint import Endpoints, Handler
 from millweir.server.node.guard import Permissions
-from millweir.server.node.security.realm import Realm
+from millweir.server.node.sign_in.realm import Realm
 from millweir.server.pending import Pending
 from millweir.server.ports import Link
 from millweir.server.tasks import sleep, spawn

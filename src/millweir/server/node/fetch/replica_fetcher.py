@@ -1,7 +1,7 @@
-"""Copies, from one leader, every partition that this node follows there.
+"""The replica fetcher: copies, from one leader, every partition that this node follows there.
 
-One fetch is out at a time. Its offsets are this node's word that it holds all below them, so the
-next waits for any flush that is owed. A partition in error rests, and the others go on.
+One fetch is out at a time. Its offsets tell the leader that this node holds everything below them,
+so it first waits for any fsync that is due. A partition in error is delayed, and the others go on.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from functools import partial
 
+from millweir.backoff import delay_after
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.fetch import (
     FetchPartition,
@@ -40,10 +41,10 @@ _log = logging.getLogger(__name__)
 _VERSION = 15
 _SILENCE_MS = 10_000
 _FIRST_RETRY_MS = 5
-_LAST_RETRY_MS = 1000
+_MAX_RETRY_MS = 1000
 
 
-class Fetcher:
+class ReplicaFetcher:
     def __init__(
         self,
         env: Environment,
@@ -63,9 +64,9 @@ class Fetcher:
         self._session_id = 0
         self._session_epoch = OPENING_EPOCH
         self._moved: dict[PartitionKey, None] = {}  # the session has yet to hear of these
-        self._resting: dict[PartitionKey, float] = {}  # until when
-        self._retry_ms: dict[PartitionKey, int] = {}
-        self._reconnect_ms = _FIRST_RETRY_MS
+        self._delayed: dict[PartitionKey, float] = {}  # until when
+        self._failures: dict[PartitionKey, int] = {}  # in a row
+        self._failed_fetches = 0
 
     def restart(self) -> None:
         """Start over with `replicas` as they are now.
@@ -73,9 +74,9 @@ class Fetcher:
         The fetch that is out would wait on the old ones, and its reply be from an older epoch.
         """
         self.stop()
-        self._resting.clear()
-        self._retry_ms.clear()
-        self._reconnect_ms = _FIRST_RETRY_MS
+        self._delayed.clear()
+        self._failures.clear()
+        self._failed_fetches = 0
         self._fetch_in(0)
 
     def stop(self) -> None:
@@ -91,14 +92,14 @@ class Fetcher:
 
     def _fetch(self) -> None:
         leader = self._env.image.brokers.get(self._leader_id)
-        wait_ms = self._wake_rested(self._env.settings[REPLICA_FETCH_WAIT_MAX_MS])
-        if leader is None or len(self._resting) == len(self.replicas):
+        wait_ms = self._resume_delayed(self._env.settings[REPLICA_FETCH_WAIT_MAX_MS])
+        if leader is None or len(self._delayed) == len(self.replicas):
             self._fetch_in(wait_ms)
             return
         if self._peer is None:
             self._peer = self._peers.connect(leader)
         if not self._session_id:
-            self._moved = {key: None for key in self.replicas if key not in self._resting}
+            self._moved = {key: None for key in self.replicas if key not in self._delayed}
         for key in self._moved:
             replica = self.replicas[key]
             if replica.held_offset < replica.log.end_offset:
@@ -113,17 +114,17 @@ class Fetcher:
         elif peer is self._peer:
             self._fetch()
 
-    def _wake_rested(self, longest_wait_ms: int) -> int:
+    def _resume_delayed(self, max_wait_ms: int) -> int:
         """Returns how long the next fetch may wait before another partition is due."""
-        if not self._resting:
-            return longest_wait_ms
+        if not self._delayed:
+            return max_wait_ms
         now_ms = self._env.clock.monotonic_ms()
-        for key, until_ms in list(self._resting.items()):
+        for key, until_ms in list(self._delayed.items()):
             if until_ms <= now_ms:
-                del self._resting[key]
+                del self._delayed[key]
                 self._moved[key] = None
-        waits = (int(until_ms - now_ms) + 1 for until_ms in self._resting.values())
-        return min([longest_wait_ms, *waits])
+        waits = (int(until_ms - now_ms) + 1 for until_ms in self._delayed.values())
+        return min([max_wait_ms, *waits])
 
     def _request(self, wait_ms: int) -> FetchRequest:
         request = FetchRequest(
@@ -137,7 +138,7 @@ class Fetcher:
         topics = request.topics
         for key in self._moved:
             topic_id, index = key
-            if key in self._resting:
+            if key in self._delayed:
                 request.forgotten_topics_data.append(ForgottenTopic("", topic_id, [index]))
                 continue
             if not topics or topics[-1].topic_id != topic_id:
@@ -167,15 +168,15 @@ class Fetcher:
     def _on_reply(self, peer: Peer, reply: Pending[FetchResponse]) -> None:
         if peer is not self._peer:
             return
-        if isinstance(reply.error, ConnectionError) and self._reconnect_ms == _FIRST_RETRY_MS:
-            self._membership.doubts.note_hang_up(self._leader_id)
+        if isinstance(reply.error, ConnectionError) and not self._failed_fetches:
+            self._membership.suspects.note_hang_up(self._leader_id)
         if reply.error is not None or reply.result().error_code:
             self.stop()
-            self._fetch_in(self._reconnect_ms)
-            self._reconnect_ms = min(2 * self._reconnect_ms, _LAST_RETRY_MS)
+            self._failed_fetches += 1
+            self._fetch_in(delay_after(self._failed_fetches, _FIRST_RETRY_MS, _MAX_RETRY_MS))
             return
         response = reply.result()
-        self._reconnect_ms = _FIRST_RETRY_MS
+        self._failed_fetches = 0
         self._session_id = response.session_id
         self._session_epoch = next_epoch(self._session_epoch) if self._session_id else OPENING_EPOCH
         for topic in response.responses:
@@ -191,7 +192,7 @@ class Fetcher:
             if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE and data.log_start_offset >= 0:
                 replica.restart_at(data.log_start_offset)
             elif data.error_code:  # one of us has yet to hear of the latest election
-                self._rest_after_error(key)
+                self._delay_after_error(key)
             elif data.diverging_epoch.end_offset >= 0:
                 replica.truncate_to_epoch(
                     data.diverging_epoch.epoch, data.diverging_epoch.end_offset
@@ -201,21 +202,20 @@ class Fetcher:
                     replica.append_fetched(data.records)
                     if self._is_throttled(replica):
                         self._throttle.spend(len(data.records))
-                        self._rest(key, self._throttle.wait_ms())
+                        self._delay(key, self._throttle.wait_ms())
                 replica.follow_offsets(data.log_start_offset, data.high_watermark)
-                self._retry_ms.pop(key, None)
+                self._failures.pop(key, None)
                 if not data.records and replica.log.start_offset == start_offset:
                     return
         except (OSError, KafkaError, BadBatch) as error:
             _log.error("can't copy %s from node %d: %s", replica, self._leader_id, error)
-            self._rest_after_error(key)
+            self._delay_after_error(key)
         self._moved[key] = None
 
-    def _rest_after_error(self, key: PartitionKey) -> None:
-        delay_ms = self._retry_ms.get(key, _FIRST_RETRY_MS)
-        self._retry_ms[key] = min(2 * delay_ms, _LAST_RETRY_MS)
-        self._rest(key, delay_ms)
+    def _delay_after_error(self, key: PartitionKey) -> None:
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        self._delay(key, delay_after(failures, _FIRST_RETRY_MS, _MAX_RETRY_MS))
 
-    def _rest(self, key: PartitionKey, delay_ms: float) -> None:
+    def _delay(self, key: PartitionKey, delay_ms: float) -> None:
         if delay_ms:
-            self._resting[key] = self._env.clock.monotonic_ms() + delay_ms
+            self._delayed[key] = self._env.clock.monotonic_ms() + delay_ms

@@ -1,6 +1,6 @@
-"""SaslHandshake and SaslAuthenticate, out of turn: the node has no SASL, or the client is in.
+"""SaslHandshake and SaslAuthenticate, refused: the node has no SASL, or the client is signed in.
 
-Signing in itself is `security.login`'s. SaslHandshake v0 is followed by bare tokens, and v1 by
+`guarded_connection` does the signing in. SaslHandshake v0 is followed by bare tokens, and v1 by
 SaslAuthenticate. Only a client whose session expires may sign in twice.
 """
 

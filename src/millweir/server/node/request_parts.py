@@ -15,7 +15,7 @@ from millweir.protocol.fields import Struct
 
 MAX_PART_ELEMENTS = 500
 MAX_PART_TEXT = 64 << 10
-"""Text is dear: finding a key's coordinator takes a turn of a Python loop for each character."""
+"""Text is costly: finding a key's coordinator takes a turn of a Python loop for each character."""
 _TEXT_PER_ELEMENT = MAX_PART_TEXT // MAX_PART_ELEMENTS
 _BYTES_PER_ELEMENT = 8 << 10
 

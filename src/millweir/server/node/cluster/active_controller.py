@@ -1,4 +1,4 @@
-"""The controller at work: it runs decisions one at a time and keeps the brokers' sessions.
+"""The active controller: it makes decisions one at a time, and keeps the brokers' sessions.
 
 Each decision is appended at the position that it was made on, so a controller that has been
 replaced can change nothing. Heartbeats bypass the queue: they go on while the store is away.
@@ -51,18 +51,18 @@ class ActiveController:
         self,
         clock: Clock,
         disk: Disk,
-        feed: MetadataLoader,
+        loader: MetadataLoader,
         settings: Settings,
         random: Random,
         on_failure: Callable[[MillweirError], object],
     ) -> None:
         self._clock = clock
         self._disk = disk
-        self._feed = feed
+        self._loader = loader
         self._timing = timing = Timing(settings)
         self._on_failure = on_failure
-        self.sessions = BrokerSessions(feed.image, timing.session_ms)
-        self._context = DecisionContext(feed.image, settings, self.sessions, random)
+        self.sessions = BrokerSessions(loader.image, timing.session_ms)
+        self._context = DecisionContext(loader.image, settings, self.sessions, random)
         self._queue: deque[tuple[int, Command, Pending[Reply]]] = deque()
         self._parked: dict[int, tuple[Pending[Reply], Timer]] = {}
         self._unsettled = True
@@ -94,7 +94,7 @@ class ActiveController:
             self._release(node_id)
 
     def submit(self, position: int, command: Command) -> Pending[Reply]:
-        """Queue a command made at `position`. Settling the result withdraws it."""
+        """Queue a command made at `position`. To withdraw it, resolve the result."""
         if len(self._queue) >= MAX_QUEUED:
             return Pending.of(NOT_CONTROLLER)
         reply: Pending[Reply] = Pending()
@@ -104,10 +104,10 @@ class ActiveController:
 
     def hear(self, position: int, heartbeat: Heartbeat, on_close: OnClose | None) -> Pending[Reply]:
         """A heartbeat is answered when there is an entry for its node, or after an interval."""
-        broker = self._feed.image.brokers.get(heartbeat.node_id)
+        broker = self._loader.image.brokers.get(heartbeat.node_id)
         if broker is None or broker.epoch != heartbeat.epoch:
             return Pending.of(Reply(ErrorCode.STALE_BROKER_EPOCH))
-        entries = self._feed.entries_after(position)
+        entries = self._loader.entries_after(position)
         session = self.sessions.of(broker)
         session.position = max(session.position, position)
         is_new = heartbeat.connection > session.connection
@@ -131,7 +131,7 @@ class ActiveController:
             self._release(node_id)
 
     def _hang_up(self, node_id: int, epoch: int, connection: int) -> None:
-        broker = self._feed.image.brokers.get(node_id)
+        broker = self._loader.image.brokers.get(node_id)
         if broker is not None and broker.epoch == epoch and not self._task.done:
             self._tick()  # If this process has only just woken, the sessions must know that first.
             self.sessions.hang_up(broker, connection)
@@ -163,7 +163,7 @@ class ActiveController:
         self._check_sessions()
 
     def _check_sessions(self) -> None:
-        if self.sessions.any_newly_dead(self._feed.image):
+        if self.sessions.any_newly_dead(self._loader.image):
             self._unsettle()
 
     async def _run(self) -> None:
@@ -179,7 +179,7 @@ class ActiveController:
                     await self._serve(*self._queue[0])
                     self._queue.popleft()
                 elif self._may_be_replaced:
-                    await self._feed.sync()
+                    await self._loader.sync()
                     self._may_be_replaced = False
                 else:
                     await self._work
@@ -196,7 +196,7 @@ class ActiveController:
         await self._commit(await self._compute(partial(rule, self._context), self._is_large()))
 
     def _is_large(self) -> bool:
-        return self._feed.image.partition_count > MAX_INLINE_PARTITIONS
+        return self._loader.image.partition_count > MAX_INLINE_PARTITIONS
 
     def _compute(self, job: Callable[[], T], may_take_long: bool) -> Pending[T]:
         return self._disk.run(job) if may_take_long else Pending.of(job())
@@ -204,9 +204,9 @@ class ActiveController:
     async def _serve(self, position: int, command: Command, reply: Pending[Reply]) -> None:
         if reply.done:
             return
-        if position > self._feed.image.position:
+        if position > self._loader.image.position:
             reply.resolve(NOT_CONTROLLER)
-            await self._feed.sync()
+            await self._loader.sync()
             return
         if isinstance(command, AlterIsr):
             may_take_long = len(command.changes) > MAX_INLINE_PARTITIONS
@@ -235,37 +235,37 @@ class ActiveController:
         """If another controller's entry gets in first, applying it cancels this task."""
         are_many = len(decision.records) > MAX_INLINE_PARTITIONS
         entries = await self._compute(partial(records.encode_entries, decision.records), are_many)
-        _log_brokers(self._feed.image, decision)
+        _log_brokers(self._loader.image, decision)
         for entry in entries:
-            await self._feed.append(entry)
+            await self._loader.append(entry)
         if entries:
             await self._save_snapshot()
 
     async def _save_snapshot(self) -> None:
-        feed = self._feed
-        due = max(self._context.settings[cluster.METADATA_SNAPSHOT_BYTES], feed.snapshot_bytes)
-        if feed.bytes_since_snapshot >= due and self._snapshot.done:
-            may_take_long = feed.bytes_since_snapshot > MAX_INLINE_SNAPSHOT_BYTES
-            state = await self._compute(feed.image.snapshot, may_take_long)
-            feed.bytes_since_snapshot, feed.snapshot_bytes = 0, len(state)
-            self._snapshot = feed.store.save_snapshot(feed.image.position, state)
+        loader = self._loader
+        due = max(self._context.settings[cluster.METADATA_SNAPSHOT_BYTES], loader.snapshot_bytes)
+        if loader.bytes_since_snapshot >= due and self._snapshot.done:
+            may_take_long = loader.bytes_since_snapshot > MAX_INLINE_SNAPSHOT_BYTES
+            state = await self._compute(loader.image.snapshot, may_take_long)
+            loader.bytes_since_snapshot, loader.snapshot_bytes = 0, len(state)
+            self._snapshot = loader.store.save_snapshot(loader.image.position, state)
             self._snapshot.then(self._check_store_call)
 
     def _renew_lease(self) -> None:
-        image = self._feed.image
+        image = self._loader.image
         if len(image.brokers) < 2:
             return
         if not self.sessions.hears_half(image):
             self._look_for_successor()
         elif self._lease.done:
-            self._lease = self._feed.store.renew_lease(self._timing.lease_ms)
+            self._lease = self._loader.store.renew_lease(self._timing.lease_ms)
             self._lease.then(self._check_store_call)
 
     def _check_store_call(self, call: Pending[None]) -> None:
         if self._task.done:
             return
         if call.error is None or isinstance(call.error, StoreUnavailable):
-            self._feed.note_outage(call.error)
+            self._loader.note_outage(call.error)
         elif isinstance(call.error, MillweirError):
             self._on_failure(call.error)
         else:

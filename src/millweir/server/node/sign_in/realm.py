@@ -1,4 +1,4 @@
-"""What one node knows of users and their rights."""
+"""The realm: a node's users, credentials and ACLs, and the endpoints that each user may reach."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from millweir.server.node.connection import Connection
 from millweir.server.node.endpoint import Endpoint, Endpoints
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import Guard, Rule
-from millweir.server.node.security.signing_in import SigningInNetwork
+from millweir.server.node.sign_in.inter_broker import SigningInNetwork
 from millweir.server.pending import Pending
 from millweir.server.ports import Network
 
@@ -53,7 +53,7 @@ class Realm:
         self.signed_in: dict[Connection, None] = {}
         self._for_users: Endpoints = {}
         self._for_super_users: Endpoints = {}
-        self._hush = LogThrottle()
+        self._log_throttle = LogThrottle()
         self._secret = secrets.token_bytes(32)
         self._own: dict[Mechanism, list[Credential]] = {}
         self._proven: set[bytes] = set()
@@ -90,11 +90,11 @@ class Realm:
         self.authorizer = Authorizer(self.env.image.acls, lenient)
 
     def is_user(self, user: str) -> bool:
-        """Without SASL, the users are whoever the authority signs for."""
+        """Without SASL, anyone with a certificate from the trusted authority is a user."""
         return not self.uses_sasl or user == self.own_user or user in self.env.image.users
 
     def credentials(self, user: str, mechanism: Mechanism) -> list[Credential]:
-        """Never none: a decoy stands in, so that a stranger can't tell which users exist."""
+        """An unknown user gets a decoy, so that a stranger can't tell which users exist."""
         if self.uses_sasl and user == self.own_user:
             return self._own_credentials(mechanism)
         if stored := self.env.image.users.get(user, {}).get(mechanism):
@@ -107,15 +107,15 @@ class Realm:
             return Pending.of(True)
         if len(self._checks) >= _MAX_WAITING:
             return Pending.of(False)
-        verdict: Pending[bool] = Pending()
-        self._checks.append((user, password, verdict))
+        result: Pending[bool] = Pending()
+        self._checks.append((user, password, result))
         if len(self._checks) == 1:
             self._check_next()
-        return verdict
+        return result
 
     def note(self, message: str, *arguments: object) -> None:
         """Log a refusal, but not each time that it is repeated."""
-        if self._hush.is_news((message, arguments), self.env.clock.monotonic_ms()):
+        if self._log_throttle.is_news((message, arguments), self.env.clock.monotonic_ms()):
             _log.warning(message, *arguments)
 
     def _apply(self, rule: Rule, endpoint: Endpoint, call: Call, request: Any) -> Any:
@@ -129,7 +129,7 @@ class Realm:
         self.env.disk.run(job).then(partial(self._finish_check, mechanism))
 
     def _finish_check(self, mechanism: Mechanism, hashed: Pending[Credential]) -> None:
-        user, password, verdict = self._checks.popleft()
+        user, password, result = self._checks.popleft()
         if self._checks:
             self._check_next()
         # Against the credentials of now: they may have changed while the password was hashed.
@@ -141,7 +141,7 @@ class Realm:
             if len(self._proven) >= _MAX_REMEMBERED:
                 self._proven.clear()
             self._proven.add(self._digest(user, password))
-        verdict.resolve(is_right)
+        result.resolve(is_right)
 
     def _own_credentials(self, mechanism: Mechanism) -> list[Credential]:
         if mechanism not in self._own:

@@ -1,4 +1,4 @@
-"""Takes records for one ShareFetch: at once if there are any, else when there are or time is up.
+"""Delayed share fetch: locks records at once if there are any, else when there are or time is up.
 
 Records that were locked for a reply that is never sent go back without being counted.
 """
@@ -27,7 +27,7 @@ _MAX_BYTES = 4 << 20  # A reply is in memory until it is sent.
 _RECHECK_MS = 5  # How often a fetch that has some bytes, but too few, counts them again.
 
 
-class ShareFetch:
+class DelayedShareFetch:
     def __init__(
         self,
         env: Environment,
@@ -118,8 +118,8 @@ class ShareFetch:
         for key, queue in self._queues.items():
             if records <= 0 or (size <= 0 and self._taken) or self._session.closed:
                 break
-            appetite = FetchLimits(records, max(size, 0), is_exact, takes_any=not self._taken)
-            delivery = await self._deliver(key, queue, appetite)
+            limits = FetchLimits(records, max(size, 0), is_exact, takes_any=not self._taken)
+            delivery = await self._deliver(key, queue, limits)
             if delivery is not None and delivery.runs:
                 self._keep(key, delivery)
                 records -= sum(run.last - run.first + 1 for run in delivery.runs)
@@ -130,10 +130,10 @@ class ShareFetch:
         return passed_over
 
     async def _deliver(
-        self, key: PartitionKey, queue: SharePartition, want: FetchLimits
+        self, key: PartitionKey, queue: SharePartition, limits: FetchLimits
     ) -> Delivery | None:
         try:
-            return await queue.deliver(self._session.member_id, want)
+            return await queue.deliver(self._session.member_id, limits)
         except KafkaError:
             pass  # Retention overtook the read, or the records wait for repair.
         except OSError:

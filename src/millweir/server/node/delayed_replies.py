@@ -1,4 +1,4 @@
-"""Waits, up to a request's timeout, for what it did to several partitions to take hold."""
+"""Delayed replies (Kafka's purgatory): wait for several partitions, up to a request's timeout."""
 
 from __future__ import annotations
 
@@ -12,25 +12,25 @@ from millweir.server.ports import Clock
 
 T = TypeVar("T")
 
-DISK_TIMEOUT_MS = 5000
+FSYNC_TIMEOUT_MS = 5000
 
 
 class PartitionOutcome(Protocol):
     error_code: int
 
 
-def at_least_for_the_disk(image: ClusterImage, timeout_ms: int, names: Iterable[str]) -> int:
-    """What to wait in place of a timeout below `DISK_TIMEOUT_MS`, for these topics.
+def timeout_with_fsync(image: ClusterImage, timeout_ms: int, names: Iterable[str]) -> int:
+    """The timeout to use when a request gives less than `FSYNC_TIMEOUT_MS`.
 
-    To clients the timeout is for other replicas, so with none Kafka succeeds even in 0 ms. Our
-    own fsync must not make that fail.
+    Clients mean it for replication, so on topics with one replica Kafka succeeds even in 0 ms.
+    Waiting for our fsync must not make such a request fail.
     """
     topics = filter(None, map(image.topics.get, names))
     is_replicated = any(len(topic.partitions[0].replicas) > 1 for topic in topics)
-    return timeout_ms if is_replicated else DISK_TIMEOUT_MS
+    return timeout_ms if is_replicated else FSYNC_TIMEOUT_MS
 
 
-def when_settled(
+def delayed_reply(
     clock: Clock,
     timeout_ms: int,
     waits: list[tuple[PartitionOutcome, Pending[ErrorCode]]],

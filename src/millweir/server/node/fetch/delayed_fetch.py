@@ -1,4 +1,4 @@
-"""Serves one Fetch: at once if there is enough to say, else when there is or its time is up.
+"""Delayed fetch: replies at once if there are enough bytes, else when there are or time is up.
 
 Consumers read below the high watermark, or the last stable offset; followers read to the end.
 One that needs the disk waits for it off the loop, even past its time. One of many partitions is
@@ -43,7 +43,7 @@ READ_COMMITTED = 1
 _MAX_COPIED = 4 << 20  # small reads sit in memory until sent; large ones stay in their files
 _RECHECK_MS = 5  # how often a fetch that has some bytes, but too few, counts them again
 _THROTTLED_RECHECK_MS = 50
-_FREED_AT_ONCE = 1000
+_MAX_FREED_AT_ONCE = 1000
 _READ_WORK = 4  # of one partition, as `Call.step` counts
 
 
@@ -52,7 +52,7 @@ def follower_of(request: FetchRequest) -> int:
     return max(request.replica_id, request.replica_state.replica_id)
 
 
-class Fetch:
+class DelayedFetch:
     __slots__ = (
         "_call",
         "_checks",
@@ -119,22 +119,22 @@ class Fetch:
         return self._warmings >= MAX_WARMINGS
 
     def serve(self) -> Pending[FetchResponse]:
-        # Before the first look: noting a follower's progress can itself stir other partitions.
-        self._session.on_stir = self._on_stir
-        self._attempt(last=self._request.max_wait_ms <= 0 or not self._session.slots)
+        # Before the first look: noting a follower's progress can itself change other partitions.
+        self._session.on_change = self._on_change
+        self._attempt(last=self._request.max_wait_ms <= 0 or not self._session.partitions)
         if not self._reply.done:
             clock = self._call.clock
             self._deadline = clock.call_later(max(self._request.max_wait_ms, 0), self._expire)
             self._call.on_abandon(self._abandon)
         return self._reply
 
-    def _on_stir(self, slot: SessionPartition, replica: Replica) -> None:
-        wanted = slot.wanted
+    def _on_change(self, entry: SessionPartition, replica: Replica) -> None:
+        wanted = entry.wanted
         if not self._is_due and (
             wanted.fetch_offset < self._limit(replica)
             or not replica.is_leader
             or wanted.current_leader_epoch not in (-1, replica.leader_epoch)
-            or self._must_tell_start(slot, replica.log.start_offset)
+            or self._must_tell_start(entry, replica.log.start_offset)
         ):
             self._look_again(self._delay_ms)
 
@@ -163,7 +163,7 @@ class Fetch:
         # Or each fetch would be a cycle, and the garbage collector's pauses would show in the p99.
         self._deadline = None
         self._call.clear_abandon()
-        self._session.on_stir = None
+        self._session.on_change = None
         if not self._session.id:
             self._session.close()
 
@@ -177,17 +177,17 @@ class Fetch:
 
     async def _look(self) -> None:
         session = self._session
-        slots, session.stirred = session.stirred, {}
+        partitions, session.changed = session.changed, {}
         response = None
         try:
-            found, size, urgent = await self._read_all(slots)
+            found, size, urgent = await self._read_all(partitions)
             enough = size >= min(self._request.min_bytes, max(self._max_bytes, 1))
             if not self._cold and not self._reply.done and (self._is_late or urgent or enough):
                 response = await self._respond(found, size)
                 if self._reads:
                     await self._checks.apply(self._reads)
                 if self._call.is_large:
-                    await self._let_go(found, slots)
+                    await self._let_go(found, partitions)
         except Exception as error:
             self._finish()
             self._reply.fail(error)
@@ -197,7 +197,7 @@ class Fetch:
         if response is not None:
             self._finish()
             return self._reply.resolve(response)
-        session.stirred = slots | session.stirred
+        session.changed = partitions | session.changed
         if self._cold:
             self._warmings += 1
             self._env.disk.run(self._warm).then(self._on_warm)
@@ -209,13 +209,13 @@ class Fetch:
     async def _let_go(
         self,
         found: list[tuple[SessionPartition, PartitionData]],
-        slots: dict[SessionPartition, None],
+        partitions: dict[SessionPartition, None],
     ) -> None:
-        """To free so many objects at once would take a long turn."""
+        """Free a large fetch's objects in steps, since all at once would take a long turn."""
         while found:
-            del found[-_FREED_AT_ONCE:]
-            await self._call.step(_FREED_AT_ONCE // 10)
-        for table in slots, {} if self._session.id else self._session.slots:
+            del found[-_MAX_FREED_AT_ONCE:]
+            await self._call.step(_MAX_FREED_AT_ONCE // 10)
+        for table in partitions, {} if self._session.id else self._session.partitions:
             while table:
                 table.popitem()
                 await self._call.step()
@@ -231,28 +231,28 @@ class Fetch:
         self._attempt(last=False)
 
     async def _read_all(
-        self, slots: dict[SessionPartition, None]
+        self, partitions: dict[SessionPartition, None]
     ) -> tuple[list[tuple[SessionPartition, PartitionData]], int, bool]:
-        """Each slot's news, the bytes in it, and whether it must go out whatever its size."""
+        """Each partition's data, their size, and whether it must go out whatever its size."""
         found = []
         size = copied = self._throttled_bytes = 0
         urgent = False
-        for slot in slots:
+        for entry in partitions:
             await self._call.step(_READ_WORK)
             if self._reply.done:
                 break
             room = self._max_bytes - size if copied < _MAX_COPIED else 0
             try:
-                data = self._read(slot, room, is_first=not size)
+                data = self._read(entry, room, is_first=not size)
             except NotCached as cold:
                 self._cold.append(cold.warm)
-                size += min(room, max(slot.wanted.partition_max_bytes, 1))  # it may take that much
+                size += min(room, max(entry.wanted.partition_max_bytes, 1))  # it may take that much
                 continue
             except KafkaError as error:
-                data = self._refusal(slot, error.code)
+                data = self._refusal(entry, error.code)
             except OSError:
-                data = self._refusal(slot, ErrorCode.KAFKA_STORAGE_ERROR)
-            found.append((slot, data))
+                data = self._refusal(entry, ErrorCode.KAFKA_STORAGE_ERROR)
+            found.append((entry, data))
             size += len(data.records)
             if type(data.records) is bytes:
                 copied += len(data.records)
@@ -260,38 +260,38 @@ class Fetch:
                 urgent
                 or data.error_code != 0
                 or data.diverging_epoch.end_offset >= 0
-                or self._must_tell_start(slot, data.log_start_offset)
+                or self._must_tell_start(entry, data.log_start_offset)
             )
         return found, size, urgent or copied >= _MAX_COPIED
 
-    def _must_tell_start(self, slot: SessionPartition, start_offset: int) -> bool:
+    def _must_tell_start(self, entry: SessionPartition, start_offset: int) -> bool:
         # DeleteRecords waits until the followers have heard.
-        if self._follower < 0 or slot.wanted.log_start_offset >= start_offset:
+        if self._follower < 0 or entry.wanted.log_start_offset >= start_offset:
             return False
-        return slot.told is None or slot.told[2] != start_offset
+        return entry.told is None or entry.told[2] != start_offset
 
     def _limit(self, replica: Replica) -> int:
         if self._follower >= 0:
             return replica.log.end_offset
         return replica.last_stable_offset if self._committed_only else replica.high_watermark
 
-    def _leader(self, slot: SessionPartition) -> Replica:
-        wanted, replica = slot.wanted, slot.replica
+    def _leader(self, entry: SessionPartition) -> Replica:
+        wanted, replica = entry.wanted, entry.replica
         if replica is not None and replica.is_leader:
             replica.check_leader(wanted.current_leader_epoch)
             return replica
         if self._session.uses_ids:
-            topic = self._env.image.topics_by_id.get(slot.topic_id)
+            topic = self._env.image.topics_by_id.get(entry.topic_id)
             if topic is None:
                 raise KafkaError(ErrorCode.UNKNOWN_TOPIC_ID)
-            slot.topic = topic.name
-        replica = self._replicas.leader(slot.topic, wanted.partition, wanted.current_leader_epoch)
-        self._session.bind(slot, replica)
+            entry.topic = topic.name
+        replica = self._replicas.leader(entry.topic, wanted.partition, wanted.current_leader_epoch)
+        self._session.bind(entry, replica)
         return replica
 
-    def _read(self, slot: SessionPartition, room: int, *, is_first: bool) -> PartitionData:
-        replica = self._leader(slot)
-        wanted, log = slot.wanted, replica.log
+    def _read(self, entry: SessionPartition, room: int, *, is_first: bool) -> PartitionData:
+        replica = self._leader(entry)
+        wanted, log = entry.wanted, replica.log
         offset = wanted.fetch_offset
         if self._follower >= 0:
             self._check_follower(replica, wanted)
@@ -357,10 +357,10 @@ class Fetch:
                 raise KafkaError(ErrorCode.UNKNOWN_LEADER_EPOCH)
             raise KafkaError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
 
-    def _refusal(self, slot: SessionPartition, code: ErrorCode) -> PartitionData:
-        data = PartitionData(slot.wanted.partition, code, -1, aborted_transactions=None)
-        if code == ErrorCode.OFFSET_OUT_OF_RANGE and self._follower >= 0 and slot.replica:
-            data.log_start_offset = slot.replica.log.start_offset  # where to start over
+    def _refusal(self, entry: SessionPartition, code: ErrorCode) -> PartitionData:
+        data = PartitionData(entry.wanted.partition, code, -1, aborted_transactions=None)
+        if code == ErrorCode.OFFSET_OUT_OF_RANGE and self._follower >= 0 and entry.replica:
+            data.log_start_offset = entry.replica.log.start_offset  # where to start over
         return data
 
     async def _respond(
@@ -370,30 +370,30 @@ class Fetch:
         response = FetchResponse(session_id=session.id)
         topics = response.responses
         served = []
-        for slot, data in found:
+        for entry, data in found:
             await self._call.step()
             offsets = (data.high_watermark, data.last_stable_offset, data.log_start_offset)
             has_news = data.records or data.error_code or data.diverging_epoch.end_offset >= 0
-            if has_news or offsets != slot.told:
-                slot.told = offsets
+            if has_news or offsets != entry.told:
+                entry.told = offsets
                 if not topics or (topics[-1].topic, topics[-1].topic_id) != (
-                    slot.topic,
-                    slot.topic_id,
+                    entry.topic,
+                    entry.topic_id,
                 ):
-                    topics.append(FetchableTopicResponse(slot.topic, slot.topic_id, []))
+                    topics.append(FetchableTopicResponse(entry.topic, entry.topic_id, []))
                 topics[-1].partitions.append(data)
                 if data.error_code:
-                    self._add_hint(response, slot, data)
+                    self._add_hint(response, entry, data)
             if has_news:
-                served.append(slot)
-                if self._follower < 0 and slot.replica:
-                    slot.replica.traffic.bytes_out += len(data.records)
-            elif slot.replica and slot.wanted.fetch_offset < self._limit(slot.replica):
-                session.stirred[slot] = None  # there was no room for it: it goes first next time
-        for slot in served if session.id else ():
+                served.append(entry)
+                if self._follower < 0 and entry.replica:
+                    entry.replica.traffic.bytes_out += len(data.records)
+            elif entry.replica and entry.wanted.fetch_offset < self._limit(entry.replica):
+                session.changed[entry] = None  # there was no room for it: it goes first next time
+        for entry in served if session.id else ():
             await self._call.step()
-            session.stirred.pop(slot, None)
-            session.stirred[slot] = None
+            session.changed.pop(entry, None)
+            session.changed[entry] = None
         if self._follower < 0:
             response.throttle_time_ms = self._quotas.charge(self._call, FETCH, size)
         elif self._throttled_bytes:
@@ -401,11 +401,11 @@ class Fetch:
         return response
 
     def _add_hint(
-        self, response: FetchResponse, slot: SessionPartition, data: PartitionData
+        self, response: FetchResponse, entry: SessionPartition, data: PartitionData
     ) -> None:
         if self._call.version >= 16:
             hints = LeaderHints(self._env, self._call)
-            leader = hints.leader_of(slot.topic, data.partition_index, data.error_code)
+            leader = hints.leader_of(entry.topic, data.partition_index, data.error_code)
             data.current_leader = LeaderIdAndEpoch(*leader)
             for found in hints.endpoints.values():
                 if NodeEndpoint(*found) not in response.node_endpoints:

@@ -1,4 +1,4 @@
-"""A node's connections to other nodes, which sign in with SCRAM before they carry anything."""
+"""Inter-broker authentication: connections to other nodes sign in with SCRAM before use."""
 
 from __future__ import annotations
 

@@ -20,9 +20,11 @@ from millweir.server.node.cluster.metadata_loader import MetadataLoader
 logger = logging.getLogger(__name__)
 
 
-async def check_own_address(feed: MetadataLoader, channel: ControllerChannel, me: Identity) -> None:
+async def check_own_address(
+    loader: MetadataLoader, channel: ControllerChannel, me: Identity
+) -> None:
     """For an advertised address: only one that leads here proves its last holder dead."""
-    old = feed.image.brokers.get(me.node_id)
+    old = loader.image.brokers.get(me.node_id)
     if old and brokers.succeeds(me, old) and await channel.is_another_node_at(me.host, me.port):
         raise MillweirError(
             f"another node is running at {me.host}:{me.port}, which this one would advertise; "
@@ -30,25 +32,25 @@ async def check_own_address(feed: MetadataLoader, channel: ControllerChannel, me
         )
 
 
-async def part_from_original(
-    feed: MetadataLoader, channel: ControllerChannel, me: Identity
+async def detach_from_original(
+    loader: MetadataLoader, channel: ControllerChannel, me: Identity
 ) -> None:
     """Returns once the image names no controller that writes to another store."""
-    controller, position = feed.image.controller, feed.image.position
+    controller, position = loader.image.controller, loader.image.position
     if controller is None or brokers.succeeds(me, controller):
         return
     has_appended = False
     for failures in itertools.count():
         has_appended = has_appended or await channel.prompt_append()
-        if has_appended and await feed.sync() and feed.image.position == position:
+        if has_appended and await loader.sync() and loader.image.position == position:
             logger.warning(
                 "this metadata is a copy, whose original still runs at %s:%d; from here on the "
                 "copy is a cluster of its own",
                 controller.host,
                 controller.port,
             )
-            await feed.append(records.encode(brokers.detach(feed.image)))
-        if feed.image.position == position:
+            await loader.append(records.encode(brokers.detach(loader.image)))
+        if loader.image.position == position:
             await channel.pause(failures)
-        if feed.image.position > position:
+        if loader.image.position > position:
             return

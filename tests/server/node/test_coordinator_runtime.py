@@ -82,8 +82,8 @@ class Node:
         self.image = SimpleNamespace(topics={"state": SimpleNamespace(partitions=[None])})
         self.replicas = self
         self.machines = []
-        self.shards = Coordinators(self, "state", self._build)
-        self.shards.start()
+        self.coordinators = Coordinators(self, self, "state", self._build)
+        self.coordinators.start()
         self.take_role(True)
 
     def _build(self, journal):
@@ -105,7 +105,7 @@ class Node:
         self._on_role(self.replica)
 
     def run(self, operation):
-        return self.shards.run("key", operation)
+        return self.coordinators.run("key", operation)
 
     def put(self, value, producer=None):
         return self.run(lambda notes: notes.put(value, producer))
@@ -175,7 +175,7 @@ def test_transactions_and_markers_are_replayed(node):
         node.put(b"2", ProducerIdAndEpoch(7, 0)),
         node.put(b"3"),
     )
-    node.shards.write_marker(0, ProducerIdAndEpoch(7, 0), 0, commit=False)
+    node.coordinators.write_marker(0, ProducerIdAndEpoch(7, 0), 0, commit=False)
     assert node.machines[-1].events[-1] == (False, 7)
     node.replica.commit()
     node.take_role(True)
