@@ -21,9 +21,9 @@ def truncating_to_the_high_watermark(patch):
     take_role = Replica.take_role
 
     def truncate_first(replica, state):
-        if state.leader_epoch != replica.leader_epoch and state.leader != replica._host.id:
+        if state.leader_epoch != replica.leader_epoch and state.leader != replica._environment.id:
             replica.log.truncate_to(replica.high_watermark)
-            replica._durability.after_truncation()
+            replica._flush_policy.after_truncation()
         return take_role(replica, state)
 
     patch.setattr(Replica, "take_role", truncate_first)

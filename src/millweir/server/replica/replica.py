@@ -61,8 +61,8 @@ class ReplicaEnvironment(Protocol):
 class Replica:
     __slots__ = (
         "_committing",
-        "_durability",
-        "_host",
+        "_environment",
+        "_flush_policy",
         "_leadership",
         "_watchers",
         "given_offset",
@@ -79,7 +79,7 @@ class Replica:
 
     def __init__(
         self,
-        host: ReplicaEnvironment,
+        environment: ReplicaEnvironment,
         topic: str,
         topic_id: bytes,
         index: int,
@@ -98,9 +98,9 @@ class Replica:
         """For a lone replica that lost the end of its log: the offset from which to go on."""
         self.traffic = Traffic()
         """Shared by the replicas of one topic."""
-        self._host = host
+        self._environment = environment
         self._leadership: Leadership | None = None
-        self._durability = FlushPolicy(host.clock, log, self._on_flushed, host.fail)
+        self._flush_policy = FlushPolicy(environment.clock, log, self._on_flushed, environment.fail)
         self._committing: deque[tuple[int, Pending[ErrorCode]]] | None = None
         self._watchers: dict[Callable[[Replica], object], None] = {}
 
@@ -113,7 +113,7 @@ class Replica:
 
     @property
     def held_offset(self) -> int:
-        return self._durability.held_offset()
+        return self._flush_policy.held_offset()
 
     @property
     def knows_its_end(self) -> bool:
@@ -123,7 +123,7 @@ class Replica:
     @property
     def low_watermark(self) -> int:
         """The lowest start offset among the live replicas, as far as the leader knows."""
-        brokers = self._host.image.brokers
+        brokers = self._environment.image.brokers
         followers = self._leadership.followers.values() if self._leadership else ()
         live = (f for f in followers if f.id in brokers and not brokers[f.id].fenced)
         return min([self.log.start_offset, *(follower.start_offset for follower in live)])
@@ -152,7 +152,7 @@ class Replica:
             assert state.leader_epoch > self.leader_epoch or state.leader == self.state.leader, (
                 "ONE_LEADER_PER_EPOCH"
             )
-        leads = state.leader == self._host.id
+        leads = state.leader == self._environment.id
         new_epoch = state.leader_epoch != self.leader_epoch
         changed = leads != self.is_leader or (leads and new_epoch)
         if leads and self.state is not _UNASSIGNED:
@@ -169,7 +169,7 @@ class Replica:
             with suppress(OSError):  # The next append tries again.
                 self._pass_lost_offsets()
             self.log.start_epoch(state.leader_epoch)
-            self._leadership = Leadership(self._host.id, state, self.log.end_offset)
+            self._leadership = Leadership(self._environment.id, state, self.log.end_offset)
         elif self._leadership is not None:
             self._leadership.update(state, self.log.end_offset)
         return changed
@@ -177,10 +177,10 @@ class Replica:
     def settle(self) -> None:
         """Act on a new role or config. Apart from `take_role`, so that callbacks see all roles."""
         if self.state is not _UNASSIGNED:
-            brokers = self._host.image.brokers
+            brokers = self._environment.image.brokers
             hosts = {brokers[member].host_id for member in self.state.isr if member in brokers}
-            self._durability.one_host = count_hosts(hosts) <= 1
-            self._durability.after_append(must_last=True)
+            self._flush_policy.one_host = count_hosts(hosts) <= 1
+            self._flush_policy.after_append(must_last=True)
         if self.is_leader:
             self._advance()
             self.review_isr()
@@ -192,7 +192,7 @@ class Replica:
 
     def resign(self) -> bool:
         """Leave the partition for good. Returns whether it was the leader."""
-        self._durability.stop()
+        self._flush_policy.stop()
         return self.take_role(_UNASSIGNED)
 
     def check_leader(self, current_epoch: int = -1) -> None:
@@ -232,7 +232,7 @@ class Replica:
             _log.error("can't write to %s: %s", self, error)
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, error.strerror) from error
         # Readers wait for the followers' flushes anyway, so the leader's own adds little.
-        self._durability.after_append(acks_all or len(self.state.isr) > 1)
+        self._flush_policy.after_append(acks_all or len(self.state.isr) > 1)
         self._advance()
         if self._watchers:
             self._notify()
@@ -262,7 +262,7 @@ class Replica:
 
     def written(self, end_offset: int) -> Pending[ErrorCode] | None:
         """What `acks=1` waits for, if anything: a flush that the topic's settings ask for."""
-        if not self._durability.delays_every_ack or end_offset <= self.held_offset:
+        if not self._flush_policy.delays_every_ack or end_offset <= self.held_offset:
             return None
         return self.when(lambda: end_offset <= self.held_offset)
 
@@ -285,7 +285,7 @@ class Replica:
         """Move the log's start. The result is the flush that makes it durable."""
         self.log.advance_start(offset)
         self._notify()
-        return self._durability.flush()
+        return self._flush_policy.flush()
 
     def note_fetch(self, follower_id: int, broker_epoch: int, start: int, end: int) -> None:
         """A follower's fetch has shown that its log matches this one up to `end`."""
@@ -317,16 +317,18 @@ class Replica:
             return
         _log.info("asking to change the ISR of %s from %s to %s", self, self.state.isr, wanted)
         leadership.propose(wanted)
-        brokers = self._host.image.brokers
+        brokers = self._environment.image.brokers
         epochs = {member: brokers[member].epoch if member in brokers else -1 for member in wanted}
 
         def on_answer(answer: Pending[ErrorCode]) -> None:
             if answer.error is None and answer.result() == _NONE:
                 self._end_proposal(leadership)
             else:
-                self._host.clock.call_later(_RETRY_ISR_MS, lambda: self._end_proposal(leadership))
+                self._environment.clock.call_later(
+                    _RETRY_ISR_MS, lambda: self._end_proposal(leadership)
+                )
 
-        self._host.alter_isr(self, epochs).then(on_answer)
+        self._environment.alter_isr(self, epochs).then(on_answer)
 
     def _end_proposal(self, leadership: Leadership) -> None:
         if leadership is self._leadership:
@@ -336,7 +338,7 @@ class Replica:
                 self._notify()
 
     def _is_eligible(self, broker_id: int, broker_epoch: int) -> bool:
-        broker = self._host.image.brokers.get(broker_id)
+        broker = self._environment.image.brokers.get(broker_id)
         return (
             broker is not None
             and broker.epoch == broker_epoch
@@ -350,7 +352,7 @@ class Replica:
     def _advance(self) -> bool:
         if self._leadership is None:
             return False
-        offset = self._leadership.replicated(self._durability.held_offset())
+        offset = self._leadership.replicated(self._flush_policy.held_offset())
         if offset <= self.high_watermark or not self._has_min_isr():
             return False
         assert offset <= self.log.end_offset, "THE_HIGH_WATERMARK_IS_WITHIN_THE_LOG"
@@ -377,7 +379,7 @@ class Replica:
             self.log.on_damage()
             raise
         self.traffic.replicated_bytes += len(data)
-        self._durability.after_append(must_last=True)
+        self._flush_policy.after_append(must_last=True)
 
     def follow_offsets(self, leader_start: int, leader_high_watermark: int) -> None:
         log = self.log
@@ -410,7 +412,7 @@ class Replica:
         """A log that was cut or restarted has new bounds, even if a full disk then stopped it."""
         log = self.log
         self.high_watermark = max(log.start_offset, min(self.high_watermark, log.end_offset))
-        self._durability.after_truncation()
+        self._flush_policy.after_truncation()
 
     def _on_flushed(self) -> None:
         self._advance()

@@ -1,4 +1,7 @@
-"""What has passed through one topic's replicas on a node since it started."""
+"""Topic metrics: what has passed through one topic's replicas on a node since it started.
+
+It stands apart from `replica`, so that the tools that show it need not import the log.
+"""
 
 import msgspec
 
