@@ -7,8 +7,8 @@ from millweir.connectors.sinks.rows import SinkState, rows_of
 from millweir.connectors.sinks.settings import SinkSettings
 from millweir.formats.value_format import VALUE_FORMATS, Parsed
 from millweir.pipelines.options import Options
+from millweir.pipelines.source.sample import format_of, inferred_fields
 from millweir.pipelines.source.settings import ReadSettings
-from millweir.pipelines.typed.sample import format_of, inferred_fields
 from tests.support.spark import Topics
 
 

@@ -32,7 +32,7 @@ def test_columns_are_inferred_and_a_field_outside_the_sample_is_an_error(spark, 
         typed(spark.read, topics, topic, sampleSize=4).load().collect()
 
 
-def test_misfits_go_to_the_dead_letter_topic_once_however_often_they_are_read(spark, topics):
+def test_bad_values_go_to_the_dead_letter_topic_once_however_often_they_are_read(spark, topics):
     topic, dead = topics.create(), topics.create()
     values = [{"n": 1, "more": 1}, b"\xff", {"n": "x"}, None, {"n": 2}]
     topics.send(topic, values, key="k", headers={"trace": "t"})

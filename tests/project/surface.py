@@ -29,7 +29,7 @@ from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.writers import BatchWriter, StreamWriter
 from millweir.pipelines.source.columns import record_schema
 from millweir.pipelines.source.settings import ReadSettings
-from millweir.pipelines.typed.rows import RECORD_COLUMNS
+from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 from millweir.server.metadata.settings import broker_settings, group_settings
 from millweir.server.metadata.topic_config import TOPIC_SETTINGS
 from millweir.testing import plugin

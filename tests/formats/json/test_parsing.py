@@ -86,7 +86,7 @@ def test_a_value_is_converted_where_nothing_is_lost(kind, text, value):
     ],
     ids=range(8),
 )
-def test_a_misfit_is_named_and_spoils_no_neighbour(value, cause):
+def test_a_bad_value_is_named_and_spoils_no_neighbour(value, cause):
     fields = pa.schema({"n": pa.int64(), "s": pa.string(), "in": pa.struct([("n", pa.int64())])})
     rows, problems = JsonParser(fields, strict=True).parse(
         column('{"n": 1}', value, None, '{"n": 2}')

@@ -62,9 +62,9 @@ class Kind(NamedTuple):
         else:
             trimmed = pc.utf8_trim_whitespace(text)
             normal = self.normalise(trimmed)
-            misfit = pc.if_else(pc.is_in(pc.ascii_lower(trimmed), _MISSING), None, text)
-            text = pc.coalesce(normal, misfit)
-            json = pc.coalesce(normal, quoted(misfit)) if self.bare else quoted(text)
+            as_written = pc.if_else(pc.is_in(pc.ascii_lower(trimmed), _MISSING), None, text)
+            text = pc.coalesce(normal, as_written)
+            json = pc.coalesce(normal, quoted(as_written)) if self.bare else quoted(text)
         return text.take(distinct.indices), json.take(distinct.indices)
 
 

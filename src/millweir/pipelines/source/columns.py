@@ -39,7 +39,7 @@ def record_column(name: str, partition: TopicIdPartition, records: pa.RecordBatc
 
 
 def inferred_schema(settings: ReadSettings, values: ValueSettings) -> types.StructType:
-    from millweir.pipelines.typed.sample import inferred_fields, with_record_columns
+    from millweir.pipelines.source.sample import inferred_fields, with_record_columns
 
     if not (fields := inferred_fields(settings, values.format, values.sample_size)):
         raise MillweirError("there is no JSON object yet to infer columns from; give schema(...)")
@@ -56,7 +56,7 @@ class TypedColumns:
 
     def for_task(self, cluster: Cluster, settings: ReadSettings) -> Rows:
         from millweir.client.dead_letters import DeadLetterWriter
-        from millweir.pipelines.typed.rows import TypedRows
+        from millweir.pipelines.source.typed_rows import TypedRows
 
         assert settings.values is not None
         topic = settings.values.dead_letter_topic

@@ -12,8 +12,8 @@ from pyspark.sql import functions as f
 
 from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
+from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 from millweir.pipelines.sql.tables import quoted
-from millweir.pipelines.typed.rows import RECORD_COLUMNS
 from millweir.tables.kinds import address_forms, is_directory, kind_of
 
 Result: TypeAlias = DataFrame

@@ -15,8 +15,8 @@ from pyspark.sql.types import StructType
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
 from millweir.pipelines.options import Options
+from millweir.pipelines.source.sample import format_of, inferred_fields, with_record_columns
 from millweir.pipelines.source.settings import SAMPLE_SIZE, ReadSettings
-from millweir.pipelines.typed.sample import format_of, inferred_fields, with_record_columns
 from millweir.protocol.names import topic_name_problem
 
 LATE_ROWS = "late rows of "

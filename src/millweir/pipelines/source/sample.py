@@ -9,7 +9,7 @@ from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Range, list_offsets
 from millweir.formats.value_format import detect_format, value_format
 from millweir.pipelines.source.settings import ReadSettings
-from millweir.pipelines.typed.rows import RECORD_COLUMNS, column_for
+from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for
 
 _FIRST_LOOK = 100
 
