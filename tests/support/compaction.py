@@ -35,13 +35,13 @@ class CompactedRig(Rig):
         super().__init__(seed, **defaults | config)
 
     def open(self, **options):
-        self._standing = CompactionState(self.disk, super().open(**options))
+        self._compaction = CompactionState(self.disk, super().open(**options))
         return self.log
 
     @property
-    def standing(self):
-        self._standing.refresh(0, self.replicas)
-        return self._standing
+    def compaction(self):
+        self._compaction.refresh(0, self.replicas)
+        return self._compaction
 
     def put(self, *pairs, **options):
         records = [Record(key, value) for key, value in pairs]
@@ -54,13 +54,13 @@ class CompactedRig(Rig):
 
     def plan(self):
         stable = self.log.first_unstable_offset(self.log.end_offset)
-        return self.standing.plan(stable, self.clock.wall_ms())
+        return self.compaction.plan(stable, self.clock.wall_ms())
 
     def start_clean(self, plan, map_bytes=1 << 16, rate=1e18):
         async def clean():
             limits = Limits(map_bytes, rate)
             outcome = await Cleaner(self.log, self.disk, self.clock, plan, limits, 7).run()
-            self.standing.record(outcome.cleaned, outcome.first_leftover, self.clock.wall_ms())
+            self.compaction.record(outcome.cleaned, outcome.first_leftover, self.clock.wall_ms())
 
         task = spawn(self.clock, clean())
         task.then(lambda _: None)

@@ -6,7 +6,7 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.fetch import PartitionData
 from millweir.server.log.segment import DamagedSegment, Segment
 from millweir.server.log.span import WINDOW
-from millweir.server.node.fetch.checks import Checks, Read
+from millweir.server.node.fetch.checks import PartitionRead, check_reads
 from millweir.server.node.storage.checked_reads import read_sound
 from millweir.server.node.storage.cold_reads import offset_for_timestamp
 from millweir.server.tasks import spawn
@@ -92,7 +92,7 @@ def test_the_scrub_begins_where_a_reader_waits():
 def fetch(rig, offset, size=0):
     span = rig.log.locate(offset, size, rig.log.end_offset, min_one=True)
     data = PartitionData(records=rig.log.chunk(span))
-    finish(rig, Checks(rig.clock, rig.disk).apply([Read(data, rig.log, span, size, 0)]))
+    finish(rig, check_reads(rig.clock, [PartitionRead(data, rig.log, span)]))
     return data
 
 

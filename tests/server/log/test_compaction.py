@@ -133,7 +133,7 @@ def test_an_open_transaction_supersedes_nothing_and_an_aborted_one_goes():
     rig.put((b"a", b"aborted"), **transactional(5, 0))
     rig.seal()
     rig.clean()
-    assert rig.standing.progress.cleaned == 1
+    assert rig.compaction.checkpoint.cleaned == 1
     rig.end_transaction(5, commit=False)
     rig.seal()
     rig.clean()
@@ -180,7 +180,7 @@ def test_tombstones_and_markers_stay_until_every_replica_has_compacted_past_them
 
     def poll(others):
         rig.clean()
-        rig.standing.end_round({1: rig.standing.report(rig.clock.wall_ms()), **others})
+        rig.compaction.end_round({1: rig.compaction.report(rig.clock.wall_ms()), **others})
         rig.clean()
         return rig.pairs(), markers(rig.log)
 

@@ -10,8 +10,9 @@ import pytest
 import millweir
 from millweir.client.errors import Unreachable
 from millweir.failure import MillweirError
-from millweir.server.runtime import data_dir, disk
-from millweir.server.runtime.disk import Displaced, LocalDisk
+from millweir.server.runtime import data_dir, local_file
+from millweir.server.runtime.disk import LocalDisk
+from millweir.server.runtime.local_file import Displaced
 from millweir.server.runtime.sqlite_log import SqliteStore
 from tests.support.serving import serve_process
 from tests.support.wire import WireTopic, batch_of
@@ -125,7 +126,7 @@ def shorten(path):
 @pytest.mark.parametrize("harm", [remove, replace_with_a_longer_one, shorten])
 @pytest.mark.parametrize("others", [0, 8], ids=["open", "without a descriptor"])
 def test_an_append_with_no_sync_notices_too(tmp_path, monkeypatch, harm, others):
-    monkeypatch.setattr(disk, "MAX_UNCHECKED_S", 0)
+    monkeypatch.setattr(local_file, "MAX_UNCHECKED_S", 0)
     reported = []
     local = LocalDisk(tmp_path, None, 4, reported.append)
     segment = local.open("0.log")

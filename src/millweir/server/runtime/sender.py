@@ -1,4 +1,4 @@
-"""The one writer of a socket: a queue of bytes and file ranges that leave in order."""
+"""A connection's send queue: bytes and file ranges, which leave the socket in order."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from enum import Enum
 
 from millweir.records.chunks import Chunk
-from millweir.server.runtime.disk import DiskSlice
+from millweir.server.runtime.local_file import DiskSlice
 from millweir.server.runtime.page_cache import is_cached
 
 _WINDOW = 2 << 20  # the most that one sendfile call, and one check of the page cache, covers

@@ -30,7 +30,8 @@ from millweir.server.pending import Pending
 from millweir.server.runtime import data_dir
 from millweir.server.runtime.clock import LoopClock
 from millweir.server.runtime.companions import Companions, HttpPort
-from millweir.server.runtime.disk import Displaced, LocalDisk
+from millweir.server.runtime.disk import LocalDisk
+from millweir.server.runtime.local_file import Displaced
 from millweir.server.runtime.network import SocketNetwork, links_for
 from millweir.server.runtime.process import announce_ready, format_address, when_stdin_closes
 from millweir.server.runtime.sqlite_log import reserve_of

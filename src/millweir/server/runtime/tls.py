@@ -20,8 +20,8 @@ from millweir.security.tls import cause_of, client_context, identify, trust
 from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.metadata.settings import Settings, security
 from millweir.server.ports import Certificate
-from millweir.server.runtime.disk import DiskSlice
 from millweir.server.runtime.link import LinkResources, SocketLink
+from millweir.server.runtime.local_file import DiskSlice
 from millweir.server.runtime.sender import Sender, SendResult
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ import pytest
 
 from millweir.protocol.errors import ErrorCode
 from millweir.server.node.storage.cold_reads import read_bytes
-from millweir.server.runtime.disk import DiskSlice, LocalDisk
+from millweir.server.runtime.disk import LocalDisk
+from millweir.server.runtime.local_file import DiskSlice
 from millweir.server.runtime.sender import Sender, SendResult, warm
 from tests.support.wire import values_in
 from tests.system.simulation import requests

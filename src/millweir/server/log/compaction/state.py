@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from millweir.server.log.compaction import checkpoint
+from millweir.server.log.compaction.checkpoint import CleanerCheckpoint
 from millweir.server.log.compaction.plan import Consensus, Plan, make_plan, wanted_offset
 from millweir.server.log.log import Log
 from millweir.server.ports import Disk
@@ -28,7 +29,7 @@ class CompactionState:
     """Call `refresh` before any other use, in each turn of the loop."""
 
     def __init__(self, disk: Disk, log: Log) -> None:
-        self.progress = checkpoint.CleanerCheckpoint()
+        self.checkpoint = CleanerCheckpoint()
         self.consensus = Consensus()
         self._disk = disk
         self._log = log
@@ -43,9 +44,7 @@ class CompactionState:
         was_cut = log.history != self._history
         if was_cut:
             stored = checkpoint.read(self._disk, log.directory)
-            self.progress = (
-                stored if stored.cleaned <= log.end_offset else checkpoint.CleanerCheckpoint()
-            )
+            self.checkpoint = stored if stored.cleaned <= log.end_offset else CleanerCheckpoint()
         if was_cut or (leader_epoch, replicas) != (self._leader_epoch, self._replicas):
             self.consensus, self._last_round = Consensus(), 0
         self._history, self._leader_epoch, self._replicas = log.history, leader_epoch, replicas
@@ -57,8 +56,8 @@ class CompactionState:
 
     def report(self, now_ms: int) -> Report:
         log = self._log
-        cleaned = max(self.progress.cleaned, log.start_offset)
-        return Report(cleaned, wanted_offset(log, self.progress, now_ms))
+        cleaned = max(self.checkpoint.cleaned, log.start_offset)
+        return Report(cleaned, wanted_offset(log, self.checkpoint, now_ms))
 
     def end_round(self, reports: Mapping[int, Report]) -> None:
         """As the leader, take in the replicas' answers, its own among them."""
@@ -70,10 +69,10 @@ class CompactionState:
 
     def plan(self, stable_offset: int, now_ms: int) -> Plan | None:
         alone = len(self._replicas) == 1
-        consensus = Consensus(floor=self.progress.cleaned) if alone else self.consensus
-        return make_plan(self._log, self.progress, stable_offset, consensus, now_ms)
+        consensus = Consensus(floor=self.checkpoint.cleaned) if alone else self.consensus
+        return make_plan(self._log, self.checkpoint, stable_offset, consensus, now_ms)
 
     def record(self, cleaned: int, first_leftover: int | None, now_ms: int) -> None:
         """A clean has ended, and all its swaps are durable."""
-        self.progress = self.progress.advanced(cleaned, first_leftover, now_ms)
-        checkpoint.write(self._disk, self._log.directory, self.progress)
+        self.checkpoint = self.checkpoint.advanced(cleaned, first_leftover, now_ms)
+        checkpoint.write(self._disk, self._log.directory, self.checkpoint)

@@ -28,7 +28,7 @@ from millweir.server.node.call import Call
 from millweir.server.node.client_quotas import ClientQuotas
 from millweir.server.node.cluster_view import LeaderHints
 from millweir.server.node.environment import Environment
-from millweir.server.node.fetch.checks import Checks, Read
+from millweir.server.node.fetch.checks import PartitionRead, check_reads
 from millweir.server.node.fetch.sessions import FetchSession, SessionPartition
 from millweir.server.node.fetch.throttle import ReplicationThrottle
 from millweir.server.node.storage.cold_reads import MAX_WARMINGS
@@ -55,7 +55,6 @@ def follower_of(request: FetchRequest) -> int:
 class DelayedFetch:
     __slots__ = (
         "_call",
-        "_checks",
         "_cold",
         "_committed_only",
         "_deadline",
@@ -87,7 +86,6 @@ class DelayedFetch:
         request: FetchRequest,
         session: FetchSession,
         throttle: ReplicationThrottle,
-        checks: Checks,
     ) -> None:
         self._env = env
         self._replicas = replicas
@@ -96,8 +94,7 @@ class DelayedFetch:
         self._request = request
         self._session = session
         self._throttle = throttle
-        self._checks = checks
-        self._reads: list[Read] = []
+        self._reads: list[PartitionRead] = []
         self._is_busy = False
         self._missed = False  # a reason to look came while it was looking
         self._follower = follower_of(request)
@@ -185,7 +182,7 @@ class DelayedFetch:
             if not self._cold and not self._reply.done and (self._is_late or urgent or enough):
                 response = await self._respond(found, size)
                 if self._reads:
-                    await self._checks.apply(self._reads)
+                    await check_reads(self._call.clock, self._reads)
                 if self._call.is_large:
                     await self._let_go(found, partitions)
         except Exception as error:
@@ -335,7 +332,7 @@ class DelayedFetch:
         log, limit = replica.log, self._limit(replica)
         if span := log.locate(offset, max_bytes, limit, min_one=is_first, wait=self._may_wait):
             data.records = log.chunk(span)
-            self._reads.append(Read(data, log, span, max_bytes, limit))
+            self._reads.append(PartitionRead(data, log, span))
 
     def _read_throttled(
         self, replica: Replica, data: PartitionData, offset: int, max_bytes: int, is_first: bool

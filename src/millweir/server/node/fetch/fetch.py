@@ -97,7 +97,7 @@ async def _open(
     except KafkaError as error:
         return Pending.of(FetchResponse(error_code=error.code))
     return DelayedFetch(
-        env, replicas, quotas, call, request, session, fetches.leader_throttle, fetches.checks
+        env, replicas, quotas, call, request, session, fetches.leader_throttle
     ).serve()
 
 

@@ -10,7 +10,6 @@ from millweir.server.metadata.settings.node import (
 )
 from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.environment import Environment
-from millweir.server.node.fetch.checks import Checks
 from millweir.server.node.fetch.replica_fetcher import ReplicaFetcher
 from millweir.server.node.fetch.sessions import FetchSessions
 from millweir.server.node.fetch.throttle import ReplicationThrottle
@@ -30,7 +29,6 @@ class FetchService(Service):
         self._membership = membership
         clock, settings = env.clock, env.settings
         self.sessions = FetchSessions(env.random, settings[MAX_FETCH_SESSIONS])
-        self.checks = Checks(clock, env.disk)
         self.leader_throttle = ReplicationThrottle(
             clock, settings, LEADER_REPLICATION_THROTTLED_RATE, env.node_id
         )

@@ -8,8 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from millweir.server.runtime import disk as local_disk
-from millweir.server.runtime import fresh_writes
+from millweir.server.runtime import fresh_writes, local_file
 from millweir.server.runtime.disk import LocalDisk
 
 BATCH = bytes(range(256)) * 256
@@ -45,7 +44,7 @@ def segment(tmp_path, monkeypatch):
     with closing(LocalDisk(tmp_path, None, 8)) as disk:
         segment = Segment(disk, tmp_path / "0.log")
         segment.blocks_read = fresh_writes._blocks_read
-        monkeypatch.setattr(local_disk, "monotonic", lambda: segment.now)
+        monkeypatch.setattr(local_file, "monotonic", lambda: segment.now)
         monkeypatch.setattr(fresh_writes, "_blocks_read", lambda: 0)
         yield segment
 
