@@ -74,9 +74,9 @@ _FIRST = attrgetter("first")
 
 
 class Window:
-    def __init__(self, end: int, runs: Iterable[StoredRun], rules: WindowLimits) -> None:
+    def __init__(self, end: int, runs: Iterable[StoredRun], limits: WindowLimits) -> None:
         self.end = end
-        self.rules = rules
+        self.limits = limits
         self.runs = [self._restored(run) for run in runs]
 
     def _restored(self, run: StoredRun) -> StateBatch:
@@ -84,7 +84,7 @@ class Window:
             return StateBatch(run.first, run.last, RecordState(run.state), run.deliveries)
         # The lock ended with the old leader, whose reply may never have left. So that
         # delivery must not count as the record's last attempt.
-        deliveries = min(run.deliveries, self.rules.delivery_limit - 1)
+        deliveries = min(run.deliveries, self.limits.delivery_limit - 1)
         return StateBatch(run.first, run.last, RecordState.AVAILABLE, deliveries)
 
     def stored_runs(self) -> list[StoredRun]:
@@ -130,7 +130,7 @@ class Window:
     ) -> list[StateBatch]:
         """Lock up to `max_records` of the available records between two offsets."""
         taken: list[StateBatch] = []
-        limit = self.rules.delivery_limit
+        limit = self.limits.delivery_limit
         for run in self.runs:
             low, high = max(run.first, first), min(run.last, last)
             if run.state is not RecordState.AVAILABLE or low > high:
@@ -143,7 +143,7 @@ class Window:
                 max_records = 1
             high = min(high, low + max_records - 1)
             max_records -= high - low + 1
-            deadline_ms = now_ms + self.rules.lock_ms
+            deadline_ms = now_ms + self.limits.lock_ms
             taken.append(
                 StateBatch(
                     low, high, RecordState.ACQUIRED, run.deliveries + 1, member_id, deadline_ms
@@ -186,7 +186,7 @@ class Window:
                 for run in self.runs[at]
             ), "ONLY_THE_HOLDER_ACKNOWLEDGES"
             if acknowledge_type == AcknowledgeType.RENEW:
-                deadline_ms = now_ms + self.rules.lock_ms
+                deadline_ms = now_ms + self.limits.lock_ms
                 self.runs[at] = [run._replace(deadline_ms=deadline_ms) for run in self.runs[at]]
             elif acknowledge_type == AcknowledgeType.RELEASE:
                 self.runs[at] = map(self._released, self.runs[at])
@@ -229,7 +229,7 @@ class Window:
             self.end = log_end
 
     def _room(self) -> int:
-        return self.rules.max_in_flight - sum(run.last - run.first + 1 for run in self.runs)
+        return self.limits.max_in_flight - sum(run.last - run.first + 1 for run in self.runs)
 
     def _extend(self, count: int) -> None:
         first, self.end = self.end, self.end + count
@@ -279,7 +279,7 @@ class Window:
         return bool(due)
 
     def _released(self, run: StateBatch) -> StateBatch:
-        exhausted = run.deliveries >= self.rules.delivery_limit
+        exhausted = run.deliveries >= self.limits.delivery_limit
         state = RecordState.EXHAUSTED if exhausted else RecordState.AVAILABLE
         return StateBatch(run.first, run.last, state, run.deliveries)
 

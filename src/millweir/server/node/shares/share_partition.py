@@ -124,7 +124,7 @@ class SharePartition:
         return 2 + len(self._window.runs) // 10 if self._loaded else _LOADING_WORK
 
     def follow_settings(self) -> None:
-        self._window.rules = self._window_limits()
+        self._window.limits = self._window_limits()
         self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
         self._wake()
 
