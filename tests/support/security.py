@@ -17,7 +17,7 @@ from millweir.protocol.messages.delete_acls import DeleteAclsFilter, DeleteAclsR
 from millweir.protocol.messages.describe_acls import DescribeAclsRequest
 from millweir.security.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, ResourceType
 from millweir.security.client_settings import Security
-from millweir.security.credentials import Mechanism, salted
+from millweir.security.mechanisms import Mechanism, salted
 from millweir.testing.reserved_port import ReservedPort
 from tests.support.java import kafka_libs
 from tests.support.programs import require, run

@@ -26,10 +26,11 @@ from millweir.apps.topic_admin import LibrdkafkaTopicAdmin
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.admin.topic_admin import TopicAdmin
 from millweir.client.cluster import parse_bootstrap
+from millweir.client.config_file import with_configured
 from millweir.client.librdkafka import BATCH_BYTES, build_client, describe
 from millweir.failure import MillweirError
 from millweir.protocol.names import MAX_LETTER_BYTES, topic_name_problem
-from millweir.security.client_settings import for_librdkafka, with_configured
+from millweir.security.client_settings import for_librdkafka
 
 T = TypeVar("T")
 log = logging.getLogger("millweir.apps")

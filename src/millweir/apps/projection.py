@@ -17,7 +17,7 @@ from millweir.apps.read_model import ReadModel
 from millweir.failure import MillweirError
 from millweir.pipelines import session
 from millweir.private import make_private
-from millweir.security.properties import is_security_setting
+from millweir.security.client_settings import is_security_setting
 
 if TYPE_CHECKING:
     from millweir.pipelines.projection import ProjectionStream

@@ -2,9 +2,9 @@
 
 from millweir.cli.options import key_values
 from millweir.client.cluster import Cluster
+from millweir.client.config_file import with_configured
 from millweir.failure import MillweirError
-from millweir.security.client_settings import Security, with_configured
-from millweir.security.properties import is_security_setting
+from millweir.security.client_settings import Security, is_security_setting
 
 _BOOTSTRAP_TIMEOUT_S = 2
 _REQUEST_TIMEOUT_S = 8

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from millweir.client.brokers import Brokers
 from millweir.client.cluster import GROUP
+from millweir.client.config_file import with_configured
 from millweir.client.errors import check, error_codes
 from millweir.client.ranges.offsets import Json, Offsets
 from millweir.failure import MillweirError
@@ -19,7 +20,7 @@ from millweir.protocol.messages.offset_commit import (
     OffsetCommitRequestTopic,
 )
 from millweir.protocol.names import ASSIGNED_ONLY
-from millweir.security.client_settings import Security, with_configured
+from millweir.security.client_settings import Security
 
 _log = logging.getLogger("millweir.pipelines")
 _TIMEOUT_S = 15

@@ -12,9 +12,10 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 
 from millweir.client.cluster import Cluster, parse_bootstrap
+from millweir.client.config_file import with_configured
 from millweir.failure import MillweirError
 from millweir.protocol.names import topic_name_problem
-from millweir.security.client_settings import Security, for_librdkafka, with_configured
+from millweir.security.client_settings import Security, for_librdkafka
 
 ClientT = TypeVar("ClientT", AdminClient, Consumer, Producer)
 

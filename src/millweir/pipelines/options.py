@@ -8,8 +8,9 @@ from collections.abc import Mapping
 
 from millweir.client.brokers import Brokers
 from millweir.client.cluster import parse_bootstrap
+from millweir.client.config_file import with_configured
 from millweir.failure import MillweirError
-from millweir.security.client_settings import Security, with_configured
+from millweir.security.client_settings import Security
 
 # Spark adds these by itself.
 _SPARKS_OWN = frozenset({"checkpointlocation", "queryname"})

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from millweir.failure import MillweirError
-from millweir.security.properties import configured_security, is_security_setting
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -73,10 +72,8 @@ class Security:
 PLAINTEXT = Security()
 
 
-def with_configured(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, over those for TLS and SASL in the file that MILLWEIR_CLIENT_CONFIG names."""
-    configured = configured_security()
-    return {**for_librdkafka(configured), **settings} if configured else dict(settings)
+def is_security_setting(name: str) -> bool:
+    return name.startswith(("security.", "sasl.", "ssl.", "enable.ssl."))
 
 
 def for_librdkafka(settings: Mapping[str, Any]) -> dict[str, Any]:

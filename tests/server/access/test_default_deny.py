@@ -7,7 +7,7 @@ from millweir.client.errors import NotSignedIn, Unreachable, error_codes
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest
-from millweir.security.credentials import Mechanism
+from millweir.security.mechanisms import Mechanism
 from millweir.server.node.endpoint import FIRST_OWN_API
 from tests.server.access.needs import NAME, SINK, m, rows
 from tests.support.apis import endpoints

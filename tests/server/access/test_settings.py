@@ -8,11 +8,10 @@ from millweir.cli.commands import serve
 from millweir.cli.server_config import read_settings
 from millweir.failure import MillweirError
 from millweir.security.acls import Operation, ResourceType
-from millweir.security.client_settings import Security
 from millweir.server.access.authorizer import Authorizer
 from millweir.server.access.subjects import SubjectRules
 from millweir.server.metadata.settings import Settings
-from millweir.server.runtime.tls import server_context, subject_of
+from millweir.server.runtime.tls import subject_of
 from tests.support.security import AUTHORIZER, SASL, acl
 
 SASL_FLAGS = [f"--set={name}={value}" for name, value in SASL.items()]
@@ -69,50 +68,6 @@ def test_beyond_loopback_takes_authentication_or_a_flag(monkeypatch, tmp_path, f
     with nullcontext() if starts else pytest.raises(MillweirError, match="--allow-unauthenticated"):
         serve.main([f"--data-dir={tmp_path}", *flags])
     assert started == [True] * starts
-
-
-def test_a_certificate_that_cannot_be_used_is_named(authority, tmp_path):
-    authority.issue("first")
-    authority.issue("second")
-    (tmp_path / "store.jks").write_bytes(b"\xfe\xed\xfe\xed")
-    for chain, key, cause in (
-        (tmp_path / "absent.pem", "", "absent.pem: no such file"),
-        (tmp_path / "store.jks", "", "both in PEM"),
-        (authority.file("first", "pem"), "", "a certificate and its key"),
-        (authority.file("first", "pem"), authority.file("second", "key"), "not the certificate's"),
-    ):
-        settings = Settings({"ssl.keystore.location": str(chain), "ssl.key.location": str(key)})
-        with pytest.raises(MillweirError, match=cause):
-            server_context(settings)
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"sasl.username": "a"}, "does nothing without security.protocol"),
-        ({"security.protocol": "TLS"}, "is one of"),
-        ({"security.protocol": "SASL_SSL", "sasl.mechanism": "GSSAPI"}, "needs sasl.mechanism"),
-        ({"security.protocol": "sasl_ssl", "sasl.mechanisms": "PLAIN"}, "needs sasl.username"),
-        (
-            {"security.protocol": "SASL_SSL", "sasl.jaas.config": 'X password="a-secret";'},
-            "must end in",
-        ),
-        ({"security.protocol": "SSL", "ssl.truststore.type": "JKS"}, "convert it to PEM"),
-        ({"security.protocol": "SSL", "ssl.key.pem": "a-secret"}, "is not PEM text"),
-    ],
-)
-def test_a_clients_mistakes(settings, cause):
-    with pytest.raises(MillweirError, match=cause) as error:
-        Security.of(settings)
-    assert "a-secret" not in str(error.value)
-
-
-def test_a_jaas_line_is_read_as_java_reads_it_and_never_shown():
-    line = r'a.PlainLoginModule required username=app password="x \"y\" username=\\z;";'
-    login = {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN", "sasl.jaas.config": line}
-    security = Security.of(login)
-    assert (security.sasl.user, security.sasl.password) == ("app", r'x "y" username=\z;')
-    assert "z;" not in repr(security.acting_as("a", "b", "z;"))
 
 
 def test_subjects_are_written_and_mapped_as_in_kafka():

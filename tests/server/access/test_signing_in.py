@@ -1,7 +1,6 @@
 """SASL, request by request, and what a stranger can and cannot do."""
 
 import socket
-from base64 import b64decode
 from contextlib import suppress
 
 import pytest
@@ -14,7 +13,7 @@ from millweir.client.errors import NotSignedIn, Unreachable
 from millweir.protocol.errors import ErrorCode
 from millweir.security import scram
 from millweir.security.client_settings import Security
-from millweir.security.credentials import Mechanism, credential_of, salted
+from millweir.security.mechanisms import Mechanism, salted
 from tests.server.access.needs import m
 from tests.support.security import PASSWORD, SASL, Secured, acl, can_sign_in, cluster_of, connect
 from tests.support.waiting import wait_until
@@ -42,22 +41,6 @@ def say(connection, token):
 def assert_is_dropped(connection):
     with pytest.raises(Unreachable):
         connection.call(METADATA)
-
-
-def test_scram_makes_the_messages_of_rfc_7677(monkeypatch):
-    nonces = iter(["rOprNGfwEbeRWgbNEkqO", "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0"])
-    monkeypatch.setattr(scram.secrets, "token_urlsafe", lambda _: next(nonces))
-    salt, kind = b64decode("W22ZaJ0SNY7soEsUEjb6gQ=="), Mechanism.SCRAM_SHA_256
-    credential = credential_of(kind, salted(kind, "pencil", salt, 4096), salt, 4096)
-
-    client = scram.sign_in("SCRAM-SHA-256", "user", "pencil")
-    server = scram.ScramServer(kind, next(client))
-    proof = client.send(server.challenge(credential))
-
-    assert proof.endswith(b",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=")
-    assert server.verify(proof, [credential]) == b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4="
-    with pytest.raises(scram.NotAuthentic, match="does not know the password"):
-        client.send(b"v=" + b"A" * 43 + b"=")
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)

@@ -2,7 +2,7 @@
 
 from millweir.protocol.messages import alter_user_scram_credentials as wire
 from millweir.security.acls import Operation, ResourceType
-from millweir.security.credentials import Mechanism
+from millweir.security.mechanisms import Mechanism
 from millweir.server.access.authorizer import Authorizer
 from millweir.server.controller.admin.users import alter_users
 from millweir.server.metadata.records import AclChanged, QuotaChanged

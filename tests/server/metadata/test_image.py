@@ -3,7 +3,7 @@
 import pytest
 
 from millweir.failure import MillweirError
-from millweir.security.credentials import Credential
+from millweir.server.metadata.credentials import Credential
 from millweir.server.metadata.image import ClusterImage
 from millweir.server.metadata.records import (
     AclChanged,

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from millweir.client.config_file import CLIENT_CONFIG
 from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
 from millweir.pipelines.requirements import require_java, require_pyspark
-from millweir.security.properties import CLIENT_CONFIG
 
 app = typer.Typer()
 

@@ -23,10 +23,10 @@ from millweir.protocol.messages.alter_user_scram_credentials import (
 from millweir.protocol.messages.describe_user_scram_credentials import (
     DescribeUserScramCredentialsRequest,
 )
-from millweir.security.credentials import (
-    FEWEST_ITERATIONS,
+from millweir.security.mechanisms import (
     MAX_ITERATIONS,
     MECHANISMS,
+    MIN_ITERATIONS,
     Mechanism,
     salted,
 )
@@ -43,7 +43,7 @@ Mechanisms = Annotated[
     ),
 ]
 Iterations = Annotated[
-    int, typer.Option(min=FEWEST_ITERATIONS, max=MAX_ITERATIONS, help="How often it is hashed.")
+    int, typer.Option(min=MIN_ITERATIONS, max=MAX_ITERATIONS, help="How often it is hashed.")
 ]
 _ITERATIONS = 8192
 

@@ -19,6 +19,7 @@ from millweir.client.admin.configs import read_configs
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.brokers import Brokers
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
+from millweir.client.config_file import with_configured
 from millweir.client.dead_letters import DeadLetterWriter, set_aside
 from millweir.client.lag import LagGroup, LagPublisher
 from millweir.client.ranges import loss, offsets
@@ -34,7 +35,7 @@ from millweir.connectors.sinks.truncation import UnknownRows, as_deletes
 from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 from millweir.protocol.configs import Resource
-from millweir.security.client_settings import Security, with_configured
+from millweir.security.client_settings import Security
 from millweir.tables.kinds import existing_types, table_sink
 from millweir.tables.sink import Batch, TaskAttempt
 from millweir.tables.spec import ColumnMismatch

@@ -20,8 +20,8 @@ import msgspec
 from millweir.failure import MillweirError
 from millweir.protocol.configs import Resource
 from millweir.security.acls import Acl
-from millweir.security.credentials import Credential
 from millweir.server.metadata import records
+from millweir.server.metadata.credentials import Credential
 from millweir.server.metadata.records import (
     NO_LEADER,
     AclChanged,

@@ -16,7 +16,7 @@ from msgspec import Struct
 from millweir.failure import MillweirError
 from millweir.protocol.configs import Resource
 from millweir.security.acls import Acl
-from millweir.security.credentials import Credential
+from millweir.server.metadata.credentials import Credential
 
 FORMAT_VERSION = 1
 MAX_ENTRY_BYTES = 500_000

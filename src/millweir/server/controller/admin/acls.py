@@ -19,15 +19,9 @@ from millweir.protocol.messages.delete_acls import (
     DeleteAclsRequest,
     DeleteAclsResponse,
 )
-from millweir.security.acls import (
-    CLUSTER_NAME,
-    Acl,
-    AclFilter,
-    Permission,
-    ResourceType,
-    check_numbers,
-)
+from millweir.security.acls import CLUSTER_NAME, Acl, Permission, ResourceType
 from millweir.server.controller.decision import DecisionContext
+from millweir.server.metadata.acl_filter import AclFilter, check_numbers
 from millweir.server.metadata.records import AclChanged, Record
 
 MAX_CHANGES = 10_000

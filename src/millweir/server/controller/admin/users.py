@@ -19,14 +19,9 @@ from millweir.protocol.messages.alter_user_scram_credentials import (
     ScramCredentialUpsertion,
 )
 from millweir.security.acls import USER_PREFIX, WILDCARD, Permission
-from millweir.security.credentials import (
-    FEWEST_ITERATIONS,
-    MAX_ITERATIONS,
-    Credential,
-    Mechanism,
-    credential_of,
-)
+from millweir.security.mechanisms import MAX_ITERATIONS, MIN_ITERATIONS, Mechanism
 from millweir.server.controller.decision import DecisionContext
+from millweir.server.metadata.credentials import Credential, credential_of
 from millweir.server.metadata.records import AclChanged, QuotaChanged, Record, UserChanged
 from millweir.server.metadata.settings import security
 
@@ -96,8 +91,8 @@ def _changed(context: DecisionContext, name: str, changes: list[_Change]) -> dic
 def _credential(context: DecisionContext, change: ScramCredentialUpsertion) -> Credential:
     if change.name == context.settings[security.SASL_USERNAME]:
         raise _unacceptable("This is the cluster's own user, whose password is sasl.password")
-    if not FEWEST_ITERATIONS <= change.iterations <= MAX_ITERATIONS:
-        raise _unacceptable(f"Iterations must be from {FEWEST_ITERATIONS} to {MAX_ITERATIONS}")
+    if not MIN_ITERATIONS <= change.iterations <= MAX_ITERATIONS:
+        raise _unacceptable(f"Iterations must be from {MIN_ITERATIONS} to {MAX_ITERATIONS}")
     if not 0 < len(change.salt) <= _MAX_SALT or not change.salted_password:
         raise _unacceptable(f"It needs a salted password, and a salt of up to {_MAX_SALT} bytes")
     mechanism = Mechanism(change.mechanism)

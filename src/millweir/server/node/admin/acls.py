@@ -27,7 +27,8 @@ from millweir.protocol.messages.describe_acls import (
     DescribeAclsResource,
     DescribeAclsResponse,
 )
-from millweir.security.acls import AclFilter, Operation, check_numbers
+from millweir.security.acls import Operation
+from millweir.server.metadata.acl_filter import AclFilter, check_numbers
 from millweir.server.metadata.settings.security import authorizes
 from millweir.server.node.call import Call, Reply
 from millweir.server.node.cluster.forwarding import Forwarder

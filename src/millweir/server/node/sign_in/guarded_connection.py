@@ -24,8 +24,8 @@ from millweir.protocol.messages.sasl_authenticate import (
 )
 from millweir.protocol.messages.sasl_handshake import SaslHandshakeRequest, SaslHandshakeResponse
 from millweir.security.acls import Operation
-from millweir.security.credentials import MECHANISMS
-from millweir.security.scram import NotAuthentic, ScramServer, read_plain
+from millweir.security.mechanisms import MECHANISMS
+from millweir.security.scram import NotAuthentic
 from millweir.server.metadata.settings import security
 from millweir.server.metadata.settings.node import MAX_CONNECTIONS
 from millweir.server.node.call import Call, Hangup
@@ -33,6 +33,7 @@ from millweir.server.node.connection import Connection, ConnectionContext
 from millweir.server.node.endpoint import Endpoints, Handler
 from millweir.server.node.guard import Permissions
 from millweir.server.node.sign_in.realm import Realm
+from millweir.server.node.sign_in.sasl_server import ScramServer, read_plain
 from millweir.server.pending import Pending
 from millweir.server.ports import Link
 from millweir.server.tasks import sleep, spawn

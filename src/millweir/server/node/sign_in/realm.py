@@ -11,16 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from millweir.security.credentials import (
-    FEWEST_ITERATIONS,
-    Credential,
-    Mechanism,
-    credential_of,
-    salted,
-)
+from millweir.security.mechanisms import MIN_ITERATIONS, Mechanism, salted
 from millweir.server.access.authorizer import Authorizer
 from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.access.subjects import SubjectRules
+from millweir.server.metadata.credentials import Credential, credential_of
 from millweir.server.metadata.image import Changes
 from millweir.server.metadata.settings import security
 from millweir.server.node.call import Call
@@ -99,7 +94,7 @@ class Realm:
             return self._own_credentials(mechanism)
         if stored := self.env.image.users.get(user, {}).get(mechanism):
             return [stored]
-        return [Credential(self._digest(user), FEWEST_ITERATIONS, secrets.token_bytes(32), b"")]
+        return [Credential(self._digest(user), MIN_ITERATIONS, secrets.token_bytes(32), b"")]
 
     def check_password(self, user: str, password: str) -> Pending[bool]:
         """Hashes off the loop, one at a time, so that wrong guesses leave the disk its threads."""
@@ -148,7 +143,7 @@ class Realm:
             settings, salt = self.env.settings, self._digest(self.own_user)
             passwords = settings[security.SASL_PASSWORD], settings[security.SASL_ALTERNATE_PASSWORD]
             self._own[mechanism] = [
-                _credential(mechanism, each, salt, FEWEST_ITERATIONS) for each in passwords if each
+                _credential(mechanism, each, salt, MIN_ITERATIONS) for each in passwords if each
             ]
         return self._own[mechanism]
 
