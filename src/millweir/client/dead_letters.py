@@ -26,7 +26,7 @@ _REMEMBERED = 100_000
 _LETTER = pa.schema({"key": pa.binary(), "value": pa.binary(), "headers": HEADERS_TYPE})
 
 
-class DeadLetterWriter:
+class DeadLetterProducer:
     def __init__(self, cluster: Cluster, settings: FetchSettings, topic: str) -> None:
         self._cluster = cluster
         self._settings = replace(settings, include_headers=True)
@@ -80,7 +80,7 @@ class DeadLetterWriter:
 
 
 def set_aside(
-    letters: DeadLetterWriter | None,
+    letters: DeadLetterProducer | None,
     partition: TopicIdPartition,
     records: pa.RecordBatch,
     causes: dict[int, str],

@@ -19,7 +19,7 @@ from millweir.connectors.ledger import Entry
 from millweir.connectors.postgres import pgoutput, replication
 from millweir.connectors.postgres.catalog import CapturedTable, Catalog
 from millweir.connectors.postgres.envelope import EnvelopeWriter
-from millweir.connectors.postgres.pgoutput import Begin, Change, Commit, Relation, Truncate
+from millweir.connectors.postgres.pgoutput import Begin, Commit, Relation, RowEvent, Truncate
 from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 
@@ -162,7 +162,7 @@ class _Capture:
                     key = table.key if set(table.key) <= dict(columns).keys() else ()
                 # The key as it was at this place in the log.
                 self._events[oid] = self._events_of(replace(table, key=key), columns)
-            case Change(oid, old, new) if origin := self._origin(oid, message.lsn):
+            case RowEvent(oid, old, new) if origin := self._origin(oid, message.lsn):
                 self._events[oid].change(old, new, "u" if message.data[:1] == b"U" else "c", origin)
             case Truncate(oids):
                 for oid in oids:

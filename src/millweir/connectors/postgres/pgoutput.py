@@ -35,7 +35,7 @@ class Relation(NamedTuple):
     """None with `REPLICA IDENTITY FULL`, which marks every column as part of the key."""
 
 
-class Change(NamedTuple):
+class RowEvent(NamedTuple):
     oid: int
     old: Row | None
     """For a delete, and for an update that the table's replica identity records it for."""
@@ -46,7 +46,7 @@ class Truncate(NamedTuple):
     oids: tuple[int, ...]
 
 
-def decode(data: bytes) -> Begin | Commit | Relation | Change | Truncate | None:
+def decode(data: bytes) -> Begin | Commit | Relation | RowEvent | Truncate | None:
     """None for the messages that say nothing of rows: origins and types."""
     match data[:1]:
         case b"B":
@@ -80,14 +80,14 @@ def _relation(data: bytes) -> Relation:
     return Relation(int.from_bytes(data[1:5]), columns, None if is_full else tuple(key))
 
 
-def _change(data: bytes) -> Change:
+def _change(data: bytes) -> RowEvent:
     old = new = None
     position = 5
     if data[position] in b"KO":
         old, position = _row(data, position + 1)
     if position < len(data):
         new, position = _row(data, position + 1)
-    return Change(int.from_bytes(data[1:5]), old, new)
+    return RowEvent(int.from_bytes(data[1:5]), old, new)
 
 
 def _row(data: bytes, position: int) -> tuple[Row, int]:

@@ -20,7 +20,7 @@ from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.brokers import Brokers
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
 from millweir.client.config_file import with_configured
-from millweir.client.dead_letters import DeadLetterWriter, set_aside
+from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.lag import LagGroup, LagPublisher
 from millweir.client.ranges import loss, offsets
 from millweir.client.ranges.fetching import FetchSettings, fetch
@@ -219,7 +219,7 @@ class _Copier:
         self, read: list[tuple[TopicIdPartition, pa.RecordBatch]], problems: dict[int, str]
     ) -> None:
         topic = self._sink.dead_letter_topic
-        letters = DeadLetterWriter(self._cluster, self._settings, topic) if topic else None
+        letters = DeadLetterProducer(self._cluster, self._settings, topic) if topic else None
         first = 0
         for partition, records in read if problems else ():
             own = {

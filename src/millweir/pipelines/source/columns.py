@@ -55,12 +55,12 @@ class TypedColumns:
         self._schema = to_arrow_schema(schema.toNullable(), timezone="UTC")
 
     def for_task(self, cluster: Cluster, settings: ReadSettings) -> Rows:
-        from millweir.client.dead_letters import DeadLetterWriter
+        from millweir.client.dead_letters import DeadLetterProducer
         from millweir.pipelines.source.typed_rows import TypedRows
 
         assert settings.values is not None
         topic = settings.values.dead_letter_topic
-        dead_letters = DeadLetterWriter(cluster, settings.fetching, topic) if topic else None
+        dead_letters = DeadLetterProducer(cluster, settings.fetching, topic) if topic else None
         format = value_format(settings.values.format)
         return TypedRows(self._schema, format, settings.values.strict, dead_letters).rows
 

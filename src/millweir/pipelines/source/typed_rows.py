@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millweir.client.dead_letters import DeadLetterWriter, set_aside
+from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
 from millweir.formats.value_format import ValueFormat
@@ -43,7 +43,7 @@ class TypedRows:
         schema: pa.Schema,
         format: ValueFormat,
         strict: bool,
-        dead_letters: DeadLetterWriter | None,
+        dead_letters: DeadLetterProducer | None,
     ) -> None:
         self._schema = schema
         fields = [f.with_name(_field_name(f.name)) for f in schema if f.name not in RECORD_COLUMNS]
