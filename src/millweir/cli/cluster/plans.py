@@ -15,7 +15,8 @@ from millweir.client.cluster import Cluster
 from millweir.failure import MillweirError
 from millweir.server.controller.balance import Load
 from millweir.server.controller.elections import PREFERRED
-from millweir.server.metadata.image import NO_LEADER, ClusterImage
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import NO_LEADER
 
 REPORT_EVERY_S = 2.0
 _HOW_TO_GO_ON = "`millweir cluster moves --wait` follows them, and `--cancel` undoes them"

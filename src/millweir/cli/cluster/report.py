@@ -10,7 +10,8 @@ from millweir.cli.cluster.moves import MoveProgress
 from millweir.cli.cluster.survey import Sizes, bytes_by_node
 from millweir.cli.options import OutputFormat, print_json
 from millweir.cli.tables import counted, print_table
-from millweir.server.metadata.image import NO_LEADER, Broker, ClusterImage, Partition
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import NO_LEADER, BrokerRegistration, Partition
 from millweir.server.runtime.process import format_address
 
 
@@ -58,7 +59,7 @@ def summarize(image: ClusterImage, sizes: Sizes, every_partition: bool) -> dict[
     }
 
 
-def _node_state(broker: Broker) -> str:
+def _node_state(broker: BrokerRegistration) -> str:
     return "stopped" if broker.shutting_down else "down" if broker.fenced else "up"
 
 

@@ -16,7 +16,8 @@ from millweir.protocol.messages.cluster import ClusterRequest
 from millweir.protocol.messages.describe_log_dirs import DescribeLogDirsRequest
 from millweir.server.controller.balance import Load
 from millweir.server.controller.commands import Answer, ReadImage
-from millweir.server.metadata.image import NO_LEADER, ClusterImage
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import NO_LEADER
 
 Sizes: TypeAlias = dict[tuple[str, int], dict[int, int]]
 """The bytes of each partition on each node that is up."""

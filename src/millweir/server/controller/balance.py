@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from millweir.failure import MillweirError
 from millweir.server.metadata.hosts import same_host
-from millweir.server.metadata.image import Broker
+from millweir.server.metadata.records import BrokerRegistration
 
 TOLERANCE = 0.05
 MAX_PASSES = 20
@@ -93,7 +93,7 @@ class BalancePlanner:
 
     def __init__(
         self,
-        brokers: Mapping[int, Broker],
+        brokers: Mapping[int, BrokerRegistration],
         loads: Sequence[Load],
         movable: Sequence[Load],
         draining: Collection[int] = (),

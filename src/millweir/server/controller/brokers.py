@@ -21,9 +21,10 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.controller.commands import Identity, Leave, Register, Reply
 from millweir.server.controller.decision import Decision, DecisionContext
 from millweir.server.controller.partitions import TopicRules
-from millweir.server.metadata.image import Broker, ClusterImage
+from millweir.server.metadata.image import ClusterImage
 from millweir.server.metadata.records import (
     BrokerChanged,
+    BrokerRegistration,
     BrokerRemoved,
     Controller,
     ControllerChanged,
@@ -31,7 +32,7 @@ from millweir.server.metadata.records import (
 )
 
 
-def succeeds(identity: Identity, earlier: Broker | Controller) -> bool:
+def succeeds(identity: Identity, earlier: BrokerRegistration | Controller) -> bool:
     """Whether this node proves the earlier one dead, by holding its address."""
     same_address = (earlier.host, earlier.port) == (identity.host, identity.port)
     return earlier.id == identity.node_id and same_address
@@ -51,7 +52,7 @@ def register(context: DecisionContext, command: Register) -> Decision:
         if context.sessions.awaits_any(image):
             # In a copy of a cluster, those are the original's nodes. They are soon fenced.
             return Decision(reply=Reply(ErrorCode.REBALANCE_IN_PROGRESS))
-    broker = Broker(
+    broker = BrokerRegistration(
         id=identity.node_id,
         epoch=image.position + 1,
         host=identity.host,
@@ -120,7 +121,9 @@ def reconcile(context: DecisionContext) -> Decision:
 
 
 def settle_partitions(
-    context: DecisionContext, brokers: Mapping[int, Broker], distrusted: int | None = None
+    context: DecisionContext,
+    brokers: Mapping[int, BrokerRegistration],
+    distrusted: int | None = None,
 ) -> list[Record]:
     records: list[Record] = []
     for topic in context.image.topics.values():

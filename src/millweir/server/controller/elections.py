@@ -15,8 +15,8 @@ from millweir.protocol.messages.elect_leaders import (
 )
 from millweir.server.controller.decision import Decision, DecisionContext
 from millweir.server.controller.partitions import TopicRules
-from millweir.server.metadata.image import NO_LEADER, Topic
-from millweir.server.metadata.records import PartitionChanged, Record
+from millweir.server.metadata.image import Topic
+from millweir.server.metadata.records import NO_LEADER, PartitionChanged, Record
 
 PREFERRED, UNCLEAN = 0, 1
 

@@ -13,8 +13,7 @@ from millweir.server.controller.topics import (
     USUAL_REPLICATION_FACTOR,
     configured_replication_factor,
 )
-from millweir.server.metadata.image import NO_LEADER, Partition
-from millweir.server.metadata.records import Record
+from millweir.server.metadata.records import NO_LEADER, Partition, Record
 
 _OWN_PREFIX = "_millweir_"
 

@@ -10,8 +10,8 @@ from millweir.protocol.errors import ErrorCode
 from millweir.server.controller.commands import AlterIsr, IsrChange, Reply
 from millweir.server.controller.decision import Decision, DecisionContext
 from millweir.server.controller.partitions import TopicRules
-from millweir.server.metadata.image import ClusterImage, Partition, PartitionKey
-from millweir.server.metadata.records import Record
+from millweir.server.metadata.image import ClusterImage, PartitionKey
+from millweir.server.metadata.records import Partition, Record
 
 
 def alter_isr(context: DecisionContext, command: AlterIsr) -> Decision:

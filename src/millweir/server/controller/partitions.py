@@ -33,8 +33,13 @@ from millweir.server.controller.decision import DecisionContext
 from millweir.server.controller.recovery import best_log
 from millweir.server.metadata import topic_config
 from millweir.server.metadata.hosts import count_hosts
-from millweir.server.metadata.image import NO_LEADER, Broker, Partition, Topic
-from millweir.server.metadata.records import PartitionChanged
+from millweir.server.metadata.image import Topic
+from millweir.server.metadata.records import (
+    NO_LEADER,
+    BrokerRegistration,
+    Partition,
+    PartitionChanged,
+)
 
 
 def without(items: Iterable[int], unwanted: tuple[int, ...]) -> tuple[int, ...]:
@@ -55,7 +60,10 @@ class TopicRules:
     """The transitions of one topic's partitions. None but `record` touches an epoch."""
 
     def __init__(
-        self, context: DecisionContext, topic: Topic, brokers: Mapping[int, Broker] | None = None
+        self,
+        context: DecisionContext,
+        topic: Topic,
+        brokers: Mapping[int, BrokerRegistration] | None = None,
     ) -> None:
         """`brokers` stands in for the image's when the same decision changes them."""
         self._topic = topic

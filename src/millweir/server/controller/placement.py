@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.controller.decision import DecisionContext
 from millweir.server.metadata.hosts import count_hosts, same_host
-from millweir.server.metadata.image import Broker, ClusterImage, Partition
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import BrokerRegistration, Partition
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class Placement:
             f"Unable to replicate the partition {factor} time(s): {cause}",
         )
 
-    def _choose(self, factor: int, topic: _Load) -> list[Broker]:
+    def _choose(self, factor: int, topic: _Load) -> list[BrokerRegistration]:
         cluster = self._cluster
         # Ties fall at random, so that a broker's partitions do not all fail over to one other.
         self._random.shuffle(self._brokers)
@@ -86,7 +87,7 @@ class Placement:
             min(self._brokers, key=lambda b: (b.fenced, topic.leaders[b.id], cluster.leaders[b.id]))
         ]
 
-        def cost(broker: Broker) -> tuple[int, ...]:
+        def cost(broker: BrokerRegistration) -> tuple[int, ...]:
             return (
                 broker.fenced,
                 *_sharing(broker, chosen),
@@ -102,7 +103,7 @@ class Placement:
         return [chosen[0], *followers]
 
 
-def _sharing(broker: Broker, others: Sequence[Broker]) -> tuple[int, int]:
+def _sharing(broker: BrokerRegistration, others: Sequence[BrokerRegistration]) -> tuple[int, int]:
     """How many of the others are on the broker's host, and in its rack."""
     return (
         sum(same_host(other.host_id, broker.host_id) for other in others),

@@ -17,7 +17,8 @@ from __future__ import annotations
 import msgspec
 
 from millweir.server.controller.commands import Heartbeat, LogReport
-from millweir.server.metadata.image import Broker, ClusterImage, PartitionKey
+from millweir.server.metadata.image import ClusterImage, PartitionKey
+from millweir.server.metadata.records import BrokerRegistration
 
 
 class BrokerSession(msgspec.Struct):
@@ -45,7 +46,7 @@ class BrokerSessions:
             for broker in image.brokers.values()
         }
 
-    def of(self, broker: Broker) -> BrokerSession:
+    def of(self, broker: BrokerRegistration) -> BrokerSession:
         session = self._sessions.get(broker.id)
         if session is None or session.epoch != broker.epoch:
             session = self._sessions[broker.id] = BrokerSession(broker.epoch, self._now)
@@ -58,7 +59,7 @@ class BrokerSessions:
             self._stalled_at = self._now
         self._outnumbered = not self.hears_half(self._image)
 
-    def hear(self, broker: Broker, heartbeat: Heartbeat) -> bool:
+    def hear(self, broker: BrokerRegistration, heartbeat: Heartbeat) -> bool:
         """Note a heartbeat, and say whether it calls for a decision."""
         session = self.of(broker)
         if heartbeat.connection < session.connection:
@@ -70,21 +71,21 @@ class BrokerSessions:
         session.heartbeats += 1
         return news
 
-    def hang_up(self, broker: Broker, connection: int) -> None:
+    def hang_up(self, broker: BrokerRegistration, connection: int) -> None:
         """A heartbeat connection closed: its node is dead, unless this controller stalled."""
         session = self.of(broker)
         if connection == session.connection and self._now - self._stalled_at >= self._timeout_ms:
             session.closed = True
 
-    def allow(self, broker: Broker, grace_ms: float) -> None:
+    def allow(self, broker: BrokerRegistration, grace_ms: float) -> None:
         """Give a broker only this long to be heard."""
         self.of(broker).heard_at = self._now - self._timeout_ms + grace_ms
 
-    def may_be_alive(self, broker: Broker) -> bool:
+    def may_be_alive(self, broker: BrokerRegistration) -> bool:
         patient = self._outnumbered and not broker.fenced
         return self._heard_within(broker, (2 if patient else 1) * self._timeout_ms)
 
-    def should_be_fenced(self, broker: Broker) -> bool:
+    def should_be_fenced(self, broker: BrokerRegistration) -> bool:
         if not self.may_be_alive(broker):
             return True
         return broker.fenced and self.of(broker).heartbeats == 0
@@ -108,7 +109,7 @@ class BrokerSessions:
         heard = sum(self._heard_within(broker, self._timeout_ms / 2) for broker in expected)
         return 2 * heard >= len(expected)
 
-    def _heard_within(self, broker: Broker, limit_ms: float) -> bool:
+    def _heard_within(self, broker: BrokerRegistration, limit_ms: float) -> bool:
         session = self.of(broker)
         if session.closed or broker.shutting_down:
             return False

@@ -25,8 +25,8 @@ from millweir.server.metadata.credentials import Credential
 from millweir.server.metadata.records import (
     NO_LEADER,
     AclChanged,
-    Broker,
     BrokerChanged,
+    BrokerRegistration,
     BrokerRemoved,
     ClusterCreated,
     ConfigsChanged,
@@ -42,8 +42,6 @@ from millweir.server.metadata.records import (
     TopicDeleted,
     UserChanged,
 )
-
-__all__ = ["NO_LEADER", "Broker", "Changes", "ClusterImage", "Partition", "PartitionKey", "Topic"]
 
 PartitionKey: TypeAlias = tuple[bytes, int]
 """A topic's id and a partition's index."""
@@ -84,7 +82,7 @@ class ClusterImage:
         self.controller: Controller | None = None
         self.terms: dict[int, bytes] = {}
         """The latest controllers' incarnations, by the positions of their elections."""
-        self.brokers: dict[int, Broker] = {}
+        self.brokers: dict[int, BrokerRegistration] = {}
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}
         self.partition_count = 0

@@ -25,7 +25,7 @@ MAX_ENTRY_RECORDS = 500
 NO_LEADER = -1
 
 
-class Broker(Struct, frozen=True, array_like=True):
+class BrokerRegistration(Struct, frozen=True, array_like=True):
     id: int
     epoch: int
     """The position of its registration in the metadata log."""
@@ -87,7 +87,7 @@ class ControllerChanged(_Record, frozen=True, tag=2):
 
 
 class BrokerChanged(_Record, frozen=True, tag=3):
-    broker: Broker
+    broker: BrokerRegistration
 
 
 class BrokerRemoved(_Record, frozen=True, tag=4):

@@ -8,7 +8,8 @@ from itertools import groupby
 
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.names import topic_name_problem
-from millweir.server.metadata.image import Broker, ClusterImage, Partition
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import BrokerRegistration, Partition
 from millweir.server.node.call import Call
 from millweir.server.node.environment import Environment
 
@@ -16,7 +17,7 @@ _MAX_SORTED_AT_ONCE = 5000
 _WRONG_NODE = (ErrorCode.NOT_LEADER_OR_FOLLOWER, ErrorCode.FENCED_LEADER_EPOCH)
 
 
-def live_brokers(env: Environment) -> list[Broker]:
+def live_brokers(env: Environment) -> list[BrokerRegistration]:
     return [broker for _, broker in sorted(env.image.brokers.items()) if not broker.fenced]
 
 
@@ -26,7 +27,7 @@ def admin_node_id(env: Environment) -> int:
     return controller.id if controller and not controller.fenced else env.node_id
 
 
-def address_of(env: Environment, call: Call, broker: Broker) -> tuple[str, int]:
+def address_of(env: Environment, call: Call, broker: BrokerRegistration) -> tuple[str, int]:
     """Where this client can reach a broker.
 
     For one on this machine that listens everywhere, that is the address it reached us by.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from millweir.protocol.errors import MalformedMessage
 from millweir.protocol.fields import Request, ResponseT
 from millweir.protocol.framing import decode_response, encode_request
-from millweir.server.metadata.image import Broker
+from millweir.server.metadata.records import BrokerRegistration
 from millweir.server.node.call import Call, Caller
 from millweir.server.node.endpoint import Endpoints
 from millweir.server.node.environment import Environment
@@ -140,7 +140,7 @@ class Peers:
                 stale.close()
         return peer.call(request, version, timeout_ms)
 
-    def connect(self, broker: Broker) -> Peer:
+    def connect(self, broker: BrokerRegistration) -> Peer:
         """A connection that is the caller's own, for requests that would hold up others."""
         return Peer(self._env.clock, self._network, broker.host, broker.port)
 

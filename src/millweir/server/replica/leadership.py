@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from millweir.server.metadata.image import Partition
+from millweir.server.metadata.records import Partition
 
 LAG_CHECKS = 4
 """How many checks there are in one `replica.lag.time.max.ms`."""

@@ -26,7 +26,8 @@ from millweir.records.batch import BatchHeader
 from millweir.records.chunks import Bytes
 from millweir.server.log.log import Appended, Log
 from millweir.server.metadata.hosts import count_hosts
-from millweir.server.metadata.image import ClusterImage, Partition
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import Partition
 from millweir.server.pending import Pending
 from millweir.server.ports import Clock
 from millweir.server.replica.flush_policy import FlushPolicy

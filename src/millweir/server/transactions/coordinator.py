@@ -62,7 +62,7 @@ class WriteMarkers(Protocol):
         """Try once. Resolves, and never fails, with the partitions that still need the marker."""
 
 
-class Change(NamedTuple):
+class TransactionChange(NamedTuple):
     """An id's next state, checked and encoded. It can be written while the id is still in `old`."""
 
     transactional_id: str
@@ -214,12 +214,16 @@ class TransactionCoordinator:
             self.write([change])
             self.follow_up(transactional_id, change.old, new)
 
-    def plan(self, transactional_id: str, new: Transaction) -> Change:
+    def plan(self, transactional_id: str, new: Transaction) -> TransactionChange:
         old = self.transactions.get(transactional_id)
         check_transition(old, new)
-        return Change(transactional_id, old, new, transaction_entry(transactional_id, new))
+        return TransactionChange(
+            transactional_id, old, new, transaction_entry(transactional_id, new)
+        )
 
-    def write(self, changes: Sequence[Change], also: Sequence[CoordinatorRecord] = ()) -> None:
+    def write(
+        self, changes: Sequence[TransactionChange], also: Sequence[CoordinatorRecord] = ()
+    ) -> None:
         """Store the changes as one batch. The caller must then `follow_up` on each."""
         self.journal.write([*(change.record for change in changes), *also])
         for transactional_id, old, new, _ in changes:

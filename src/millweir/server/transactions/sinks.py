@@ -17,7 +17,7 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.coordination import CoordinatorRecord, ProducerIdAndEpoch, work_in_steps
 from millweir.server.pending import Pending
 from millweir.server.transactions import rules
-from millweir.server.transactions.coordinator import Change, TransactionCoordinator
+from millweir.server.transactions.coordinator import TransactionChange, TransactionCoordinator
 from millweir.server.transactions.state import SinkBatch, Transaction, TransactionStatus, sink_entry
 
 NO_BATCH = -1
@@ -61,9 +61,9 @@ class _Ends:
 
     def __init__(self, coordinator: TransactionCoordinator) -> None:
         self._coordinator = coordinator
-        self._planned: dict[tuple[str, bool], Change] = {}
+        self._planned: dict[tuple[str, bool], TransactionChange] = {}
 
-    def of(self, name: str, *, commit: bool) -> Change:
+    def of(self, name: str, *, commit: bool) -> TransactionChange:
         coordinator = self._coordinator
         old, change = coordinator.transactions[name], self._planned.get((name, commit))
         if change is None or change.old is not old:
@@ -112,7 +112,9 @@ def _decide(
 
 
 def _write(
-    coordinator: TransactionCoordinator, changes: list[Change], also: list[CoordinatorRecord]
+    coordinator: TransactionCoordinator,
+    changes: list[TransactionChange],
+    also: list[CoordinatorRecord],
 ) -> None:
     def follow_up() -> Iterator[int]:
         for name, old, new, _ in changes:

@@ -19,8 +19,7 @@ from millweir.server.controller.decision import DecisionContext
 from millweir.server.controller.elections import find_partition
 from millweir.server.controller.partitions import TopicRules, without
 from millweir.server.controller.placement import check_assignment
-from millweir.server.metadata.image import Partition
-from millweir.server.metadata.records import Record
+from millweir.server.metadata.records import Partition, Record
 
 
 def alter_reassignments(

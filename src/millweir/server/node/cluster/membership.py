@@ -30,7 +30,8 @@ from millweir.server.controller.commands import (
     Reply,
 )
 from millweir.server.log.log import Log
-from millweir.server.metadata.image import Broker, Changes
+from millweir.server.metadata.image import Changes
+from millweir.server.metadata.records import BrokerRegistration
 from millweir.server.metadata.settings import cluster
 from millweir.server.node.cluster import restored_copies
 from millweir.server.node.cluster.active_controller import NOT_CONTROLLER, ActiveController, OnClose
@@ -275,7 +276,7 @@ class Membership:
         while not self._has_left():
             await self._loader.moved()
 
-    def _me(self) -> Broker | None:
+    def _me(self) -> BrokerRegistration | None:
         broker = self.image.brokers.get(self._identity.node_id)
         return broker if broker is not None and broker.incarnation == self.incarnation else None
 
@@ -324,7 +325,7 @@ class Membership:
             if not me.fenced:
                 self._joined.resolve(None)
 
-    def _reason_to_stop(self, me: Broker | None) -> str | None:
+    def _reason_to_stop(self, me: BrokerRegistration | None) -> str | None:
         node_id = self._identity.node_id
         if me is not None or self.broker_epoch < 0:
             return None

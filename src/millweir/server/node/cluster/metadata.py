@@ -23,7 +23,8 @@ from millweir.protocol.messages.metadata import (
 from millweir.protocol.names import is_internal, topic_name_problem
 from millweir.security.acls import Operation
 from millweir.server.access.operations import CLUSTER_OPERATIONS, TOPIC_OPERATIONS
-from millweir.server.metadata.image import NO_LEADER, Topic
+from millweir.server.metadata.image import Topic
+from millweir.server.metadata.records import NO_LEADER
 from millweir.server.metadata.settings.cluster import AUTO_CREATE_TOPICS_ENABLE
 from millweir.server.node.call import Call
 from millweir.server.node.cluster.membership import Membership

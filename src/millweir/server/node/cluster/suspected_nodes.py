@@ -11,7 +11,8 @@ and again waits for its next scan.
 
 from __future__ import annotations
 
-from millweir.server.metadata.image import Broker, ClusterImage
+from millweir.server.metadata.image import ClusterImage
+from millweir.server.metadata.records import BrokerRegistration
 from millweir.server.pending import Pending
 from millweir.server.ports import Clock
 
@@ -40,7 +41,7 @@ class SuspectedNodes:
         self._epochs[node_id] = broker.epoch
         self._hung_up_at[node_id] = self._clock.monotonic_ms()
 
-    def just_fenced(self) -> list[Broker]:
+    def just_fenced(self) -> list[BrokerRegistration]:
         since = self._clock.monotonic_ms() - LINGER_MS
         self._hung_up_at = {id: at for id, at in self._hung_up_at.items() if at > since}
         brokers = (self._image.brokers.get(id) for id in self._hung_up_at)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from millweir.server.metadata.image import NO_LEADER, Changes, PartitionKey
+from millweir.server.metadata.image import Changes, PartitionKey
+from millweir.server.metadata.records import NO_LEADER
 from millweir.server.metadata.settings.node import (
     FOLLOWER_REPLICATION_THROTTLED_RATE,
     LEADER_REPLICATION_THROTTLED_RATE,

@@ -16,7 +16,7 @@ from millweir.protocol.names import OFFSETS_TOPIC
 from millweir.server.metadata.settings import monitoring as settings
 from millweir.server.node.environment import Environment
 from millweir.server.node.groups.service import GroupService
-from millweir.server.node.monitoring.offsets import GroupOffset, offsets_of, state_of
+from millweir.server.node.monitoring.offsets import LagOffset, offsets_of, state_of
 from millweir.server.node.monitoring.reports import (
     NO_OFFSET,
     GroupLag,
@@ -119,7 +119,7 @@ class LagWatch:
     async def _update_trend(
         self,
         group: ListedGroup,
-        offsets: list[GroupOffset],
+        offsets: list[LagOffset],
         positions: dict[int, LagPosition],
         steps: Steps,
     ) -> None:
@@ -140,7 +140,7 @@ class LagWatch:
             self.lags[name], self._trends[name] = lag, trend
 
     async def _locate(
-        self, offsets: list[GroupOffset], silent: set[int], steps: Steps
+        self, offsets: list[LagOffset], silent: set[int], steps: Steps
     ) -> dict[int, LagPosition]:
         """By place in `offsets`. A leader that does not answer joins `silent` for this round."""
         positions = {}
@@ -163,7 +163,7 @@ class LagWatch:
                     positions.update({number: found for number, found in answers if found})
         return positions
 
-    async def _by_leader(self, offsets: list[GroupOffset], steps: Steps) -> dict[int, list[int]]:
+    async def _by_leader(self, offsets: list[LagOffset], steps: Steps) -> dict[int, list[int]]:
         by_leader: dict[int, list[int]] = {}
         for number, each in enumerate(offsets):
             await steps.take()
@@ -173,7 +173,7 @@ class LagWatch:
         return by_leader
 
     def _lag_of(
-        self, at: GroupOffset, position: LagPosition, last: PartitionLag | None
+        self, at: LagOffset, position: LagPosition, last: PartitionLag | None
     ) -> PartitionLag:
         records = position.end - position.unread
         if at.progress is not None:
@@ -192,7 +192,7 @@ class LagWatch:
         self._trends.pop(group, None)
 
 
-def _has_lost_records(at: GroupOffset, position: LagPosition, last: PartitionLag | None) -> bool:
+def _has_lost_records(at: LagOffset, position: LagPosition, last: PartitionLag | None) -> bool:
     """Not if all that was deleted past the offset had been seen to be markers or aborted."""
     if last is None or last.offset != at.committed:
         return NO_OFFSET < at.committed < position.start

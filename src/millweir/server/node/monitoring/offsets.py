@@ -32,7 +32,7 @@ _LOG_START, _LOG_END = 0, 2**62
 _TIMEOUT_MS = 10_000
 
 
-class GroupOffset(NamedTuple):
+class LagOffset(NamedTuple):
     topic: str
     partition: int
     committed: int
@@ -64,7 +64,7 @@ def state_of(coordinator: GroupCoordinator, name: str) -> GroupState | None:
 
 async def offsets_of(
     env: Environment, peers: Peers, state: GroupState, steps: Steps
-) -> list[GroupOffset]:
+) -> list[LagOffset]:
     """By topic and partition."""
     if state.queue is not None:
         return await _of_queue(env, peers, state.queue, steps)
@@ -83,15 +83,15 @@ async def offsets_of(
         for index in range(len(topic.partitions) if topic else 0):
             await steps.take()
             if index in offsets:
-                found.append(GroupOffset(name, index, offsets[index], offsets[index]))
+                found.append(LagOffset(name, index, offsets[index], offsets[index]))
             elif name in whole:
-                found.append(GroupOffset(name, index, NO_OFFSET, _LOG_START))
+                found.append(LagOffset(name, index, NO_OFFSET, _LOG_START))
     return found
 
 
 async def _of_queue(
     env: Environment, peers: Peers, queue: ShareGroup, steps: Steps
-) -> list[GroupOffset]:
+) -> list[LagOffset]:
     topics = env.image.topics_by_id
     known = {topics[id].name: topic for id, topic in queue.topics.items() if id in topics}
     strategy = env.settings.for_group(AUTO_OFFSET_RESET, env.image.group_configs.get(queue.id))
@@ -102,11 +102,11 @@ async def _of_queue(
             await steps.take()
             progress = queue.progress_in(known[name], index)
             if progress.end != NOT_STARTED:
-                found.append(GroupOffset(name, index, progress.start, progress.start, progress))
+                found.append(LagOffset(name, index, progress.start, progress.start, progress))
             elif (
                 start := await _first_offset(env, peers, name, index, strategy, steps)
             ) is not None:
-                found.append(GroupOffset(name, index, NO_OFFSET, start))
+                found.append(LagOffset(name, index, NO_OFFSET, start))
     return found
 
 
