@@ -12,8 +12,13 @@ RUN := PATH="$(BIN):$$PATH" sh tools/with-java.sh
 # Tests spend much of their time waiting, so one worker more than there are cores, up to five.
 WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 4 ? n + 1 : 5)))
 PYTEST := $(RUN) pytest -q -n $(WORKERS) --dist loadgroup
+# Tests that need no JVM, database or cluster of processes, and take a few seconds a file at most.
+QUICK := tests/project tests/protocol tests/records tests/security tests/formats tests/client \
+	tests/test_*.py tests/system/contracts tests/system/simulation/test_scenarios.py \
+	$(addprefix tests/server/,metadata log replica controller node/admin) \
+	$(wildcard tests/server/*/test_*_wire.py tests/server/*/test_*_scenarios.py)
 
-.PHONY: help install demo orders test test-kafka soak lint format bench kafka dist clean
+.PHONY: help install demo orders check test test-kafka soak lint format bench kafka dist clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-17s %s\n", $$1, $$2}'
@@ -25,6 +30,9 @@ demo: $(VENV)/.spark ## Stream orders through a broker and Spark; ARGS="--once" 
 
 orders: $(VENV)/.spark ## Run the example order system; ARGS="--once" stops after its report
 	@$(RUN) python -m examples.orders $(ARGS)
+
+check: lint ## Check style, types and imports, and run the quick tests
+	@$(PYTEST) $(QUICK)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="tests/server/log -k recovery" picks some
 	@$(PYTEST) $(ARGS)

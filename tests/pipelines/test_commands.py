@@ -41,6 +41,7 @@ def expected_revenue(source):
     return [(*row[:3], pytest.approx(row[3], abs=1e-6)) for row in rows]
 
 
+@pytest.mark.soak
 def test_the_demo_totals_a_year_of_real_orders(tmp_path):
     source = data_file("online_retail.parquet")
     assert demo(tmp_path, "--data", source).stderr == ""

@@ -19,6 +19,7 @@ def with_connector(spark):
     return spark
 
 
+@pytest.mark.soak
 def test_sparks_connector_streams_between_topics_and_reads_the_same_rows_as_ours(
     with_connector, topics, tmp_path
 ):

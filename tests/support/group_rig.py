@@ -12,7 +12,8 @@ from millweir.server.groups import commits
 from millweir.server.groups.context import Client, Committer
 from millweir.server.groups.coordinator import GroupCoordinator
 from millweir.server.groups.stored import decode
-from millweir.server.metadata.image import ClusterImage, Partition, Topic
+from millweir.server.metadata.image import ClusterImage, Topic
+from millweir.server.metadata.records import Partition
 from millweir.server.metadata.settings import Settings
 from millweir.server.pending import Pending
 from tests.support.group_requests import ClassicSide, ConsumerSide, subscription

@@ -272,13 +272,13 @@ class History:
         assert log.aborted(low, high) == due or low == high
 
 
-@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+@pytest.mark.parametrize("first_seed", range(0, 100, 50))
 def test_a_log_keeps_what_it_flushed_and_invents_nothing(first_seed):
     run_seeds(range(first_seed, first_seed + 50))
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("first_seed", range(1000, 11_000, 500))
+@pytest.mark.parametrize("first_seed", range(100, 11_000, 500))
 def test_many_more_histories(first_seed):
     run_seeds(range(first_seed, first_seed + 500))
 

@@ -10,7 +10,7 @@ from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records.build import Record, build_batch
 from millweir.server.log.config import LogConfig
 from millweir.server.log.log import Log
-from millweir.server.metadata.image import Partition
+from millweir.server.metadata.records import Partition
 from millweir.server.pending import Pending
 from millweir.server.replica.leadership import LAG_CHECKS
 from millweir.server.replica.replica import Replica

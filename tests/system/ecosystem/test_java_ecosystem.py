@@ -43,6 +43,7 @@ def java(libs, *arguments):
             process.kill()
 
 
+@pytest.mark.soak
 def test_connect_copies_a_table_through_debezium_and_its_jdbc_sink(postgres_server, tmp_path):  # noqa: F811
     runtime = f"org.apache.kafka:connect-runtime:{jars.KAFKA_VERSION}"
     libs = obtained(jars.download, "connect", [runtime, LOGGING])

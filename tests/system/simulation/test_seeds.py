@@ -10,8 +10,8 @@ import pytest
 from tests.support.repository import ROOT
 from tests.system.simulation.world import World
 
-SEEDS = 200
-SOAK_SEEDS = 5000
+SEEDS = 60
+SOAK_SEEDS = 5140
 BLOCK = 20
 
 
