@@ -33,7 +33,13 @@ class Tally:
         return None
 
     def parse(self, values):
-        return Parsed(pa.array([{"n": len(value) - 1} for value in values.to_pylist()]), {})
+        values = values.to_pylist()
+        problems = {at: "is no tally" for at, value in enumerate(values) if value[0]}
+        rows = [None if value[0] else {"n": len(value) - 1} for value in values]
+        return Parsed(pa.array(rows, pa.struct(self.fields)), problems)
+
+    def encode(self, value):
+        return b"\0" + b"|" * value["n"]
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +61,15 @@ def test_a_sink_connector_reads_each_format(value):
     records = pa.table({"key": pa.nulls(1, pa.binary()), "value": [value]})
     made = rows_of(records, SinkSettings(topic="t"), SinkState(), {})
     assert made.rows["n"].to_pylist() == [2]
+
+
+def test_a_sink_keeps_its_format_through_bad_values_and_deletes_by_key():
+    def rows(state, *records):
+        keys, values = (pa.array(column, pa.binary()) for column in zip(*records, strict=True))
+        settings = SinkSettings(topic="t", key=("n",))
+        return rows_of(pa.table({"key": keys, "value": values}), settings, state, {})
+
+    first = rows(SinkState(), (None, b"junk"), (None, b"\0|"), (None, b"\0||"))
+    assert (first.rows["n"].to_pylist(), list(first.problems)) == ([1, 2], [0])
+    later = rows(first.layout, (None, b"junk"), (None, b"junk"), (b'{"n": 2}', None), (None, b"\0"))
+    assert [tuple(row.values()) for row in later.rows.to_pylist()] == [(2, True), (0, False)]

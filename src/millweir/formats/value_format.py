@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import islice
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -18,6 +19,7 @@ VALUE_FORMATS = {
     "json": "millweir.formats.json.format:JsonFormat",
 }
 DEFAULT_FORMAT = "json"
+_SAMPLE_SIZE = 100
 
 
 class BadValue(Exception):
@@ -57,7 +59,7 @@ class Inference(Protocol):
 
 class ValueFormat(Protocol):
     def recognizes(self, value: bytes) -> bool:
-        """Whether a topic that starts with this value is in this format."""
+        """Whether the value looks like one in this format."""
 
     def parser(self, fields: Iterable[pa.Field], *, strict: bool) -> Parser:
         """Bytes to Arrow. With `strict`, a value with any other field does not fit."""
@@ -77,10 +79,11 @@ def value_format(name: str) -> ValueFormat:
 
 
 def detect_format(values: Iterable[bytes | None]) -> str:
-    """The name of a topic's format, by its first value. `values` is read only if need be."""
+    """The name of the format that most of a topic's first values have."""
     others = [name for name in VALUE_FORMATS if name != DEFAULT_FORMAT]
-    if others and (first := next(filter(None, values), None)):
+    if others:  # or else `values` is not read, which may save a fetch
+        sample = list(islice(filter(None, values), _SAMPLE_SIZE))
         for name in others:
-            if value_format(name).recognizes(first):
+            if 2 * sum(map(value_format(name).recognizes, sample)) > len(sample):
                 return name
     return DEFAULT_FORMAT

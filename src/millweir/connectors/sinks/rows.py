@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 from millweir.connectors.sinks import changes
 from millweir.connectors.sinks.changes import RowChange
 from millweir.connectors.sinks.settings import SinkSettings
-from millweir.formats.value_format import BadValue, Parsed, ValueFormat, detect_format, value_format
+from millweir.formats.value_format import (
+    DEFAULT_FORMAT,
+    BadValue,
+    Parsed,
+    ValueFormat,
+    detect_format,
+    value_format,
+)
 from millweir.tables.spec import TableSpec
 
 DELETES = "_millweir_deletes"
@@ -27,6 +34,8 @@ class SinkState(msgspec.Struct, frozen=True):
     """An Arrow schema, serialized. A column keeps the type that it was first given."""
     truncated_at: int = -1
     """A truncation is in every partition. It counts once, and older changes no longer do."""
+    format: str = DEFAULT_FORMAT
+    """Of the values. It is settled with the first columns."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,10 @@ def rows_of(
     read = changes.event_change if is_envelope else changes.plain_change
     found, problems = _changes(read, keys, values, key)
     found, truncated_at, overwrite = _after_truncation(found, layout.truncated_at)
-    format = value_format(detect_format(values))
+    format_name = layout.format if _stored_columns(layout.columns) else detect_format(values)
+    format = value_format(format_name)
+    if format_name != DEFAULT_FORMAT:
+        found = [_in_format(format, change) for change in found]
     texts = pa.array([change.row for change in found], pa.binary())
     columns, parsed = _parse(format, texts, layout.columns, types, sink.columns.keys())
     problems |= parsed.problems
@@ -66,7 +78,7 @@ def rows_of(
         [*columns.names, DELETES],
     )
     return BatchRows(
-        SinkState(is_envelope, key, columns.serialize().to_pybytes(), truncated_at),
+        SinkState(is_envelope, key, columns.serialize().to_pybytes(), truncated_at, format_name),
         TableSpec(columns, key, DELETES if key else None, overwrite),
         rows.filter(pa.array(kept, pa.bool_())),
         dict(sorted(problems.items())),
@@ -87,6 +99,17 @@ def _changes(
             found.append(RowChange(None))
             problems[position] = str(error)
     return found, problems
+
+
+def _in_format(format: ValueFormat, change: RowChange) -> RowChange:
+    """A tombstone's row is made from its key, as JSON."""
+    if change.deletes and change.row is not None:
+        return change._replace(row=format.encode(msgspec.json.decode(change.row)))
+    return change
+
+
+def _stored_columns(stored: bytes) -> list[pa.Field]:
+    return list(pa.ipc.read_schema(pa.py_buffer(stored))) if stored else []
 
 
 def _after_truncation(found: list[RowChange], known: int) -> tuple[list[RowChange], int, bool]:
@@ -112,8 +135,7 @@ def _parse(
     declared: Collection[str],
 ) -> tuple[pa.Schema, Parsed]:
     """A declared column is there even before a record has it."""
-    known = pa.ipc.read_schema(pa.py_buffer(stored)) if stored else ()
-    fields = {field.name: types.get(field.name, field.type) for field in known}
+    fields = {field.name: types.get(field.name, field.type) for field in _stored_columns(stored)}
     is_settled = fields.keys() >= set(declared)
     parser = format.parser(pa.schema(fields), strict=True)
     if is_settled and (rows := parser.parse_natively(texts)) is not None:
