@@ -148,9 +148,9 @@ def test_a_new_leader_does_not_know_its_end_until_its_followers_have_reached_it(
     host = Host()
     host.write()
     host.decide(epoch=1)
-    assert not host.replica.knows_its_end
+    assert not host.replica.high_watermark_is_current
     host.fetch(2, 3)
-    assert host.replica.knows_its_end
+    assert host.replica.high_watermark_is_current
 
 
 @pytest.mark.parametrize(

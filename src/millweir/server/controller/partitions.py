@@ -8,8 +8,8 @@ A replica is in at most one of the ISR, the ELR (eligible leader replicas) and `
 
 Invariants:
 - THE_ISR_HOLDS_WHAT_IS_COMMITTED, and so does the ELR, since nothing is committed while the ISR is
-  smaller than `min_isr`. A replica that may have lost data is in neither. It waits in `last_known`,
-  as do the last to leave an ISR that one lost disk or one host's power loss could cut short.
+  smaller than `min_isr`. A replica that may have lost data is in neither. It waits in `last_known`.
+  So do former members while the ISR is one replica or one host, which one fault could cut short.
 - A_REPLICA_HAS_ONE_STATUS, and only a replica has any (asserted, like those below).
 - THE_LEADER_IS_IN_THE_ISR. There is no leader only if the ISR is empty.
 - THE_ELR_IS_EMPTY_AT_MIN_ISR.
@@ -75,6 +75,7 @@ class TopicRules:
         self._unclean: bool = topic_config.UNCLEAN_ELECTION.value(settings, configs)
 
     def new_partition(self, replicas: tuple[int, ...], grows: bool | None = False) -> Partition:
+        """`Partition.grows` says what the three values of `grows` mean."""
         isr = tuple(replica for replica in replicas if replica in self._active)
         min_isr = self._min_isr_of(len(replicas))
         return Partition(replicas, isr, leader=isr[0], min_isr=min_isr, grows=grows)

@@ -81,7 +81,7 @@ class ClusterImage:
         self.cluster_id: str | None = None
         self.controller: Controller | None = None
         self.terms: dict[int, bytes] = {}
-        """The latest controllers' incarnations, by the positions of their elections."""
+        """For the latest elections: which controller process was elected at each position."""
         self.brokers: dict[int, BrokerRegistration] = {}
         self.topics: dict[str, Topic] = {}
         self.topics_by_id: dict[bytes, Topic] = {}

@@ -84,8 +84,8 @@ class Connection(Caller):
         "_listener",
         "_meters",
         "_on_end",
-        "_opening",
         "_paused",
+        "_produce_prefix",
         "_repeats",
         "_throttle",
         "admitted",
@@ -109,7 +109,7 @@ class Connection(Caller):
         self._endpoints = context.endpoints
         self._repeats = context.repeats
         self._jobs = context.jobs
-        self._opening: Struct | None = None  # how its last repeated Produce began
+        self._produce_prefix: Struct | None = None  # the framing that its Produce requests share
         self._awaited: deque[Call] = deque()
         self._throttle: Timer | None = None
         self._early: bytearray | None = None
@@ -124,8 +124,8 @@ class Connection(Caller):
         self.idle_checks = 0
         try:
             served = None
-            if self._opening is not None:
-                served = self._repeats.serve(self, self._opening, frame, not self._awaited)
+            if self._produce_prefix is not None:
+                served = self._repeats.serve(self, self._produce_prefix, frame, not self._awaited)
             if isinstance(served, bytes):
                 self._link.send((served,))
             elif served := served or self._serve(frame):
@@ -216,13 +216,15 @@ class Connection(Caller):
         except TooManyElements:
             return call, self._serve_large(call, endpoint, frame, position)
         meter = self._meters[api_key]
-        if meter.requests & meter.untimed:
+        if meter.requests & meter.untimed:  # a mask, so that only a sample is timed
             reply = endpoint.serve(call, request)
         else:
             reply = meter.time(endpoint, call, request)
             # Only from those that are timed, so that requests which never repeat pay little.
             if meter.requests and type(request) is ProduceRequest:
-                self._opening = self._repeats.learn(call, request, frame) or self._opening
+                self._produce_prefix = (
+                    self._repeats.learn(call, request, frame) or self._produce_prefix
+                )
         meter.requests += 1
         return call, reply
 

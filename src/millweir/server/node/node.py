@@ -96,8 +96,8 @@ class Node:
         self.failure: Pending[None] = Pending()
         """Fails when the node can't go on. Its process must then end without `stop`."""
         self._store = store
-        self._ownership = read_ownership(disk, options.node_id, random)
-        self._mark = MetadataMark(disk, self.fail)
+        self._ownership = read_ownership(disk, options.node_id, random)  # whose directory it is
+        self._mark = MetadataMark(disk, self.fail)  # how far it has acted on the metadata log
         self._has_roles = False
         self._stopped = False
         self.id = self._ownership.node_id
@@ -131,6 +131,7 @@ class Node:
         self.peers = peers = Peers(env, network, self.endpoints)
         self.replicas = replicas = Replicas(self, disk, settings)
         self.membership = membership = Membership(env, network, store, self)
+        # Passes new metadata on to the replicas and services, a step at a time.
         self._backlog = ImageBacklog(clock, self.id, self.image, replicas, self._act_on)
         forwarder = Forwarder(disk, membership, self._backlog)
 

@@ -79,7 +79,7 @@ class GivenOffsets:
             self.forget(replica)
         elif replica not in self._marks:
             self._host_id = host_id
-            self._marks[replica] = _Marks(max(replica.log.end_offset, replica.given_offset))
+            self._marks[replica] = _Marks(max(replica.log.end_offset, replica.resume_offset))
             replica.watch(self._on_move)
             self._on_move(replica)
 

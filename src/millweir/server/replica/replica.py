@@ -66,12 +66,12 @@ class Replica:
         "_flush_policy",
         "_leadership",
         "_watchers",
-        "given_offset",
         "high_watermark",
         "index",
         "is_leader",
         "leader_epoch",
         "log",
+        "resume_offset",
         "state",
         "topic",
         "topic_id",
@@ -95,7 +95,7 @@ class Replica:
         self.is_leader = False
         self.leader_epoch = -1
         self.high_watermark = max(log.start_offset, min(high_watermark, log.end_offset))
-        self.given_offset = 0
+        self.resume_offset = 0
         """For a lone replica that lost the end of its log: the offset from which to go on."""
         self.traffic = Traffic()
         """Shared by the replicas of one topic."""
@@ -117,7 +117,7 @@ class Replica:
         return self._flush_policy.held_offset()
 
     @property
-    def knows_its_end(self) -> bool:
+    def high_watermark_is_current(self) -> bool:
         """Whether the high watermark is past all that an earlier leader could have shown."""
         return self._leadership is not None and self.high_watermark >= self._leadership.epoch_start
 
@@ -163,7 +163,7 @@ class Replica:
         self.is_leader = leads
         self.leader_epoch = state.leader_epoch
         if len(state.replicas) > 1:
-            self.given_offset = 0  # The other replicas know what was lost.
+            self.resume_offset = 0  # The other replicas know what was lost.
         if not leads:
             self._leadership = None
         elif changed:
@@ -176,7 +176,7 @@ class Replica:
         return changed
 
     def settle(self) -> None:
-        """Act on a new role or config. Apart from `take_role`, so that callbacks see all roles."""
+        """Act on a new role or config, once every replica has its role, as callbacks expect."""
         if self.state is not _UNASSIGNED:
             brokers = self._environment.image.brokers
             hosts = {brokers[member].host_id for member in self.state.isr if member in brokers}
@@ -224,7 +224,7 @@ class Replica:
                 f"and min.insync.replicas is {self.state.min_isr}",
             )
         try:
-            if self.given_offset:
+            if self.resume_offset:
                 self._pass_lost_offsets()
             appended = self.log.append_as_leader(
                 batch, self.leader_epoch, from_client=from_client, header=header
@@ -240,9 +240,9 @@ class Replica:
         return appended
 
     def _pass_lost_offsets(self) -> None:
-        if self.given_offset > self.log.end_offset:
-            self.log.skip_to(self.given_offset)
-        self.given_offset = 0
+        if self.resume_offset > self.log.end_offset:
+            self.log.skip_to(self.resume_offset)
+        self.resume_offset = 0
 
     def committed(self, end_offset: int) -> Pending[ErrorCode]:
         """Resolves when all below `end_offset` is committed, or when the leadership ends.

@@ -246,7 +246,7 @@ class Replicas:
             log.contents.lost_tail,
             self._given.take_bound(topic.id, index, self._host_id),
         )
-        replica.given_offset = max(high_watermark, bound, lost_tail.end if lost_tail else 0)
+        replica.resume_offset = max(high_watermark, bound, lost_tail.end if lost_tail else 0)
         replica.traffic = self.traffic.setdefault(topic.name, replica.traffic)
         self._replicas[topic.name, index] = replica
         return replica
@@ -291,7 +291,7 @@ class Replicas:
     def _high_watermarks(self) -> checkpoint.HighWatermarks:
         marks = checkpoint.HighWatermarks()
         for replica in self._replicas.values():
-            if offset := max(replica.high_watermark, replica.given_offset):
+            if offset := max(replica.high_watermark, replica.resume_offset):
                 marks.topics[replica.topic] = replica.topic_id
                 marks.partitions[str(replica)] = offset
         return marks

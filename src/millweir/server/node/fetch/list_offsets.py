@@ -130,7 +130,7 @@ async def _look_up(
         if found is not None:
             return found
     # Any other answer could be below one that the previous leader gave (KIP-207).
-    if request.replica_id == -1 and not replica.knows_its_end:
+    if request.replica_id == -1 and not replica.high_watermark_is_current:
         too_old = call.version < 5
         raise KafkaError(
             ErrorCode.LEADER_NOT_AVAILABLE if too_old else ErrorCode.OFFSET_NOT_AVAILABLE

@@ -40,7 +40,7 @@ class Positions:
     async def locate(self, topic: str, index: int, offset: int, steps: Steps) -> LagPosition | None:
         await steps.take()
         replica = self._replicas.get(topic, index)
-        if replica is None or not replica.knows_its_end:
+        if replica is None or not replica.high_watermark_is_current:
             return None
         log = replica.log
         start, end = log.start_offset, replica.high_watermark

@@ -199,10 +199,10 @@ def reply(
     request: ProduceRequest,
     response: ProduceResponse,
     waits: Waits,
-    failed: bool,
+    may_have_failed: bool,
 ) -> ProduceResponse | Pending[Any] | None:
     if not request.acks:
-        if failed:
+        if may_have_failed:
             _hang_up_on_error(response)
         return None
     if waits:
@@ -212,7 +212,7 @@ def reply(
             names = [data.name for data in request.topic_data]
             timeout_ms = timeout_with_fsync(env.image, timeout_ms, names)
         return delayed_reply(call.clock, timeout_ms, waits, finish)
-    return _with_hints(env, call, response) if failed else response
+    return _with_hints(env, call, response) if may_have_failed else response
 
 
 def _is_one_batch(batch: Batch) -> bool:

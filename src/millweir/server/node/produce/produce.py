@@ -169,7 +169,7 @@ async def _append_held(
             appends.refuse(result, error)
     if unconfirmed:
         await _append_when_confirmed(verifier, call, request, unconfirmed, waits)
-    answer = appends.reply(env, call, request, response, waits, failed=True)
+    answer = appends.reply(env, call, request, response, waits, may_have_failed=True)
     call.connection.reconsider()
     return await answer if isinstance(answer, Pending) else answer
 

@@ -119,7 +119,9 @@ class Repeats(Service):
             meter.requests += 1
             call, response, result = self._as_call(caller, route, correlation_id, size)
             appends.explain_refusal(replica, batch, error, result)
-            return call, appends.reply(self._env, call, route.request, response, [], failed=True)
+            return call, appends.reply(
+                self._env, call, route.request, response, [], may_have_failed=True
+            )
         meter.requests += 1
         base_offset, last_offset, time, _ = appended
         start_offset = replica.log.start_offset
@@ -133,7 +135,9 @@ class Repeats(Service):
         result.base_offset, result.log_start_offset = base_offset, start_offset
         result.log_append_time_ms = time
         waits: appends.Waits = [] if wait is None else [(result, wait)]
-        return call, appends.reply(self._env, call, route.request, response, waits, failed=False)
+        return call, appends.reply(
+            self._env, call, route.request, response, waits, may_have_failed=False
+        )
 
     def learn(self, call: Call, request: ProduceRequest, frame: memoryview) -> Struct | None:
         """Make a route of a request that was served, if it is fit. Returns its opening."""
