@@ -26,6 +26,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} partitions refuse writes with acks=all"
+      - alert: MillweirLostRecords
+        expr: sum by (job, topic) (millweir_lost_offsets) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} has lost {{ $value }} offsets to damage; run millweir cluster verify"
       - alert: MillweirUnderReplicated
         expr: sum by (job) (millweir_under_replicated_partitions) > 0
         for: 10m

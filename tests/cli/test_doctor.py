@@ -59,6 +59,7 @@ def test_a_long_transaction_a_stopped_group_and_a_full_disk_are_named(cli_for, m
         status, found = examine(cli)
         assert (status, "dawdler" in found["transactions"][1]) == (0, True)
         monkeypatch.setattr(doctor, "FULL_DISK_BYTES", 1 << 62)
+        monkeypatch.setattr(doctor, "LOW_DISK_SHARE", 1.1)
         assert "add space" in cli.error("doctor")
 
 

@@ -197,3 +197,12 @@ def test_json_spells_out_the_controls_that_it_could_leave_raw(own_cli, unique_na
     shown = own_cli.text("group", "alter", name, "--unset", "share.isolation.level", "-o", "json")
     assert "é\\u009b2J\\u202e" in shown
     assert json.loads(shown)["group"] == name
+
+
+def test_the_list_shows_that_unread_records_were_deleted(own_cli, unique_name):
+    with closing(WireTopic(own_cli.address, unique_name)) as topic:
+        topic.append(b"unread")
+    own_cli.text("group", "seek", unique_name, "-t", unique_name, "--to", "start", "--yes")
+    own_cli.text("topic", "trim", unique_name, "--all", "--yes")
+    [row] = [row for row in own_cli.rows("group", "list") if row["group"] == unique_name]
+    assert (row["lag"], row["retention"]) == (0, "lost")

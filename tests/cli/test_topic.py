@@ -189,3 +189,19 @@ def test_output_to_a_full_disk_is_one_line_of_error(own_cli, buffering):
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, timeout=170)
     cause = "millweir: cannot write the output: No space left on device\n"
     assert (done.returncode, done.stderr) == (1, cause)
+
+
+def test_trim_says_how_much_disk_it_frees_and_how_to_free_more(own_cli, unique_name):
+    with closing(
+        WireTopic(own_cli.address, unique_name, config={"segment.bytes": 350_000})
+    ) as topic:
+        for _ in range(5):
+            topic.append(bytes(102_400))
+    trim = ("topic", "trim", unique_name, "--before")
+    for last in ("--dry-run", "--yes"):
+        said = own_cli.text(*trim, 2, last)
+        assert "no space on disk" in said
+        assert "pass --partition 0 --before 3" in said
+    assert "This frees 300.2 KiB on disk\n" in own_cli.text(*trim, 3, "--dry-run")
+    assert "That freed 300.2 KiB on disk\n" in own_cli.text(*trim, 3, "--yes")
+    assert "That freed 200.1 KiB" in own_cli.text("topic", "trim", unique_name, "--all", "--yes")

@@ -57,6 +57,7 @@ class App:
         settings: Mapping[str, Any] | None = None,
         state_dir: str | os.PathLike[str] | None = None,
         timeout: float = 60.0,
+        skip_lost: bool = False,
     ) -> None:
         bootstrap = bootstrap_servers or os.environ.get("MILLWEIR_BOOTSTRAP")
         if not bootstrap:
@@ -64,7 +65,7 @@ class App:
         if not 0 < timeout <= 86_400:
             raise MillweirError(f"timeout must be above 0 seconds and at most a day, not {timeout}")
         directory = None if state_dir is None else Path(state_dir).absolute()
-        self._clients = Clients(bootstrap, settings or {}, directory, timeout)
+        self._clients = Clients(bootstrap, settings or {}, directory, timeout, skip_lost)
         self._services: list[AppService] = []
         self._threads: list[threading.Thread] = []
         self._started = False

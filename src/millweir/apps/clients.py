@@ -27,13 +27,17 @@ from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.admin.topic_admin import TopicAdmin
 from millweir.client.cluster import parse_bootstrap
 from millweir.client.config_file import with_configured
-from millweir.client.librdkafka import BATCH_BYTES, build_client, describe
+from millweir.client.librdkafka import BATCH_BYTES, build_client, describe, headers_of
 from millweir.failure import MillweirError
 from millweir.protocol.names import MAX_LETTER_BYTES, topic_name_problem
+from millweir.records.lost import NOTICE_HEADER, NOTICE_SOFTWARE
 from millweir.security.client_settings import for_librdkafka
 
 T = TypeVar("T")
 log = logging.getLogger("millweir.apps")
+
+WITH_NOTICES = {"client.software.name": NOTICE_SOFTWARE}
+"""For a consumer that passes each record to `lost_offsets`."""
 
 _FIRST_CONTACT_S = 10.0
 _REQUEST_S = 5.0
@@ -82,6 +86,14 @@ def raise_if_damaged(read: confluent_kafka.Message) -> None:
         )
 
 
+def lost_offsets(read: confluent_kafka.Message) -> range | None:
+    """The offsets that damage took, if this is a broker's notice of them and not a record."""
+    if len(read) or read.leader_epoch() is not None:
+        return None
+    first, last = dict(headers_of(read) or ()).get(NOTICE_HEADER), read.offset()
+    return None if first is None or last is None else range(int(first), last + 1)
+
+
 class TopicInfo(NamedTuple):
     id: str
     partitions: int
@@ -91,13 +103,19 @@ class Clients:
     """Connects on first use. Any thread may call it."""
 
     def __init__(
-        self, bootstrap: str, settings: Mapping[str, Any], state_dir: Path | None, timeout_s: float
+        self,
+        bootstrap: str,
+        settings: Mapping[str, Any],
+        state_dir: Path | None,
+        timeout_s: float,
+        skip_lost: bool = False,
     ) -> None:
         parse_bootstrap(bootstrap)
         self.bootstrap = bootstrap
         self.settings = for_librdkafka(with_configured(settings))
         self.state_dir = state_dir
         self.timeout_s = timeout_s
+        self.skip_lost = skip_lost
         self.closed = threading.Event()
         self._max_record_bytes = int(self.settings.get("message.max.bytes", 1_000_000))
         self._lock = threading.RLock()

@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from millweir.apps.backlog import Backlog, Job, PartitionKey
-from millweir.apps.clients import is_permanent, log, raise_if_damaged
+from millweir.apps.clients import WITH_NOTICES, is_permanent, log, lost_offsets, raise_if_damaged
 from millweir.apps.handling import Effects, WorkerSpec
 from millweir.apps.message import IncomingRecord
 from millweir.apps.service import GRACE_S, keep_running
@@ -20,6 +20,7 @@ from millweir.apps.worker_producer import WorkerProducer
 from millweir.client.librdkafka import describe
 from millweir.failure import MillweirError
 from millweir.protocol.names import KEEP_OFFSET
+from millweir.records.lost import describe_lost
 
 _MAX_HELD = 1000
 _MAX_HELD_AT_MOST_ONCE = 32  # these are committed already, so a crash loses them
@@ -77,6 +78,8 @@ class _Membership:
         self._assigned: set[PartitionKey] = set()
         self._paused: set[PartitionKey] = set()
         self._committed: dict[PartitionKey, int] = {}
+        self._lost: dict[PartitionKey, range] = {}
+        """Where reading has stopped at lost records."""
         self._polled_at = self._recommit_at = time.monotonic()
         self._broken: Exception | None = None
 
@@ -89,6 +92,7 @@ class _Membership:
                 while not (self._stopping.is_set() or self._backlog.failure or self._broken):
                     self._take()
                     self._settle()
+                    self._stop_at_lost_records()
             except Exception as error:
                 self._broken = self._broken or error
             self._give_back(set(self._assigned), commit=True)
@@ -118,13 +122,18 @@ class _Membership:
         while (read := self._consumer.poll(timeout_s)) is not None:
             timeout_s = 0
             if (error := read.error()) is None:
-                self._arrived.append(IncomingRecord.of(read))
+                record = IncomingRecord.of(read)
+                lost = lost_offsets(read)
+                if (lost or self._lost) and self._holds_back(record[:2], lost):
+                    continue
+                self._arrived.append(record)
                 size += len(read)
                 if len(self._arrived) >= self._backlog.room(size):
                     break
             elif error.code() == KafkaError._PARTITION_EOF:
                 end = IncomingRecord.of(read)
-                self._ends[end.topic, end.partition] = end.offset
+                if (end.topic, end.partition) not in self._lost:
+                    self._ends[end.topic, end.partition] = end.offset
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise _position_gone(self._worker.group, IncomingRecord.of(read))
             elif is_permanent(error) or error.fatal():
@@ -143,6 +152,32 @@ class _Membership:
         self._backlog.add(arrived)
         for place, offset in ends.items():
             self._backlog.reached(place, offset)
+
+    def _holds_back(self, place: PartitionKey, lost: range | None) -> bool:
+        """Whether what was read is no work: a notice of lost records, or a record past a stop."""
+        if lost and place not in self._lost:
+            clients = self._worker.clients
+            reset = (clients.settings | self._worker.settings).get("auto.offset.reset", "error")
+            if clients.skip_lost or reset != "error":
+                what = describe_lost(*place, lost)
+                log.warning("%s: %s; going on after them", self._worker.group, what)
+                self._ends[place] = lost.stop
+                return True
+            self._lost[place], self._ends[place] = lost, lost.start
+        if place in self._lost:
+            self._consumer.pause(_partitions({place}))
+        return place in self._lost
+
+    def _stop_at_lost_records(self) -> None:
+        """Only once all before them is committed, or the seek would skip more than was lost."""
+        for (topic, index), lost in self._lost.items():
+            if self._committed.get((topic, index), -1) >= lost.start:
+                group = self._worker.group
+                raise MillweirError(
+                    f"the worker {group!r} stops: {describe_lost(topic, index, lost)}; to go on "
+                    f"without them, run: millweir group seek {group} --topic {topic} "
+                    f"--partition {index} --to {lost.stop}"
+                )
 
     def _settle(self) -> None:
         """Writes out what the finished handlers produced, and then, or with it, the positions."""
@@ -227,12 +262,13 @@ class _Membership:
             self._recommit_at = 0
             if commit or self._commits_first:
                 self._settle()
-            self._resume(places & self._paused)
+            self._resume(places & (self._paused | self._lost.keys()))
         except Exception as error:  # librdkafka's callback is no place to raise it
             self._broken = self._broken or error
         self._backlog.drop(places)
         self._state.release(index for _, index in places)
         self._assigned -= places
+        self._lost = {place: lost for place, lost in self._lost.items() if place not in places}
         self._committed = {p: at for p, at in self._committed.items() if p not in places}
 
     def _resume(self, places: set[PartitionKey]) -> None:
@@ -252,6 +288,7 @@ def _consumer(worker: WorkerSpec) -> Consumer:
         "enable.auto.commit": False,
         "enable.partition.eof": True,
         "isolation.level": "read_committed",
+        **WITH_NOTICES,
     }
     return worker.clients.client(Consumer, defaults, worker.settings, fixed)
 

@@ -17,11 +17,20 @@ from typing import Protocol
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
-from millweir.apps.clients import Clients, TopicInfo, is_permanent, log, raise_if_damaged
+from millweir.apps.clients import (
+    WITH_NOTICES,
+    Clients,
+    TopicInfo,
+    is_permanent,
+    log,
+    lost_offsets,
+    raise_if_damaged,
+)
 from millweir.apps.handling import Abandoned
 from millweir.apps.local_file import open_local
 from millweir.apps.message import IncomingRecord
 from millweir.failure import MillweirError
+from millweir.records.lost import describe_lost
 
 _POSITIONS = """
 CREATE TABLE IF NOT EXISTS positions (
@@ -38,6 +47,7 @@ _FIXED = {
     "auto.offset.reset": "error",
     "check.crcs": True,  # whatever the app's settings say, since the copy would keep the damage
     "isolation.level": "read_committed",
+    **WITH_NOTICES,
 }
 
 
@@ -223,7 +233,10 @@ class Mirror:
                     elif self._may_hide_deletions(record, moved.get(index, self.position(index))):
                         lost.add(index)
                     elif error is None:
-                        self._copy.apply(database, record)
+                        if gap := lost_offsets(read):
+                            self._pass_over(index, gap)
+                        else:
+                            self._copy.apply(database, record)
                         moved[index] = record.offset + 1
                     else:
                         moved[index] = record.offset
@@ -242,6 +255,12 @@ class Mirror:
             starts = [TopicPartition(self._name, index, OFFSET_BEGINNING) for index in lost]
             self._consumer.incremental_unassign(starts)
             self._consumer.incremental_assign(starts)
+
+    def _pass_over(self, partition: int, lost: range) -> None:
+        what = describe_lost(self._name, partition, lost)
+        if not self._clients.skip_lost:
+            raise MillweirError(f"{what}; to go on without them, use App(skip_lost=True)")
+        log.warning("%s; going on after them", what)
 
     def _may_hide_deletions(self, record: IncomingRecord, position: int) -> bool:
         """Whether the offsets that are missing before it may be deletions that have expired."""

@@ -49,6 +49,7 @@ class Projection:
         from millweir.pipelines.projection import columns, read
 
         options = {"kafka.bootstrap.servers": self.clients.bootstrap, "subscribe": self.topic}
+        options["failOnDataLoss"] = str(not self.clients.skip_lost)
         for name, value in self.clients.settings.items():
             if is_security_setting(name):
                 options[f"kafka.{name}"] = value

@@ -161,15 +161,15 @@ class Receiver:
         self._assigned = (self._assigned or set()) - revoked or None
         self._finished -= revoked
 
-    def _on_gap(self, partition: int, what: str) -> None:
+    def _on_gap(self, partition: int, what: str, resume_at: int) -> None:
         """A group stops, since its next commit would hide the gap for good."""
         if not self._skips_gaps:
             topic, group = self._selection.topic, self._selection.group
             raise MillweirError(
                 f"{what}; to go on with the records that are there, run: millweir group seek "
-                f"{group} --topic {topic} --partition {partition} --to start"
+                f"{group} --topic {topic} --partition {partition} --to {resume_at}"
             )
-        self._say(f"{what}; going on from the partition's start")
+        self._say(f"{what}; going on from offset {resume_at}")
 
     def _is_over(self) -> bool:
         stop = self._selection.stop

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import repeat
 from pathlib import Path
@@ -18,12 +19,19 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from millweir.cli.units import size
+from millweir.client.admin import topics
+from millweir.client.cluster import Cluster
+from millweir.client.config_file import with_configured
 from millweir.client.librdkafka import BATCH_BYTES, TIMEOUT_S, CommandClient, describe
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
 from millweir.formats.files.reading import BadFile, FileOptions, Rows
 from millweir.formats.files.source import Source
+from millweir.security.client_settings import Security
 
+_DIAGNOSIS_S = 3.0
+_FULL_DISK_BYTES = 2 * BATCH_BYTES
 _UNCERTAIN = (
     KafkaError._MSG_TIMED_OUT,
     KafkaError.REQUEST_TIMED_OUT,
@@ -199,7 +207,26 @@ class _Sender:
         if self.failure is None:
             trouble = self._kafka and error.code() in _UNCERTAIN and self._kafka.last_error
             cause = f"{error.str()}, after {trouble}" if trouble else error.str()
+            if error.code() in (KafkaError._MSG_TIMED_OUT, KafkaError.KAFKA_STORAGE_ERROR):
+                cause = self._full_disk() or cause
             self.failure = f"cannot write to {self._destination.topic!r}: {cause}"
+
+    def _full_disk(self) -> str | None:
+        """librdkafka retries a storage error in silence, and reports only that time ran out."""
+        topic, bootstrap, settings, _, _ = self._destination
+        with suppress(MillweirError):
+            security = Security.of(with_configured(settings))
+            with Cluster(bootstrap, timeout_s=_DIAGNOSIS_S, security=security) as cluster:
+                partitions = topics.find(cluster, topic).partitions
+                nodes = sorted({node for each in partitions for node in each.replica_nodes})
+                up = {broker.node_id for broker in cluster.metadata([]).brokers}
+                for node, each in topics.log_dirs(cluster, filter(up.__contains__, nodes), []):
+                    if each.total_bytes > 0 and each.usable_bytes < _FULL_DISK_BYTES:
+                        return (
+                            f"the disk of node {node} is full, with {size(each.usable_bytes)} "
+                            "free; add space, delete a topic, or see `millweir topic trim`"
+                        )
+        return None
 
     def finish(self) -> None:
         """Wait for every record's delivery report. After a failure, unsent records are dropped."""

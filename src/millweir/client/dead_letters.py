@@ -70,12 +70,13 @@ class DeadLetterProducer:
 
     def _latest_letters(self) -> Iterable[dict[str, Any]]:
         cluster, isolation = self._cluster, self._settings.isolation
+        settings = replace(self._settings, skips_damage=True)
         partitions = Subscription((self._topic,)).existing(cluster)
         first = list_offsets(cluster, dict.fromkeys(partitions, EARLIEST), isolation)
         last = list_offsets(cluster, dict.fromkeys(partitions, LATEST), isolation)
         for partition, end in last.items():
             start = max(first[partition], end - _REMEMBERED // len(partitions))
-            for records in fetch(cluster, Range(partition, start, end, True), self._settings):
+            for records in fetch(cluster, Range(partition, start, end, True), settings):
                 yield from records.select(_LETTER.names).to_pylist()
 
 

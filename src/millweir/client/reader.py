@@ -16,6 +16,7 @@ from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic, PartitionData
 from millweir.records.build import Record
+from millweir.records.lost import describe_lost
 
 _MAX_PARTITION_BYTES = 1 << 20
 _MAX_FETCH_BYTES = 8 << 20
@@ -25,10 +26,17 @@ _METADATA_LAG_S = 2.0
 
 
 class Reader:
-    """`on_gap(partition, what)` hears of missing records. Unless it raises, reading goes on."""
+    """`on_gap(partition, what, offset)` hears of missing records.
+
+    Unless it raises, reading goes on at that offset.
+    """
 
     def __init__(
-        self, cluster: Cluster, topic: str, isolation: int, on_gap: Callable[[int, str], object]
+        self,
+        cluster: Cluster,
+        topic: str,
+        isolation: int,
+        on_gap: Callable[[int, str, int], object],
     ) -> None:
         self.positions: dict[int, int] = {}
         """The next offset of each partition. The caller sets the first."""
@@ -145,6 +153,7 @@ class Reader:
                 "were read, by retention or on request"
                 if position < start
                 else f"{topic}-{index} ends before offset {position}",
+                start,
             )
             self.positions[index] = start
             return []
@@ -152,6 +161,8 @@ class Reader:
         if not data.records:
             return []
         fetched = decode(data, topic, index, range(position, _MAX_OFFSET))
+        if fetched.lost:
+            self._on_gap(index, describe_lost(topic, index, fetched.lost), fetched.next_offset)
         self.positions[index] = fetched.next_offset
         return fetched.records
 

@@ -20,6 +20,7 @@ from millweir.records.batch import headers
 from millweir.records.build import Record, build_batch
 from millweir.records.codecs import plain_records
 from millweir.records.errors import BadBatch
+from millweir.records.lost import is_stand_in
 from millweir.records.read import read_records, visible_batches
 
 _FETCH_BYTES = 512 * 1024
@@ -30,6 +31,8 @@ class Fetched(NamedTuple):
     records: list[Record]
     next_offset: int
     size: int
+    lost: range = range(0)
+    """The offsets that damage took, if the range began with such. There are no records then."""
 
 
 def bounds(cluster: Cluster, topic: str, isolation: int = READ_COMMITTED) -> dict[int, range]:
@@ -72,13 +75,23 @@ def decode(
     offsets: range,
     wanted: Callable[[bytes], bool] | None = None,
 ) -> Fetched:
-    """A reply's records up to any damaged batch, which is an error once it comes first."""
+    """A reply's records up to any lost offsets, or a damaged batch.
+
+    Each is reported once it comes first: the batch as an error.
+    """
     aborted = [(each.producer_id, each.first_offset) for each in data.aborted_transactions or ()]
     records: list[Record] = []
-    next_offset = offsets.start
+    next_offset, lost = offsets.start, range(0)
     try:
         for position, header, visible in visible_batches(data.records, aborted):
-            if visible and (
+            if not visible and is_stand_in(header) and header.base_offset < offsets.stop:
+                if next_offset > offsets.start and not lost:
+                    break
+                first = lost.start if lost else max(header.base_offset, offsets.start)
+                lost = range(first, min(header.last_offset + 1, offsets.stop))
+            elif lost:
+                break
+            elif visible and (
                 wanted is None or wanted(bytes(plain_records(data.records, position, header)))
             ):
                 found = read_records(data.records, position, header)
@@ -94,7 +107,7 @@ def decode(
                 f"cannot read {topic}-{partition} at offset {next_offset}: {error}; "
                 "`millweir cluster verify` finds and repairs damage"
             ) from None
-    return Fetched(records, next_offset, len(data.records))
+    return Fetched(records, next_offset, len(data.records), lost)
 
 
 def has_gap(cluster: Cluster, topic: str, partition: int, offsets: range) -> bool:

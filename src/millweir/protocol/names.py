@@ -21,6 +21,8 @@ DEAD_LETTERS_ENABLE = "errors.deadletterqueue.group.enable"
 """The topic setting that lets a topic take a queue's dead letters."""
 DEAD_LETTER_SOURCES = "errors.deadletterqueue.source.topics"
 """The topic setting that lists the topics that its letters come from."""
+HIDDEN_SOURCES = "(hidden)"
+"""Stands in that list for the topics that the viewer may not describe. No topic has such a name."""
 DEAD_LETTER_HEADER = "__dlq.errors."
 """The prefix of the headers that say where a dead letter came from, and why."""
 MAX_LETTER_BYTES = 129 << 20

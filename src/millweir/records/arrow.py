@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from millweir.records.batch import (
 from millweir.records.chunks import Bytes
 from millweir.records.codecs import MAX_PLAIN_SIZE, compress, plain_records
 from millweir.records.errors import InvalidRecord
+from millweir.records.lost import is_stand_in
 from millweir.records.read import visible_batches
 
 HEADERS_TYPE = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))
@@ -33,11 +34,13 @@ def to_arrow(
     to_offset: int,
     aborted: Iterable[tuple[int, int]] | None = None,
     include_headers: bool = False,
+    on_lost: Callable[[range], object] | None = None,
 ) -> tuple[pa.RecordBatch, int]:
     """The records of a Fetch reply from `from_offset` up to `to_offset`, and where to fetch next.
 
     Markers, the `aborted` transactions (producer id, first offset) and a cut last batch are left
-    out. The next offset moves past what was left out, and never past `to_offset`.
+    out. The next offset moves past what was left out, and never past `to_offset`. `on_lost`
+    hears of the offsets in that range that damage took.
     """
     data = memoryview(data).cast("B")
     kept: list[tuple[BatchHeader, Bytes]] = []
@@ -49,6 +52,9 @@ def to_arrow(
         if visible and header.last_offset >= from_offset:
             kept.append((header, plain_records(data, position, header)))
             plain_size += len(kept[-1][1])
+        elif on_lost and is_stand_in(header) and header.last_offset >= from_offset:
+            end = min(header.last_offset + 1, to_offset)
+            on_lost(range(max(header.base_offset, from_offset), end))
         next_offset = max(next_offset, min(header.last_offset + 1, to_offset))
         if plain_size > MAX_PLAIN_SIZE:
             break

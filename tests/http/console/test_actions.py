@@ -150,6 +150,22 @@ def test_a_queues_dead_letter_is_found_and_replayed(site, http, make_topic, keep
     assert (again.key, again.value, again.headers) == (b"k", b"\xffpoison", original.headers)
 
 
+def test_markers_are_not_counted_as_letters(http, make_topic):
+    letters = make_topic()
+    producer = Producer({"bootstrap.servers": letters.bootstrap, "transactional.id": letters.name})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(letters.name, b"bad", headers={"__dlq.errors.topic": "orders"})
+    producer.commit_transaction(60)
+
+    def tab():
+        found = http.view("dead-letter-topics")["topics"]
+        return next((each for each in found if each["name"] == letters.name), None)
+
+    shown = wait_until(tab, "the letter")
+    assert (letters.end(), shown["records"], shown["is_exact"]) == (2, 1, True)
+
+
 def test_a_replay_stops_at_the_first_letter_that_fails_and_says_so(site, http, make_topic):
     topic = make_topic()
     letters = make_topic(name=f"{topic.name}.dead")

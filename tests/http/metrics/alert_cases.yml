@@ -27,3 +27,16 @@ tests:
         exp_alerts:
           - exp_labels: {job: millweir, severity: critical}
             exp_annotations: {summary: 2 partitions have no leader}
+  - name: lost offsets are summed over a topic's leaders
+    interval: 1m
+    input_series:
+      - {series: 'millweir_lost_offsets{job="millweir", instance="a", topic="orders"}', values: 0 2}
+      - {series: 'millweir_lost_offsets{job="millweir", instance="b", topic="orders"}', values: 0 3}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: MillweirLostRecords, exp_alerts: []}
+      - eval_time: 1m
+        alertname: MillweirLostRecords
+        exp_alerts:
+          - exp_labels: {job: millweir, topic: orders, severity: critical}
+            exp_annotations:
+              summary: orders has lost 5 offsets to damage; run millweir cluster verify

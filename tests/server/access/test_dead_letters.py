@@ -8,10 +8,11 @@ from confluent_kafka import AcknowledgeType, ShareConsumer
 from millweir.apps import App, MillweirError, Reject
 from millweir.client import records
 from millweir.client.admin import topics
-from millweir.client.admin.configs import alter_configs
+from millweir.client.admin.configs import alter_configs, read_configs
 from millweir.client.errors import Refused
 from millweir.protocol.configs import Resource
 from millweir.protocol.messages import alter_configs as replacing
+from millweir.protocol.messages import describe_configs as describing
 from millweir.protocol.names import DEAD_LETTER_SOURCES
 from tests.support.security import acl, cluster_of
 from tests.support.waiting import wait_until
@@ -106,3 +107,26 @@ def test_a_worker_that_may_not_write_its_letter_stops_and_keeps_the_record(secur
         app.worker(user, group=user)(reject)
         app.start()
         wait_until(lambda: letters(secured.admin, f"dlq.{user}") == [b"bad"], "the letter")
+
+
+def test_a_denied_source_is_not_named_and_outlasts_a_write_of_what_was_shown(secured, user):
+    seen, secret, graves = f"{user}-seen", f"{user}-secret", f"dlq.{user}"
+    with app_of(secured.admin) as app:
+        app.create_topic(graves, config={DEAD_LETTER_SOURCES: f"{secret},{seen}"})
+    secured.grant(acl(user, "all", "topic", graves), acl(user, "read", "topic", seen))
+    asked = describing.DescribeConfigsResource(Resource.TOPIC, graves, None)
+    with cluster_of(secured.settings(user)) as me, cluster_of(secured.admin) as admin:
+        response = me.call_any(describing.DescribeConfigsRequest([asked], include_synonyms=True))
+        assert seen in repr(response)
+        assert secret not in repr(response)
+        shown = read_configs(me, Resource.TOPIC, graves)
+        assert shown == {DEAD_LETTER_SOURCES: f"{seen},(hidden)"}
+        with pytest.raises(Refused, match="TOPIC_AUTHORIZATION_FAILED"):
+            alter_configs(me, Resource.TOPIC, graves, shown, [])
+
+        alter_configs(admin, Resource.TOPIC, graves, shown, [])
+        configs = [replacing.AlterableConfig(*each) for each in shown.items()]
+        whole = replacing.AlterConfigsResource(Resource.TOPIC, graves, configs)
+        assert secured.call(replacing.AlterConfigsRequest([whole])).responses[0].error_code == 0
+        kept = read_configs(admin, Resource.TOPIC, graves)
+        assert kept == {DEAD_LETTER_SOURCES: f"{secret},{seen}"}

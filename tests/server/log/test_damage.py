@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.records.lost import is_stand_in
 from millweir.server.log.holes import Hole
 from millweir.server.log.scrub import CopyStatus, ReplicaCopy, Scrub, read_copy
 from millweir.server.tasks import spawn
@@ -266,3 +267,39 @@ def test_lost_or_damaged_indexes_and_snapshots_are_rebuilt(suffix, fault):
             rig.overwrite(name, flipped if fault == "flipped" else lambda _: b"")
     assert answers(rig.open(clean=True)) == expected
     assert answers(rig.restart("close")) == expected
+
+
+def test_a_follower_knows_at_once_which_copied_offsets_are_lost():
+    leader, follower = filled(), Rig(1)
+    flip(leader, 4 * 2, 70)
+    scrub(leader)
+    for _, data in stored_batches(leader.log):
+        follower.log.append_as_follower(data)
+    assert follower.log.contents.next_lost(0) == leader.log.contents.next_lost(8) == range(8, 10)
+
+
+def test_compaction_keeps_a_loss_for_as_long_as_a_tombstone():
+    rig = CompactedRig(delete_retention_ms=10_000)
+
+    def write_and_clean():
+        rig.put((b"k", b"old"))
+        rig.put((b"k", b"new"))
+        rig.seal()
+        rig.clean()
+
+    rig.put((b"kept", b"value"))
+    rig.put((b"lost", b"value"))
+    rig.put((b"gone", b"value"))
+    rig.seal()
+    flip(rig, 0, batch_size(rig) + 70)
+    scrub(rig)
+    write_and_clean()
+    rig.stop("close")
+    rig.open(clean=True)
+    assert rig.log.contents.next_lost(0) == range(1, 2)
+    assert [h.base_offset for h, _ in stored_batches(rig.log) if is_stand_in(h)] == [1]
+    rig.put((b"gone", None))
+    write_and_clean()
+    rig.world.advance(20_000)
+    write_and_clean()
+    assert rig.log.contents.lost_offsets == 0

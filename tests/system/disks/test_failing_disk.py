@@ -69,6 +69,17 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself(small_di
     assert process.poll() is None
 
 
+def test_produce_names_a_full_disk_and_a_trim_satisfies_the_doctor(small_disk, tmp_path_factory):
+    _, address, _ = small_disk
+    lines = tmp_path_factory.mktemp("input") / "lines.txt"
+    lines.write_text(("x" * 999 + "\n") * 5000)
+    produce = ("produce", "big", lines, "-b", address, "-X", "message.timeout.ms=3000")
+    assert "the disk of node 1 is full" in millweir(*produce, check=False).stderr
+    done = millweir("topic", "trim", "big", "--all", "--yes", "-b", address)
+    assert "MiB on disk" in done.stdout
+    assert millweir("doctor", "-b", address).returncode == 0
+
+
 def test_retention_frees_a_full_disk(small_disk):
     _, address, _ = small_disk
     config = {"segment.bytes": 300_000, "retention.ms": 3000}

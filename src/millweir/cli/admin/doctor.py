@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import resource
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
@@ -16,10 +17,11 @@ from millweir.client.admin import topics
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Unreachable, check
 from millweir.failure import MillweirError
-from millweir.http.vitals import group_lags
+from millweir.http.vitals import group_lags, is_millweir, node_reports
 from millweir.pipelines.requirements import require_java, require_pyspark
 from millweir.protocol.messages.list_transactions import ListTransactionsRequest
 from millweir.protocol.messages.metadata import MetadataResponse
+from millweir.server.node.monitoring.reports import ReadNode
 
 Status = Literal["ok", "warning", "failed"]
 Result = tuple[Status, str]
@@ -54,7 +56,8 @@ def examine_cluster(cluster: Cluster) -> Iterator[Finding]:
     yield reach
     yield Finding("partitions", *_partitions(metadata))
     if reach.status == "ok":
-        for name, examine in (("disk", _disk), ("transactions", _transactions), ("lag", _lag)):
+        checks = {"disk": _disk, "damage": _damage, "transactions": _transactions, "lag": _lag}
+        for name, examine in checks.items():
             yield _finding(name, partial(examine, cluster, metadata))
 
 
@@ -129,10 +132,27 @@ def _disk(cluster: Cluster, metadata: MetadataResponse) -> Result:
         return "warning", "no node tells this user its free space"
     share, usable, node = min(free)
     detail = f"node {node} has {size(usable)} ({share:.0%}) free"
-    if share >= LOW_DISK_SHARE and usable >= FULL_DISK_BYTES:
+    if share >= LOW_DISK_SHARE:
         return "ok", detail
     status: Status = "failed" if usable < FULL_DISK_BYTES else "warning"
-    return status, f"{detail}; add space, or lower a topic's retention.ms or retention.bytes"
+    return status, (
+        f"{detail}; add space, delete a topic, or run `topic trim TOPIC --all` "
+        "(with --before and --dry-run, it says what a smaller trim would free)"
+    )
+
+
+def _damage(cluster: Cluster, _: MetadataResponse) -> Result:
+    if not is_millweir(cluster):
+        return "ok", "not judged, as Apache Kafka does not report it"
+    lost: Counter[str] = Counter()
+    for report in node_reports(cluster, ReadNode()).values():
+        lost += Counter({name: topic.lost_offsets for name, topic in report.topics.items()})
+    if not lost:
+        return "ok", "no records are known to be lost"
+    return "failed", (
+        f"{counted(lost.total(), 'offset')} lost in {_some(sorted(lost))}; `cluster verify` lists "
+        "them, and they show until retention, compaction or `topic trim` removes them"
+    )
 
 
 def _transactions(cluster: Cluster, metadata: MetadataResponse) -> Result:

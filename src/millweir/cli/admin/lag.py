@@ -27,7 +27,6 @@ def description(cluster: Cluster, group: Listed) -> dict[str, Any]:
     rows = _partitions(cluster, group, members, measured)
     return _summary(group, measured, rows) | {
         "clears_in_seconds": measured and _rounded(measured.clears_in),
-        "retention": measured and measured.retention,
         "members": [
             {
                 "member": each.id,
@@ -53,6 +52,7 @@ def _summary(
         "lag": sum(known) if known else None,
         "lag_seconds": measured and _rounded(measured.seconds),
         "status": measured and measured.status,
+        "retention": measured and measured.retention,
     }
 
 

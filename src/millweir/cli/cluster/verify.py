@@ -25,7 +25,7 @@ from millweir.protocol.messages.scrub import AWAIT, BEGIN, VerifyRequest
 from millweir.server.metadata.image import Topic
 
 _ADVICE = {
-    "lost": "no replica has the lost records; readers go on after them",
+    "lost": "no replica has the lost records; Kafka's clients skip them, and ours say so",
     "waiting": "start the nodes that are down, so that the waiting records can be copied",
     "damaged": "a damaged segment could not be written again; is the disk full?",
 }

@@ -70,7 +70,7 @@ def sql(
     group: Annotated[str | None, _option("GROUP", "Show a stream's lag as this group's.")] = None,
     checkpoint: Annotated[Path | None, _option("DIR", "Where a stream keeps its place.")] = None,
     skip_lost: Annotated[
-        bool, typer.Option("--skip-lost", help="Go on if records were deleted before being read.")
+        bool, typer.Option("--skip-lost", help="Go on if unread records were deleted or lost.")
     ] = False,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     extra: ClientSettings = None,

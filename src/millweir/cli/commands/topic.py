@@ -1,12 +1,13 @@
 """`millweir topic`: list, describe, create, alter, trim, delete and size topics."""
 
+import sys
 from fractions import Fraction
 from typing import Annotated
 
 import typer
 
 from millweir.cli import units
-from millweir.cli.admin import sizing
+from millweir.cli.admin import freed_space, sizing
 from millweir.cli.completion import Topic, Topics
 from millweir.cli.confirmation import Yes, confirm
 from millweir.cli.connecting import connect
@@ -174,15 +175,22 @@ def trim(
         topic = topics.find(cluster, name)
         cuts = trimming.plan(cluster, topic, only_partitions, point)
         print_rows([cut._asdict() | {"removed": cut.removed} for cut in cuts], output)
-        if dry_run or not (cuts := [cut for cut in cuts if cut.removed]):
+        segments = freed_space.segments_of(cluster, name)
+        report = sys.stdout if output is OutputFormat.TEXT else sys.stderr
+        shown, cuts = cuts, [cut for cut in cuts if cut.removed]
+        if dry_run or not cuts or (not yes and sys.stdin and sys.stdin.isatty()):
+            print(freed_space.forecast(segments, shown), file=report)
+        if dry_run or not cuts:
             return
         offsets = counted(sum(cut.removed for cut in cuts), "offset")
         what = f"the records at {offsets} in {counted(len(cuts), 'partition')} of {name!r}"
         confirm(f"delete {what}", yes)
         _require_the_same(cluster, topic)
         trimming.apply(cluster, name, cuts)
-    if output is OutputFormat.TEXT:
-        print(f"Deleted {what}")
+        if output is OutputFormat.TEXT:
+            print(f"Deleted {what}")
+        left = freed_space.segments_of(cluster, name)
+        print(freed_space.outcome(segments, left, shown), file=report)
 
 
 @app.command()

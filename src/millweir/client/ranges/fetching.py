@@ -16,6 +16,7 @@ from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.fetch import FetchPartition, FetchRequest, FetchTopic, PartitionData
 from millweir.records.arrow import to_arrow
 from millweir.records.errors import BadBatch
+from millweir.records.lost import describe_lost
 
 _FIRST_FETCH_BYTES = 256 * 1024
 _MAX_FETCH_BYTES = 4 * 1024 * 1024
@@ -27,6 +28,8 @@ class FetchSettings:
     include_headers: bool = False
     fail_on_data_loss: bool = True
     """Whether records that are gone are an error, or a warning."""
+    skips_damage: bool = False
+    """Whether those that damage took are a warning all the same."""
 
 
 class _TopicGone(Exception):
@@ -90,6 +93,10 @@ def _fetch_once(
 def _decode(
     data: PartitionData, wanted: Range, settings: FetchSettings
 ) -> tuple[pa.RecordBatch, int]:
+    def on_lost(offsets: range) -> None:
+        what = describe_lost(wanted.partition.topic, wanted.partition.index, offsets)
+        loss.report_damage(what, fail=settings.fail_on_data_loss and not settings.skips_damage)
+
     aborted = [(each.producer_id, each.first_offset) for each in data.aborted_transactions or ()]
     try:
         records, after = to_arrow(
@@ -98,6 +105,7 @@ def _decode(
             to_offset=wanted.end,
             aborted=aborted if settings.isolation == READ_COMMITTED else None,
             include_headers=settings.include_headers,
+            on_lost=on_lost,
         )
         if after <= wanted.start:
             raise BadBatch("the broker sent no whole batch")

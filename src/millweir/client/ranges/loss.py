@@ -17,10 +17,20 @@ class DataLoss(MillweirError):
         self.what = what
 
 
+class LostToDamage(DataLoss):
+    """Unlike after retention, a reader that starts afresh meets the same gap."""
+
+
 def report_loss(what: str, *, fail: bool) -> None:
     if fail:
         raise DataLoss(what)
     _log.warning("millweir: %s; going on, since failOnDataLoss is false", what)
+
+
+def report_damage(what: str, *, fail: bool) -> None:
+    if fail:
+        raise LostToDamage(what)
+    _log.warning("millweir: %s; going on after them", what)
 
 
 def deleted(partition: TopicIdPartition, start: int, end: int) -> str:

@@ -70,6 +70,10 @@ def copy(sink: SinkSettings, context: Context) -> None:
             while not context.stopping.is_set():
                 if not copier.copy_one_batch():
                     context.stopping.wait(sink.interval_seconds)
+    except loss.LostToDamage as error:
+        raise MillweirError(
+            f"{error.what}; to go on without them, set allow_partial = true"
+        ) from None
     except loss.DataLoss as error:
         raise MillweirError(f"{error.what}; give this sink a new name and a new table") from None
     except ColumnMismatch as error:
@@ -92,7 +96,9 @@ class _Copier:
         self._context = context
         is_dirty = context.client.get("isolation.level", "").lower() == "read_uncommitted"
         self._settings = FetchSettings(
-            READ_UNCOMMITTED if is_dirty else READ_COMMITTED, bool(sink.dead_letter_topic)
+            READ_UNCOMMITTED if is_dirty else READ_COMMITTED,
+            bool(sink.dead_letter_topic),
+            skips_damage=sink.allow_partial,
         )
         self._writer = writer
         self._cluster = cluster
@@ -212,6 +218,8 @@ class _Copier:
         try:
             for partition, end in offsets.decode(self._position.done).items():
                 yield from fetch(self._cluster, Range(partition, 0, end), self._settings)
+        except loss.LostToDamage:
+            raise
         except loss.DataLoss:
             raise UnknownRows(self._sink.topic, "the topic's first records are gone") from None
 

@@ -32,7 +32,7 @@ class SinkSettings(Connector, kw_only=True):
     """Columns for which the inferred type would not do, or that only later records have."""
     envelope: Literal["auto", "debezium", "none"] = "auto"
     allow_partial: bool = False
-    """Whether to go on though the topic has lost its snapshot, or perhaps some deletes."""
+    """Whether to go on though the topic has lost its snapshot, damaged records or some deletes."""
     owns_table: bool = False
     """Whether a truncation empties the table, or deletes only the rows that this sink wrote."""
     dead_letter_topic: str | None = None

@@ -104,7 +104,7 @@ class _Scan:
         return not self.unread or len(self.found) >= self._query.limit
 
     def step_forwards(self) -> None:
-        matches, next_offset, _ = self._read(self.unread)
+        matches, next_offset, _, _ = self._read(self.unread)
         if len(matches) > self._query.limit:
             next_offset = matches[self._query.limit].offset
         self.found += (_show(self.partition, each) for each in matches[: self._query.limit])
@@ -125,7 +125,7 @@ class _Scan:
             if size > 4 * _WINDOW_BYTES:
                 self._span = max(1, (left.start - window.start) // 4)
                 return False
-            matches, next_offset, fetched = self._read(left)
+            matches, next_offset, fetched, _ = self._read(left)
             latest += (_show(self.partition, each) for each in matches[-limit:])
             left, size = range(next_offset, left.stop), size + fetched
         self.found += reversed(latest)

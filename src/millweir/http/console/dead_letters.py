@@ -21,6 +21,8 @@ from millweir.records.build import Record
 
 _LAST_OFFSETS = 16
 """Enough to reach a record behind the markers of a few transactions."""
+_MAX_COUNTING_READS = 8
+_COUNTING_BYTES = 128 * 1024
 
 
 class Find(Struct):
@@ -50,13 +52,13 @@ def find_topics(cluster: Cluster, query: Find) -> dict[str, object]:
         try:
             offsets = records.bounds(cluster, name)
             last = _last_record(cluster, name, offsets)
+            if last and "topic" in _facts(last):
+                described = {"name": name, "partition_count": len(cluster.topic(name).partitions)}
+                found.append(described | _count(cluster, name, offsets))
+            elif last:
+                ordinary.add(name)
         except (Refused, NoSuchPartition):
             continue  # not this user's to read, or deleted meanwhile
-        if last and "topic" in _facts(last):
-            count, letters = len(cluster.topic(name).partitions), sum(map(len, offsets.values()))
-            found.append({"name": name, "partition_count": count, "records": letters})
-        elif last:
-            ordinary.add(name)
     return {"topics": found, "ordinary": sorted(ordinary)}
 
 
@@ -119,6 +121,18 @@ def _record_at(cluster: Cluster, topic: str, partition: int, offset: int) -> Rec
         for record in records.fetch(cluster, topic, partition, at, max_bytes=1).records:
             return record
     raise MillweirError(f"{topic}-{partition} no longer holds offset {offset}")
+
+
+def _count(cluster: Cluster, topic: str, offsets: dict[int, range]) -> dict[str, object]:
+    """Markers and aborted records take offsets too. What a few reads don't reach is a bound."""
+    letters = unread = reads = 0
+    for partition, held in offsets.items():
+        while held and reads < _MAX_COUNTING_READS:
+            fetched = records.fetch(cluster, topic, partition, held, max_bytes=_COUNTING_BYTES)
+            letters, reads = letters + len(fetched.records), reads + 1
+            held = range(fetched.next_offset, held.stop)
+        unread += len(held)
+    return {"records": letters + unread, "is_exact": not unread}
 
 
 def _last_record(cluster: Cluster, topic: str, offsets: dict[int, range]) -> Record | None:

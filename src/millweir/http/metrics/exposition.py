@@ -90,6 +90,9 @@ def _node_metrics(cluster_id: str, node: NodeReport) -> Iterator[Metric]:
         yield _family(Counter, f"millweir_{name}", doc, "topic", counts)
     sizes = (([topic], report.size) for topic, report in topics)
     yield _family(Gauge, "millweir_log_size_bytes", "Of the replicas here.", "topic", sizes)
+    lost = (([topic], report.lost_offsets) for topic, report in topics)
+    doc = "Led here, and lost to damage on every replica."
+    yield _family(Gauge, "millweir_lost_offsets", doc, "topic", lost)
 
 
 def _request_metrics(node: NodeReport) -> Iterator[Metric]:

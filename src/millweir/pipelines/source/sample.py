@@ -1,6 +1,7 @@
 """Infers a topic's columns from its first and last records."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -32,6 +33,8 @@ def inferred_fields(settings: ReadSettings, format: str, size: int) -> list[pa.F
 
 
 def _sample(settings: ReadSettings, size: int) -> Iterator[pa.BinaryArray]:
+    # The read itself stops at lost records, if they are in its range.
+    fetching = replace(settings.fetching, skips_damage=True)
     with settings.brokers.connect() as cluster:
         partitions = settings.subscription.required(cluster)
         first = list_offsets(cluster, dict.fromkeys(partitions, EARLIEST), settings.isolation)
@@ -43,7 +46,7 @@ def _sample(settings: ReadSettings, size: int) -> Iterator[pa.BinaryArray]:
             head = Range(partition, start, min(start + share, end), from_earliest=True)
             tail = Range(partition, max(head.end, end - share), end, from_earliest=True)
             for part in (head, tail):
-                for records in fetch(cluster, part, settings.fetching):
+                for records in fetch(cluster, part, fetching):
                     yield records["value"]
 
 

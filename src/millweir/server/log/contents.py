@@ -131,6 +131,17 @@ class Contents:
         found = (hole for segment in self.segments for hole in segment.holes)
         return joined(hole for hole in found if hole.end > self.start)
 
+    def next_lost(self, offset: int) -> range | None:
+        """The first lost offsets from this one on, if they begin in its segment."""
+        if not self.segments[self.number_of(offset)].holes:
+            return None
+        ahead = (hole for hole in self.holes if hole.lost and hole.end > offset)
+        return next((range(max(hole.first, offset), hole.end) for hole in ahead), None)
+
+    @property
+    def lost_offsets(self) -> int:
+        return sum(hole.end - max(hole.first, self.start) for hole in self.holes if hole.lost)
+
     @property
     def awaits_repair(self) -> bool:
         return any(not hole.lost for segment in self.segments for hole in segment.holes)
@@ -148,9 +159,6 @@ class Contents:
         """From this offset on, the log holds stand-ins for records that no replica has."""
         message = "any records at offsets %d to %d of %s are lost; new ones follow those offsets"
         logger.error(message, first, self.end - 1, self.directory)
-        for segment in self.segments[self.number_of(first) :]:
-            lost = Hole(max(first, segment.base), segment.end, lost=True)
-            segment.holes = joined([*segment.holes, lost])
 
     # Producer state
 

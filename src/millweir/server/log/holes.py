@@ -1,7 +1,7 @@
 """Holes in a log: offsets whose records a disk fault took, and the empty batches in their place.
 
-A stand-in keeps the log whole, so that the records after it stay where they are. Clients step
-over it as over a batch that compaction emptied.
+A stand-in keeps the log whole, so that the records after it stay where they are. Kafka's clients
+step over it as over a batch that compaction emptied. For our own, see `records.lost`.
 """
 
 from __future__ import annotations
@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records.batch import MAGIC, BatchHeader, assemble
+from millweir.records.lost import STAND_IN_EPOCH
 from millweir.server.log.epochs import Epochs
 
-_STAND_IN_EPOCH = -2
-"""In place of the producer's epoch, in a batch with no producer and no record."""
 _MAX_STAND_IN_OFFSETS = 2**31 - 1
 
 
@@ -52,15 +51,11 @@ def readable_until(holes: Iterable[Hole], offset: int, limit: int) -> int:
     return limit
 
 
-def is_stand_in(header: BatchHeader) -> bool:
-    return header.producer_epoch == _STAND_IN_EPOCH and not header.count
-
-
 def stand_ins(first: int, end: int, epochs: Epochs, timestamp: int) -> bytes:
     """One for each leader epoch in the range, so that a copy of the log knows them all."""
     starts = (start for _, start in epochs.entries() if first < start < end)
     return b"".join(
-        empty_batch(low, high, epochs.at(low), timestamp, _STAND_IN_EPOCH)
+        empty_batch(low, high, epochs.at(low), timestamp, STAND_IN_EPOCH)
         for low, high in pairwise(sorted({*range(first, end, _MAX_STAND_IN_OFFSETS), *starts, end}))
     )
 

@@ -20,6 +20,7 @@ from typing import NamedTuple
 from millweir.protocol.fields import NO_UUID
 from millweir.records.batch import LOG_APPEND_TIME, PREFIX_SIZE, BatchHeader, read_header
 from millweir.records.chunks import Bytes
+from millweir.records.lost import is_stand_in
 from millweir.server.log import admission, files, holes, queries
 from millweir.server.log.config import NEVER, LogConfig
 from millweir.server.log.contents import Contents
@@ -237,6 +238,8 @@ class Log(LogReader):
             self._note(base, last, size, header.max_timestamp, header.leader_epoch)
             if header.producer_id >= 0:
                 self._contents.apply(self._active, data, position, header)
+            elif is_stand_in(header):
+                self._active.note_lost(header)
 
     def _note(self, base: int, last: int, size: int, timestamp: int, leader_epoch: int) -> None:
         segment, offsets = self._active, self._tail_offsets

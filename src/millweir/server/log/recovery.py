@@ -13,12 +13,13 @@ from bisect import bisect_right
 from contextlib import closing, suppress
 
 from millweir.records.errors import BadBatch
+from millweir.records.lost import is_stand_in
 from millweir.server.log import checkpoint, files
 from millweir.server.log.checkpoint import Checkpoint
 from millweir.server.log.contents import Contents
 from millweir.server.log.epochs import Epochs
 from millweir.server.log.flusher import Flusher
-from millweir.server.log.holes import Hole, hole_at, is_stand_in, joined, stand_ins
+from millweir.server.log.holes import Hole, hole_at, joined, stand_ins
 from millweir.server.log.index import ABORTED_ENTRY, Index
 from millweir.server.log.salvage import ANY_OFFSET, WINDOW, Salvage, StoredBatch
 from millweir.server.log.segment import DamagedSegment, Segment

@@ -14,10 +14,11 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from millweir.records.batch import headers
+from millweir.records.lost import is_stand_in
 from millweir.records.validate import stamp
 from millweir.server.log import files
 from millweir.server.log.epochs import Epochs
-from millweir.server.log.holes import Hole, empty_batch, hole_at, is_stand_in, joined, stand_ins
+from millweir.server.log.holes import Hole, empty_batch, hole_at, joined, stand_ins
 from millweir.server.log.log import Log
 from millweir.server.log.rewrite import Rewrite
 from millweir.server.log.salvage import WINDOW, Salvage, StoredBatch
@@ -123,9 +124,7 @@ class Scrub:
                 if epochs.at(header.base_offset) not in (-1, header.leader_epoch):
                     return False
                 if is_stand_in(header) and not hole_at(segment.holes, header.base_offset):
-                    # It was copied from a leader, which gives out only what it has given up.
-                    lost = Hole(header.base_offset, header.last_offset + 1, lost=True)
-                    segment.holes = joined([*segment.holes, lost])
+                    segment.note_lost(header)
             await pause(sum(map(_cost, taken)))
         return disk.exists(segment.path())
 

@@ -23,7 +23,7 @@ from zlib import crc32
 from millweir.records.batch import HEADER_SIZE, MAGIC, PREFIX_SIZE, BatchHeader, read_header
 from millweir.server.log import files
 from millweir.server.log.config import NEVER, LogConfig
-from millweir.server.log.holes import Hole
+from millweir.server.log.holes import Hole, joined
 from millweir.server.log.index import ABORTED_ENTRY, OFFSET_ENTRY, TIME_ENTRY, Digest, Index
 from millweir.server.ports import Disk, File
 
@@ -128,6 +128,11 @@ class Segment:
             self.file.close()
 
     # Growing and shrinking
+
+    def note_lost(self, stand_in: BatchHeader) -> None:
+        """It was copied from a leader, which gives out only what it has given up."""
+        lost = Hole(stand_in.base_offset, stand_in.last_offset + 1, lost=True)
+        self.holes = joined([*self.holes, lost])
 
     def note(self, last_offset: int, size: int, timestamp: int) -> None:
         """Account for the batch that follows in the file. The indexes must be loaded."""

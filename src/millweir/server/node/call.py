@@ -27,12 +27,14 @@ def _every_topic(name: str) -> bool:
 class Caller:
     """Where requests come from. This base is the node calling itself; see `Connection`."""
 
-    __slots__ = ("_on_close", "calls", "local_host", "peer_host", "user")
+    __slots__ = ("_on_close", "calls", "local_host", "peer_host", "user", "wants_notices")
 
     def __init__(self, local_host: str, peer_host: str) -> None:
         self.local_host = local_host
         self.peer_host = peer_host
         self.user = "ANONYMOUS"
+        self.wants_notices = False
+        """Whether its fetches get a notice of lost records; see `records.lost`."""
         self.calls = 0
         """How many requests it has sent, apart from repeated writes."""
         self._on_close: dict[Callable[[], object], None] = {}

@@ -106,6 +106,13 @@ class Window:
     def dead(self) -> list[StateBatch]:
         return [run for run in self.runs if run.state > RecordState.ACQUIRED]
 
+    def awaits(self, first: int, last: int) -> bool:
+        """Whether any of these offsets is yet to be delivered."""
+        return last >= self.end or any(
+            run.state is RecordState.AVAILABLE and run.first <= last and first <= run.last
+            for run in self.runs
+        )
+
     # Delivering
 
     def survey(self, first: int, last: int, deliverable: Iterable[tuple[int, int]]) -> None:

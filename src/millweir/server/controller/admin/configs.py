@@ -14,7 +14,7 @@ from millweir.protocol.configs import Resource, split_list
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages import alter_configs as whole
 from millweir.protocol.messages import incremental_alter_configs as incremental
-from millweir.protocol.names import DEAD_LETTER_SOURCES, topic_name_problem
+from millweir.protocol.names import DEAD_LETTER_SOURCES, HIDDEN_SOURCES, topic_name_problem
 from millweir.server.controller.decision import DecisionContext
 from millweir.server.metadata.described import broker_id_of, describe
 from millweir.server.metadata.records import ConfigsChanged, Record
@@ -126,6 +126,9 @@ def _alter(
     for edit in edits:
         if edit.operation == DELETE:
             configs.pop(edit.name, None)
+        elif edit.operation == SET and sources and _hides_sources(edit):
+            given = [each for each in split_list(edit.value or "") if each != HIDDEN_SOURCES]
+            configs[edit.name] = ",".join(dict.fromkeys([*split_list(sources), *given]))
         elif edit.operation == SET:
             configs[edit.name] = edit.value or ""
         else:
@@ -138,6 +141,11 @@ def _alter(
     except MillweirError as error:
         raise KafkaError(ErrorCode.INVALID_CONFIG, str(error)) from None
     return ConfigsChanged(resource, name, configs)
+
+
+def _hides_sources(edit: _Edit) -> bool:
+    """Whether it writes back a list that was read with names hidden, and so may only add."""
+    return edit.name == DEAD_LETTER_SOURCES and HIDDEN_SOURCES in split_list(edit.value or "")
 
 
 def _edit_list(context: DecisionContext, resource: Resource, name: str, edit: _Edit) -> str:

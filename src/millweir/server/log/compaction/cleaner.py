@@ -19,6 +19,7 @@ from typing import NamedTuple
 from millweir.records.batch import HEADER_SIZE, PREFIX_SIZE, read_header
 from millweir.records.compact import BatchRun, Filter, LatestOffsets, runs
 from millweir.server.log.compaction.plan import Plan
+from millweir.server.log.holes import joined
 from millweir.server.log.log import Log
 from millweir.server.log.rewrite import Rewrite
 from millweir.server.log.segment import DamagedSegment, Segment
@@ -31,6 +32,7 @@ MAX_JOB_BYTES = 8 << 20
 MAX_UNSYNCED_BYTES = 8 << 20
 """Written between two syncs. One large sync would hold up those that producers wait for."""
 
+_NO_PRODUCER = -1
 _EXTENT = Struct(">qi11xi")
 """A batch's base offset, length and last offset delta."""
 
@@ -88,6 +90,9 @@ class Cleaner:
                 self._last_batches.append((producer_id, offset, offset))
             elif producer.marker_offset < plan.expired:
                 self._last_markers.append((producer_id, producer.epoch, producer.epoch))
+        # Stand-ins stay as long as tombstones do, so that readers hear of the loss.
+        self._holes = [h for each in plan.segments for h in each.holes if h.end > plan.expired]
+        self._last_batches += [(_NO_PRODUCER, hole.first, hole.end - 1) for hole in self._holes]
 
     async def run(self) -> CleanResult:
         """Raises `Overtaken`, the disk's `OSError`, or what is wrong with a damaged segment."""
@@ -206,7 +211,8 @@ class Cleaner:
                 synced = _sync_if_due(rewrite, synced)
                 yield len(run.data) + len(kept)
         if unwritten is None:
-            rewrite.seal()
+            first, end = ranges[0].segment.base, ranges[-1].segment.end
+            rewrite.seal(joined(hole for hole in self._holes if first <= hole.first < end))
 
 
 def _sync_if_due(rewrite: Rewrite, synced: int) -> int:

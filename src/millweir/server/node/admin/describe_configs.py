@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from millweir.protocol.configs import ConfigSource, Resource
+from millweir.protocol.configs import ConfigSource, Resource, split_list
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.protocol.messages.describe_configs import (
     DescribeConfigsRequest,
@@ -17,13 +17,13 @@ from millweir.protocol.messages.describe_configs import (
     DescribeConfigsResult,
     DescribeConfigsSynonym,
 )
-from millweir.protocol.names import topic_name_problem
+from millweir.protocol.names import DEAD_LETTER_SOURCES, HIDDEN_SOURCES, topic_name_problem
 from millweir.security.acls import Operation
 from millweir.server.metadata.described import Described, Synonym, broker_id_of, describe
 from millweir.server.metadata.settings.kinds import WireType
 from millweir.server.metadata.settings.security import SECURITY_PROTOCOL
 from millweir.server.node.admin.authorization import take_denied_resources
-from millweir.server.node.call import Call, Reply
+from millweir.server.node.call import Call
 from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.environment import Environment
 from millweir.server.node.guard import Guard
@@ -148,7 +148,21 @@ def _entry(config: Described, request: DescribeConfigsRequest) -> DescribeConfig
     )
 
 
-def authorize(guard: Guard, request: DescribeConfigsRequest) -> Reply:
+async def authorize(guard: Guard, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     denied = take_denied_resources(guard, Operation.DESCRIBE_CONFIGS, request)
-    refusals = [DescribeConfigsResult(*each) for each in denied]
-    return guard.serve(request, lambda response: response.results.extend(refusals))
+    response = await guard.response_to(request)
+    for result in response.results:
+        await guard.call.step()
+        for config in result.configs:
+            if config.name == DEAD_LETTER_SOURCES and config.value:
+                config.value = await _visible_sources(guard, config.value)
+                for synonym in config.synonyms:
+                    synonym.value = synonym.value and config.value
+    response.results.extend(DescribeConfigsResult(*each) for each in denied)
+    return response
+
+
+async def _visible_sources(guard: Guard, value: str) -> str:
+    sources = list(split_list(value))
+    seen = await guard.allowed_of(sources, partial(guard.topic, Operation.DESCRIBE, quiet=True))
+    return value if len(seen) == len(sources) else ",".join([*seen, HIDDEN_SOURCES])

@@ -21,7 +21,9 @@ from millweir.protocol.messages.fetch import (
     NodeEndpoint,
     PartitionData,
 )
+from millweir.records.lost import notice
 from millweir.server.access.quotas import FETCH
+from millweir.server.log.log import Log
 from millweir.server.log.segment import NotCached
 from millweir.server.metadata.settings.node import FETCH_MAX_BYTES
 from millweir.server.node.call import Call
@@ -313,6 +315,11 @@ class DelayedFetch:
         elif offset < limit and (room > 0 or is_first):
             max_bytes = max(0, min(room, wanted.partition_max_bytes))
             listed = log.config.leader_replication_throttled_replicas
+            if self._call.connection.wants_notices and (lost := log.contents.next_lost(offset)):
+                if lost.start == offset:
+                    data.records = notice(range(offset, min(lost.stop, limit)))
+                    return data
+                limit = min(limit, lost.start)
             if (
                 listed
                 and self._follower >= 0
@@ -320,16 +327,15 @@ class DelayedFetch:
             ):
                 self._read_throttled(replica, data, offset, max_bytes, is_first)
             else:
-                self._fill(data, replica, offset, max_bytes, is_first)
+                self._fill(data, replica.log, offset, limit, max_bytes, is_first)
             if self._committed_only and data.records:
                 aborted = log.aborted(offset, limit, len(data.records), self._may_wait)
                 data.aborted_transactions = [AbortedTransaction(*each) for each in aborted]
         return data
 
     def _fill(
-        self, data: PartitionData, replica: Replica, offset: int, max_bytes: int, is_first: bool
+        self, data: PartitionData, log: Log, offset: int, limit: int, max_bytes: int, is_first: bool
     ) -> None:
-        log, limit = replica.log, self._limit(replica)
         if span := log.locate(offset, max_bytes, limit, min_one=is_first, wait=self._may_wait):
             data.records = log.chunk(span)
             self._reads.append(PartitionRead(data, log, span))
@@ -339,7 +345,8 @@ class DelayedFetch:
     ) -> None:
         room = self._throttle.rate - self._throttled_bytes
         if room > 0 and not self._throttle.wait_ms():
-            self._fill(data, replica, offset, min(max_bytes, room), is_first)
+            limit = self._limit(replica)
+            self._fill(data, replica.log, offset, limit, min(max_bytes, room), is_first)
             self._throttled_bytes += len(data.records)
         else:
             self._call.clock.call_later(_THROTTLED_RECHECK_MS, self._wake_if_idle)

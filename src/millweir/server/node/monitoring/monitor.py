@@ -21,6 +21,7 @@ from millweir.server.node.monitoring.reports import (
     NodeReport,
     ReadNode,
     ReplicaReport,
+    SegmentReport,
     TopicReport,
     Viewer,
 )
@@ -111,6 +112,7 @@ class Monitor(Service):
             disk_bytes=disk_bytes,
             disk_free_bytes=disk_free_bytes,
             topics={},
+            segments=[] if question.segments else None,
             apis={
                 self._name_of(key): ApiReport(meter.requests, meter.buckets, meter.total_ms)
                 for key, meter in meters.items()
@@ -141,8 +143,14 @@ class Monitor(Service):
                 topic.size += size
                 if replica.is_leader:
                     topic.records += replica.high_watermark - log.start_offset
+                    topic.lost_offsets += log.contents.lost_offsets
                 if replica.topic == sizes_of:
                     report.sizes.append(ReplicaReport(replica.index, size, log.end_offset))
+                    if report.segments is not None:
+                        report.segments += [
+                            SegmentReport(replica.index, each.base, each.end, each.size)
+                            for each in log.contents.segments
+                        ]
             report.replicas += 1
             if replica.is_leader:
                 report.leaders += 1

@@ -26,6 +26,8 @@ class ReadNode(Struct, tag=True):
     history: bool = False
     sizes_of: str | None = None
     """A topic whose replicas to list."""
+    segments: bool = False
+    """Whether to list their segments too."""
 
 
 class ReadLag(Struct, tag=True):
@@ -107,12 +109,21 @@ class TopicReport(Struct, gc=False):
     """Of all its replicas here."""
     records: int = 0
     """Offsets in the partitions that are led here."""
+    lost_offsets: int = 0
+    """Those among them that damage took."""
 
 
 class ReplicaReport(NamedTuple):
     partition: int
     size: int
     end: int
+
+
+class SegmentReport(NamedTuple):
+    partition: int
+    base: int
+    end: int
+    size: int
 
 
 class ApiReport(Struct):
@@ -147,6 +158,8 @@ class NodeReport(Struct, kw_only=True):
     """By quota, how many requests, and for how many milliseconds."""
     history: list[Rates] = []
     sizes: list[ReplicaReport] = []
+    segments: list[SegmentReport] | None = None
+    """None unless they were asked for, and from an older node."""
 
 
 class Viewer(NamedTuple):

@@ -72,9 +72,9 @@ class DeadLetterWriter:
         """Write letters for the first of these records, however long it takes. Returns which."""
         return dead and (await self._persist(partial(self._send_some, dead)) or dead)
 
-    async def tell_of_deleted(self, first: int, last: int) -> None:
-        """One letter for all the offsets that were deleted before a worker was done with them."""
-        cause = f"Offsets {first} to {last} were deleted before a worker had settled them."
+    async def tell_of_gap(self, first: int, last: int, fate: str) -> None:
+        """One letter for a range of offsets that went before a worker was done with them."""
+        cause = f"Offsets {first} to {last} were {fate} before a worker had settled them."
         await self._persist(lambda topic: self._write(topic, [self._letter(first, 0, cause)], 0))
 
     async def _persist(self, write: Callable[[Topic], Awaitable[T]]) -> T | None:

@@ -88,7 +88,9 @@ class SharePartition:
         self._letter_task: Task[None] | None = None
         self._deleted: tuple[int, int] | None = None
         """The offsets that were passed over, until their letter is on its way."""
-        self._deleted_letter_task: Task[None] | None = None
+        self._lost: list[tuple[int, int]] = []
+        """Likewise, those that damage took."""
+        self._gap_letter_task: Task[None] | None = None
 
     def start(self) -> None:
         assert self._replica.is_leader, "only a leader serves a queue"
@@ -102,7 +104,7 @@ class SharePartition:
         self.error = error
         self._replica.unwatch(self._on_replica)
         lock_timer = self._lock_timer and self._lock_timer[1]
-        for task in (self._saving, self._letter_task, self._deleted_letter_task, lock_timer):
+        for task in (self._saving, self._letter_task, self._gap_letter_task, lock_timer):
             if task:
                 task.cancel()
         self._last_save.resolve(error)
@@ -114,7 +116,7 @@ class SharePartition:
         """Whether closing it would take a lock from a worker, or leave work undone."""
         unsaved = self._loaded and (self._dirty.done or not self._last_save.done)
         owes_letters = self._window.dead() or (
-            self._deleted_letter_task and not self._deleted_letter_task.done
+            self._gap_letter_task and not self._gap_letter_task.done
         )
         return bool(self.waiting or unsaved or self._lock_timer or owes_letters)
 
@@ -184,8 +186,12 @@ class SharePartition:
     def _lock(self, member_id: str, limits: FetchLimits, offset: int, data: bytes) -> Delivery:
         assert self._loaded and self._reading and not self.error
         window = self._window
-        batches, last = deliverable_batches(self._replica.log, data, self._committed_only)
+        batches, lost, last = deliverable_batches(self._replica.log, data, self._committed_only)
+        lost = [each for each in lost if window.awaits(each.start, each[-1])]
         window.survey(offset, last, ((batch.first, batch.last) for batch in batches))
+        for each in lost:
+            if not window.awaits(each.start, each[-1]):
+                self._passed_over_lost(max(each.start, offset), each[-1])
         max_count = limits.records if limits.is_exact else last - offset + 1
         runs = window.acquire(offset, last, max_count, member_id, self._env.clock.monotonic_ms())
         firsts, lasts = [run.first for run in runs], [run.last for run in runs]
@@ -281,14 +287,28 @@ class SharePartition:
         )
         earlier = self._deleted or (first, last)
         self._deleted = min(first, earlier[0]), max(last, earlier[1])
-        self._dirty.resolve(None)
-        if self._deleted_letter_task is None or self._deleted_letter_task.done:
-            self._deleted_letter_task = spawn(self._env.clock, self._tell_of_deleted())
+        self._owe_gap_letter()
 
-    async def _tell_of_deleted(self) -> None:
-        while self._deleted:
-            deleted, self._deleted = self._deleted, None
-            await self._dead_letters.tell_of_deleted(*deleted)
+    def _passed_over_lost(self, first: int, last: int) -> None:
+        _log.warning(
+            "share group %r passes over offsets %d to %d of %s-%d, which were lost to a disk fault",
+            *(self._group_id, first, last, self._replica.topic, self._replica.index),
+        )
+        self._lost.append((first, last))
+        self._owe_gap_letter()
+
+    def _owe_gap_letter(self) -> None:
+        self._dirty.resolve(None)
+        if self._gap_letter_task is None or self._gap_letter_task.done:
+            self._gap_letter_task = spawn(self._env.clock, self._tell_of_gaps())
+
+    async def _tell_of_gaps(self) -> None:
+        while self._deleted or self._lost:
+            if self._deleted:
+                deleted, self._deleted = self._deleted, None
+                await self._dead_letters.tell_of_gap(*deleted, "deleted")
+            else:
+                await self._dead_letters.tell_of_gap(*self._lost.pop(0), "lost to a disk fault")
 
     def _watch_locks(self) -> None:
         deadline_ms = self._window.next_deadline_ms()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeVar
 
 from millweir.records.batch import headers
+from millweir.records.lost import is_stand_in
 from millweir.server.log.log import Log
 from millweir.server.metadata.settings import GroupSetting
 from millweir.server.node.environment import Environment
@@ -31,8 +32,8 @@ async def read_batches(disk: Disk, log: Log, offset: int, size: int | None, limi
 
 def deliverable_batches(
     log: Log, data: bytes, committed_only: bool
-) -> tuple[list[ShareBatch], int]:
-    """The batches in `data` that hold records for workers, and the last offset of all."""
+) -> tuple[list[ShareBatch], list[range], int]:
+    """The batches in `data` with records for workers, the lost offsets, and the last of all."""
     found = list(headers(data))
     last = found[-1][1].last_offset
     aborted: dict[int, list[range]] = {}
@@ -47,4 +48,5 @@ def deliverable_batches(
         and not header.is_control
         and not any(header.base_offset in span for span in aborted.get(header.producer_id, ()))
     ]
-    return batches, last
+    lost = [range(h.base_offset, h.last_offset + 1) for _, h in found if is_stand_in(h)]
+    return batches, lost, last

@@ -86,7 +86,7 @@ export function deadLettersPage(signal, chosen) {
       return patch(list, card(null, empty("letters", "No dead letters", "Records that a queue, a worker or a typed topic gives up on show here.")));
     }
     chosen ||= answer.topics[0].name;
-    const tab = ({ name, records }) => [[name, " ", tag(count(records))], address("dead-letters", name)];
+    const tab = ({ name, records, is_exact }) => [[name, " ", tag(is_exact ? count(records) : `up to ${count(records)}`)], address("dead-letters", name)];
     patch(list, tabs(address("dead-letters", chosen), answer.topics.map(tab)));
     const topic = answer.topics.find(({ name }) => name === chosen);
     if (topic && !body.hasChildNodes()) body.append(letterBrowser(signal, topic));

@@ -76,7 +76,7 @@ function partitionTable({ partitions, members }) {
     ["", ({ records, status }) => meter(records / most, status === "ok" ? "accent" : TONES[status])],
     ["Behind by", ({ seconds }) => duration(seconds), "number"],
   ];
-  return table(partitions, columns, empty("groups", "No offsets yet", "Lag is known once the group subscribes or commits."));
+  return table(partitions, columns, empty("groups", "No offsets to show", "Lag is known once the group subscribes or commits. You see it only if you may describe all of its topics."));
 }
 
 function memberTable(members) {

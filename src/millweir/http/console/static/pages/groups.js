@@ -10,7 +10,7 @@ export const KINDS = { classic: "Consumer group", consumer: "Consumer group (KIP
 export function statusPills({ status, retention }) {
   return h(
     "span.row",
-    status ? pill(TONES[status], status === "ok" ? "OK" : capital(status)) : muted("No offsets yet"),
+    status ? pill(TONES[status], status === "ok" ? "OK" : capital(status)) : muted("No offsets to show"),
     retention === "near" && pill("warn", "Near retention"),
     retention === "lost" && pill("bad", "Records lost"),
   );
