@@ -60,6 +60,6 @@ def _account(opening: str, before: Segments, after: Segments, starts: dict[int, 
     largest = max(shared, key=lambda segment: segment.size)
     return (
         f"{text}: space comes back in whole segments, and one of {size(largest.size)} also holds "
-        f"records that stay. To free it, pass --partition {largest.partition} "
+        f"records that stay. To delete those too, pass --partition {largest.partition} "
         f"--before {largest.end}, or --all"
     )
