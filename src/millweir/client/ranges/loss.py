@@ -12,7 +12,7 @@ class DataLoss(MillweirError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{what}; to go on with the records that are there, set the option failOnDataLoss to"
-            " false (`millweir sql --skip-lost`)"
+            " false (`millweir sql --skip-lost`; for a projection, `App(skip_lost=True)`)"
         )
         self.what = what
 
