@@ -21,6 +21,9 @@ from millweir.server.node.endpoint import Endpoint
 from millweir.server.node.guard import CLUSTER_DENIED, Guard
 from millweir.server.node.request_parts import Parts
 
+_MAX_ELEMENTS = 20_000
+"""One entry is never cut into parts, so this bounds the work of the largest."""
+
 
 def endpoint(forwarder: Forwarder) -> Endpoint:
     return Endpoint(
@@ -30,6 +33,7 @@ def endpoint(forwarder: Forwarder) -> Endpoint:
         partial(handle, forwarder),
         authorize,
         Parts("entries", size=MAX_PART_ELEMENTS),
+        max_elements=_MAX_ELEMENTS,
     )
 
 

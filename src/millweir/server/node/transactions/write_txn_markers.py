@@ -31,6 +31,8 @@ from millweir.server.pending import Pending
 from millweir.server.replica.replicas import Replicas
 
 _TIMEOUT_MS = 5000
+_MAX_ELEMENTS = 40_001
+"""Enough for one marker to all the partitions of the largest transaction."""
 _PARTS = Parts("markers", "topics", "partition_indexes", "partitions", size=128)
 
 
@@ -44,6 +46,7 @@ def endpoint(
         partial(handle, replicas, groups, transactions),
         authorize,
         _PARTS,
+        max_elements=_MAX_ELEMENTS,
     )
 
 
