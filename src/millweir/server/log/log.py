@@ -140,7 +140,7 @@ class Log(LogReader):
         return self._contents.epochs.end_of(epoch, self._contents.start, self.end_offset)
 
     def first_unstable_offset(self, high_watermark: int) -> int:
-        """The last stable offset: no transaction below it is undecided or decided uncommitted."""
+        """The last stable offset. Below it, every transaction has a committed marker."""
         producers = self._contents.producers
         if not producers.open and not producers.ended:
             return high_watermark
