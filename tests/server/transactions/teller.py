@@ -30,6 +30,9 @@ def post(producer, consumer, order, doomed):
 def main(bootstrap, name, protocol):
     common = {"bootstrap.servers": bootstrap, "reconnect.backoff.max.ms": 200, "log_level": 3}
     writing = {"transactional.id": name, "transaction.timeout.ms": 10_000}
+    # When every broker restarts, librdkafka can hang in send_offsets_to_transaction, with no
+    # request in flight, until one of its connections closes.
+    writing["connections.max.idle.ms"] = 5000
     producer = Producer(common | writing)
     producer.init_transactions(60)
     config = {
