@@ -4,12 +4,16 @@ import pickle
 import threading
 import uuid
 from datetime import UTC, datetime
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
+from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
+from millweir.pipelines.sinks import writers
 from millweir.pipelines.sinks.choice import sink_of
 from millweir.tables.sink import Batch, TaskAttempt
 from tests.support.security import SASL, Secured, acl
@@ -243,6 +247,21 @@ def test_a_batch_write_is_all_or_nothing(spark, query):
     for _ in range(2):
         write("id", txnAppId="a job", txnVersion=7)
     assert query.values() == list(range(100))
+
+
+def test_a_task_that_writes_after_its_job_has_failed_holds_no_reader_back(query, monkeypatch):
+    options = Options(query.topics.options(topic=query.topic))
+    writer = writers.BatchWriter(options, StructType().add("value", "string"), overwrite=False)
+
+    def write_late(seconds):
+        rows = iter([pa.record_batch({"value": ["1"]})])
+        writer._sink.stage(rows, TaskAttempt(writer._batch, 0, 0))
+        assert query.topics.is_held_back(query.topic)
+
+    monkeypatch.setattr(writers, "time", SimpleNamespace(sleep=Mock(side_effect=write_late)))
+    writer.abort([None, None])
+    writers.time.sleep.assert_called_once()
+    assert query.values() == []
 
 
 def test_a_replayed_stream_writes_each_row_once_after_a_shuffle(spark, query, topics, tmp_path):

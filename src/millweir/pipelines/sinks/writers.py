@@ -1,6 +1,7 @@
 """The writers through which Spark calls a sink."""
 
 import json
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from pyspark.sql.types import StructType
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
+from millweir.pipelines.sinks.topic import TopicSink
 from millweir.tables.sink import Batch, Sink, TaskAttempt
 from millweir.tables.staging import sync
 
@@ -32,6 +34,8 @@ class _Staged(WriterCommitMessage):
 
 
 _Messages = list[WriterCommitMessage | None]
+_CANCELLED_TASKS_END_S = 5
+"""Spark gives a cancelled task's Python worker a few seconds before it kills it."""
 _NOT_DYNAMIC = (
     "partitionOverwriteMode is dynamic, but this sink can only replace a whole table, so nothing"
     " was written; to replace all its rows, set the option partitionOverwriteMode to static"
@@ -64,6 +68,11 @@ class BatchWriter(DataSourceArrowWriter):
 
     def abort(self, messages: _Messages) -> None:
         self._sink.abort(_parts(messages), self._batch)
+        # A cancelled task may still open a transaction, which would hold the topic's readers
+        # back until its timeout. Unlike a stream, this write has no next batch to end it.
+        if isinstance(self._sink, TopicSink) and messages.count(None) > 1:
+            time.sleep(_CANCELLED_TASKS_END_S)
+            self._sink.abort([], self._batch)
 
 
 class StreamWriter(DataSourceStreamArrowWriter):
