@@ -4,34 +4,17 @@ import json
 import random
 from decimal import Decimal
 
-import duckdb
 import pytest
 from deltalake import DeltaTable, Field
 
 from tests.support.spark import Topics
+from tests.support.table_rows import delta_rows, parquet_rows
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture
 def topics(runner):
     return Topics(runner.broker.bootstrap_servers, runner.name)
-
-
-def parquet_rows(directory):
-    try:
-        return (
-            duckdb.connect()
-            .execute("FROM read_parquet(?) ORDER BY 1", [f"{directory}/*.parquet"])
-            .fetchall()
-        )
-    except duckdb.Error:  # not there yet, or a file was replaced under the reader
-        return None
-
-
-def delta_rows(directory):
-    if DeltaTable.is_deltatable(str(directory)):
-        rows = DeltaTable(directory).to_pyarrow_table(engine="datafusion").to_pylist()
-        return sorted(tuple(row.values()) for row in rows)
 
 
 def test_three_copies_follow_a_table_through_deletes_a_truncation_and_kills(

@@ -11,30 +11,15 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import duckdb
 import msgspec
-from deltalake import DeltaTable
 
 from millweir.apps import App, Message, Reject, Step
 from millweir.pipelines.sql.output import Into
 from millweir.pipelines.sql.query import run_query
 from millweir.pipelines.sql.tables import QueryOptions
+from tests.support.table_rows import delta_rows, parquet_rows
 
 ITEMS = ("tea", "jam", "egg")
-
-
-def parquet_rows(directory):
-    try:
-        query = "FROM read_parquet(?) ORDER BY ALL"
-        return duckdb.connect().execute(query, [f"{directory}/*.parquet"]).fetchall()
-    except duckdb.Error:  # not there yet, or a file was replaced under the reader
-        return None
-
-
-def delta_rows(directory):
-    if DeltaTable.is_deltatable(str(directory)):
-        rows = DeltaTable(directory).to_pyarrow_table(engine="datafusion").to_pylist()
-        return sorted(tuple(row.values()) for row in rows)
 
 
 class Orders:

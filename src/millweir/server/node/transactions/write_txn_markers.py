@@ -29,9 +29,10 @@ from millweir.server.node.request_parts import Parts
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.pending import Pending
 from millweir.server.replica.replicas import Replicas
+from millweir.server.transactions.coordinator import MAX_PARTITIONS
 
 _TIMEOUT_MS = 5000
-_MAX_ELEMENTS = 40_001
+_MAX_ELEMENTS = 2 * MAX_PARTITIONS + 1
 """Enough for one marker to all the partitions of the largest transaction."""
 _PARTS = Parts("markers", "topics", "partition_indexes", "partitions", size=128)
 
