@@ -1,0 +1,1 @@
+"""Avro, Protobuf and JSON Schema as languages: what a schema says, and which can read which."""
