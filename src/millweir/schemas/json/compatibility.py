@@ -94,6 +94,8 @@ class _Comparison:
         problems = []
         for kind in kinds_of(nodes):
             problems += yield Question(nodes, reader, kind)
+            if problems and nodes == (ANYTHING,):
+                break
         return problems
 
     def _compare_kind(self, written: Written, reader: Node) -> Asking:

@@ -10,7 +10,7 @@ import re2
 from millweir.schemas.json.graph import RULES, Node, map_subschemas
 from millweir.schemas.json.values import Written, identity, kind_of, only
 
-MAX_STEPS = 1_000_000
+MAX_STEPS = 2_000_000
 _STEPS_OF_A_PATTERN = 1000
 
 
