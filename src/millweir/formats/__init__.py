@@ -1,1 +1,1 @@
-"""How bytes become values: a record's by `value_format`, and a whole file's by `files`."""
+"""How bytes become values: a record's by a `ValueFormat`, and a whole file's by `files`."""

@@ -1,25 +1,15 @@
-"""Value formats: what Kafka's serializers and deserializers do, for Arrow columns and for objects.
-
-A new format is a class like `JsonFormat` and a line in `VALUE_FORMATS`. Spark then takes its name
-as `valueFormat`, and `millweir sql` and the sink connectors use it on topics that it recognizes.
-"""
+"""Value formats: what Kafka's deserializers do, from a column of keys or values to typed ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import cache
-from itertools import islice
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:  # apps need only objects, and should not wait for Arrow to load
     import pyarrow as pa
 
-VALUE_FORMATS = {
-    "json": "millweir.formats.json.format:JsonFormat",
-}
-DEFAULT_FORMAT = "json"
-_SAMPLE_SIZE = 100
+Records: TypeAlias = "pa.RecordBatch | pa.Table"
+"""As they are fetched: with the columns `key` and `value`, and maybe `headers`."""
 
 
 class BadValue(Exception):
@@ -58,32 +48,19 @@ class Inference(Protocol):
 
 
 class ValueFormat(Protocol):
-    def recognizes(self, value: bytes) -> bool:
-        """Whether the value looks like one in this format."""
+    needs_headers: bool
+    """Whether the records must be fetched with their headers."""
+
+    def values(self, records: Records) -> pa.BinaryArray:
+        """The keys or the values, as a parser and an inference take them."""
 
     def parser(self, fields: Iterable[pa.Field], *, strict: bool) -> Parser:
         """Bytes to Arrow. With `strict`, a value with any other field does not fit."""
 
-    def inference(self) -> Inference: ...
-
-    def decoder(self, kind: Any) -> Callable[[bytes], Any]:
-        """Bytes to an object of this type. The function raises `ValueError` for any other."""
-
-    def encode(self, value: object) -> bytes: ...
+    def inference(self, known: Iterable[pa.Field] = ()) -> Inference:
+        """The `known` columns stay, and may be widened."""
 
 
-@cache
-def value_format(name: str) -> ValueFormat:
-    found: ValueFormat = resolve_name(VALUE_FORMATS[name])()
-    return found
-
-
-def detect_format(values: Iterable[bytes | None]) -> str:
-    """The name of the format that most of a topic's first values have."""
-    others = [name for name in VALUE_FORMATS if name != DEFAULT_FORMAT]
-    if others:  # or else `values` is not read, which may save a fetch
-        sample = list(islice(filter(None, values), _SAMPLE_SIZE))
-        for name in others:
-            if 2 * sum(map(value_format(name).recognizes, sample)) > len(sample):
-                return name
-    return DEFAULT_FORMAT
+def whole_column(records: Records, name: str) -> pa.Array:
+    column = records[name]
+    return column.combine_chunks() if hasattr(column, "chunks") else column

@@ -12,14 +12,9 @@ import pyarrow.compute as pc
 from millweir.connectors.sinks import changes
 from millweir.connectors.sinks.changes import RowChange
 from millweir.connectors.sinks.settings import SinkSettings
-from millweir.formats.value_format import (
-    DEFAULT_FORMAT,
-    BadValue,
-    Parsed,
-    ValueFormat,
-    detect_format,
-    value_format,
-)
+from millweir.formats.choice import DEFAULT_FORMAT
+from millweir.formats.json.format import JSON, JsonFormat
+from millweir.formats.value_format import BadValue, Parsed
 from millweir.tables.spec import TableSpec
 
 DELETES = "_millweir_deletes"
@@ -60,12 +55,8 @@ def rows_of(
     read = changes.event_change if is_envelope else changes.plain_change
     found, problems = _changes(read, keys, values, key)
     found, truncated_at, overwrite = _after_truncation(found, layout.truncated_at)
-    format_name = layout.format if _stored_columns(layout.columns) else detect_format(values)
-    format = value_format(format_name)
-    if format_name != DEFAULT_FORMAT:
-        found = [_in_format(format, change) for change in found]
     texts = pa.array([change.row for change in found], pa.binary())
-    columns, parsed = _parse(format, texts, layout.columns, types, sink.columns.keys())
+    columns, parsed = _parse(JSON, texts, layout.columns, types, sink.columns.keys())
     problems |= parsed.problems
     for name in key:
         column = parsed.rows.field(name) if name in columns.names else pa.nulls(len(found))
@@ -78,7 +69,7 @@ def rows_of(
         [*columns.names, DELETES],
     )
     return BatchRows(
-        SinkState(is_envelope, key, columns.serialize().to_pybytes(), truncated_at, format_name),
+        SinkState(is_envelope, key, columns.serialize().to_pybytes(), truncated_at),
         TableSpec(columns, key, DELETES if key else None, overwrite),
         rows.filter(pa.array(kept, pa.bool_())),
         dict(sorted(problems.items())),
@@ -101,13 +92,6 @@ def _changes(
     return found, problems
 
 
-def _in_format(format: ValueFormat, change: RowChange) -> RowChange:
-    """A tombstone's row is made from its key, as JSON."""
-    if change.deletes and change.row is not None:
-        return change._replace(row=format.encode(msgspec.json.decode(change.row)))
-    return change
-
-
 def _stored_columns(stored: bytes) -> list[pa.Field]:
     return list(pa.ipc.read_schema(pa.py_buffer(stored))) if stored else []
 
@@ -128,7 +112,7 @@ def _after_truncation(found: list[RowChange], known: int) -> tuple[list[RowChang
 
 
 def _parse(
-    format: ValueFormat,
+    format: JsonFormat,
     texts: pa.BinaryArray,
     stored: bytes,
     types: Mapping[str, pa.DataType],

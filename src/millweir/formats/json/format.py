@@ -8,17 +8,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from millweir.failure import MillweirError
-from millweir.formats.value_format import Inference, Parser, ValueFormat
+from millweir.formats.value_format import Inference, Parser
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class JsonFormat(ValueFormat):
-    def recognizes(self, value: bytes) -> bool:
-        """JSON has no mark of its own, so it is what remains when no other format claims one."""
-        return True
-
+class JsonFormat:
     def parser(self, fields: Iterable[pa.Field], *, strict: bool) -> Parser:
         from millweir.formats.json.parser import JsonParser
 

@@ -5,7 +5,7 @@ Protobuf's message indexes are part of the value here, since they choose within 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
@@ -56,6 +56,12 @@ class Codec(Protocol):
         """Also takes what JSON can spell, such as a time in ISO 8601. Raises `BadValue`."""
 
 
-def codec(linked: Linked) -> Codec:
-    found: Codec = resolve_name(CODECS[linked.schema.type])(linked)
+def codec_class(language: SchemaType) -> type[Codec]:
+    found: type[Codec] = resolve_name(CODECS[language])
     return found
+
+
+def codec(linked: Linked, message: str | None = None) -> Codec:
+    """Of a Protobuf file's messages it is for the first, unless one is named."""
+    make: Callable[..., Codec] = codec_class(linked.schema.type)
+    return make(linked) if message is None else make(linked, message=message)

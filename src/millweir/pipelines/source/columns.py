@@ -9,7 +9,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from millweir.client.cluster import Cluster
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.formats.value_format import value_format
+from millweir.formats.json.format import JSON
 from millweir.pipelines.source.settings import ReadSettings, ValueSettings
 
 Rows = Callable[[TopicIdPartition, pa.RecordBatch], pa.RecordBatch]
@@ -61,8 +61,7 @@ class TypedColumns:
         assert settings.values is not None
         topic = settings.values.dead_letter_topic
         dead_letters = DeadLetterProducer(cluster, settings.fetching, topic) if topic else None
-        format = value_format(settings.values.format)
-        return TypedRows(self._schema, format, settings.values.strict, dead_letters).rows
+        return TypedRows(self._schema, JSON, settings.values.strict, dead_letters).rows
 
 
 class RecordColumns:

@@ -8,23 +8,16 @@ import pyarrow as pa
 from millweir.client.cluster import EARLIEST, LATEST
 from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Range, list_offsets
-from millweir.formats.value_format import detect_format, value_format
+from millweir.formats.json.format import JSON
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for
 
 _FIRST_LOOK = 100
 
 
-def format_of(settings: ReadSettings) -> str:
-    """The name of the value format that the topics are in."""
-    return detect_format(
-        value for values in _sample(settings, _FIRST_LOOK) for value in values.to_pylist()
-    )
-
-
 def inferred_fields(settings: ReadSettings, format: str, size: int) -> list[pa.Field]:
     """Empty if no value in the sample has a field."""
-    inference = value_format(format).inference()
+    inference = JSON.inference()
     for values in _sample(settings, size):
         # A few one by one first, so that the rest can be checked natively.
         inference.add(values[:_FIRST_LOOK])

@@ -8,7 +8,6 @@ from millweir.client.cluster import READ_COMMITTED, READ_UNCOMMITTED
 from millweir.client.ranges.fetching import FetchSettings
 from millweir.client.ranges.subscription import Subscription
 from millweir.failure import MillweirError
-from millweir.formats.value_format import VALUE_FORMATS
 from millweir.pipelines.options import Options, brokers_of
 from millweir.pipelines.source.bounds import Bound
 from millweir.protocol.names import topic_name_problem
@@ -37,7 +36,7 @@ class ValueSettings:
 
     @classmethod
     def of(cls, options: Options) -> "ValueSettings | None":
-        if (format := options.choice("valueFormat", "bytes", *VALUE_FORMATS)) == "bytes":
+        if (format := options.choice("valueFormat", "bytes", "json")) == "bytes":
             for name in ("deadLetterTopic", "sampleSize", "unknownFields"):
                 if options.text(name) is not None:
                     raise MillweirError(f"the option {name} needs the option valueFormat=json")

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.formats.value_format import ValueFormat
+from millweir.formats.json.format import JsonFormat
 from millweir.records.arrow import HEADERS_TYPE
 
 RECORD_COLUMNS = {
@@ -41,7 +41,7 @@ class TypedRows:
     def __init__(
         self,
         schema: pa.Schema,
-        format: ValueFormat,
+        format: JsonFormat,
         strict: bool,
         dead_letters: DeadLetterProducer | None,
     ) -> None:

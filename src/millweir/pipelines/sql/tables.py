@@ -15,7 +15,7 @@ from pyspark.sql.types import StructType
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
 from millweir.pipelines.options import Options
-from millweir.pipelines.source.sample import format_of, inferred_fields, with_record_columns
+from millweir.pipelines.source.sample import inferred_fields, with_record_columns
 from millweir.pipelines.source.settings import SAMPLE_SIZE, ReadSettings
 from millweir.protocol.names import topic_name_problem
 
@@ -91,7 +91,7 @@ def _table(
         raise MillweirError(problem)
     options = {**query_options.client, "subscribe": topic}
     settings = ReadSettings.of(Options(options))
-    format = format_of(settings)
+    format = "json"
     is_latest = topic in query_options.latest
     more = ["_deleted"] if is_latest else []
     if topic in query_options.schemas:
