@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from millweir.formats.json.format import JSON
 from millweir.formats.registry.catalog import Catalog
 from millweir.formats.registry.format import RegistryFormat
 from millweir.formats.registry.framing import Part
 from millweir.formats.value_format import Inference, Parser, Records, ValueFormat, whole_column
+from millweir.schemas.captured import EPOCH_HEADER
 from millweir.schemas.schema import Registry
 
 VALUE_FORMATS = ("json", "registry")
@@ -49,5 +51,9 @@ def detect_format(
     records: Records, registry: Registry, *, part: Part = "value", topics: Sequence[str] = ()
 ) -> str:
     """The registry is asked only if some of the records look framed."""
+    if "headers" in records.schema.names:
+        names, _ = pc.list_flatten(whole_column(records, "headers")).flatten()
+        if pc.equal(names, EPOCH_HEADER).true_count:  # changes from PostgreSQL, as plain JSON
+            return DEFAULT_FORMAT
     is_framed = RegistryFormat(Catalog(registry, part, topics)).recognizes(records)
     return "registry" if is_framed else DEFAULT_FORMAT
