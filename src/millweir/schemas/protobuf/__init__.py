@@ -1,0 +1,1 @@
+"""Protobuf: `.proto` text and file descriptors, in proto2, proto3 and editions."""
