@@ -36,6 +36,15 @@ ClientSettings = Annotated[
     list[str] | None,
     typer.Option("-X", metavar="KEY=VALUE", help="A client setting. May be repeated."),
 ]
+SchemaRegistryUrl = Annotated[
+    str | None,
+    typer.Option(
+        "--schema-registry-url",
+        envvar="MILLWEIR_SCHEMA_REGISTRY_URL",
+        metavar="URL",
+        help="Another schema registry than the cluster's own.",
+    ),
+]
 Output = Annotated[
     OutputFormat,
     typer.Option("--output", "-o", help="With json, rows are printed as JSON Lines."),

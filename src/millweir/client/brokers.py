@@ -14,11 +14,13 @@ class Brokers:
     client_id: str = "millweir-spark"
     timeout_s: float = 120
     security: Security = PLAINTEXT
+    bootstrap_timeout_s: float | None = None
 
     def connect(self) -> Cluster:
         return Cluster(
             self.bootstrap,
             client_id=self.client_id,
             timeout_s=self.timeout_s,
+            bootstrap_timeout_s=self.bootstrap_timeout_s,
             security=self.security,
         )

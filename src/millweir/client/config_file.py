@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,12 @@ CLIENT_CONFIG = "MILLWEIR_CLIENT_CONFIG"
 
 def with_configured(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The file's TLS and SASL settings, with `settings` added over them."""
+    security = configured(is_security_setting)
+    return {**for_librdkafka(security), **settings} if security else dict(settings)
+
+
+def configured(is_wanted: Callable[[str], bool]) -> dict[str, str]:
+    """Those of the file's settings whose names are wanted."""
     path = os.environ.get(CLIENT_CONFIG)
     values = read_properties(Path(path)) if path else {}
-    configured = {name: value for name, value in values.items() if is_security_setting(name)}
-    return {**for_librdkafka(configured), **settings} if configured else dict(settings)
+    return {name: value for name, value in values.items() if is_wanted(name)}

@@ -12,6 +12,7 @@ from millweir.http.console.routes import console_routes
 from millweir.http.local_node import LocalNode
 from millweir.http.metrics.routes import metrics_routes
 from millweir.http.probes.routes import probe_routes
+from millweir.http.registry.routes import registry_routes
 from millweir.http.sign_in import Visitors
 from millweir.protocol.errors import error_name
 
@@ -19,6 +20,7 @@ MOUNTED = (
     console_routes,  # /, /static, /api
     metrics_routes,  # /metrics
     probe_routes,  # /healthz, /readyz
+    registry_routes,  # /subjects, /schemas, /config and the rest of Confluent's
 )
 
 

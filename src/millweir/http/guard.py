@@ -2,7 +2,9 @@
 
 DNS rebinding needs a name that the attacker owns, so only addresses and our own names are served.
 A cross-site request says so in `Origin` or `Sec-Fetch-Site`, and can't set `X-Millweir` without a
-preflight, which is never granted. Pages may load and run only the package's own files.
+preflight, which is never granted. The schema registry's clients don't send that header, so its
+routes take only methods and types of body that need a preflight too. Pages may load and run only
+the package's own files.
 """
 
 from __future__ import annotations
@@ -18,6 +20,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 MAX_HEAD = 64 << 10
 """Generous, since a browser sends the cookies of every other port of the host."""
 HEAD_TOO_LONG = f"a request's address and headers hold at most {MAX_HEAD >> 10} KB\n"
+REGISTRY_ROOTS = (
+    "associations",
+    "compatibility",
+    "config",
+    "contexts",
+    "mode",
+    "schemas",
+    "subjects",
+)
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -60,11 +71,12 @@ class OriginGuard:
         is_read = scope["method"] in ("GET", "HEAD")
         if is_read and scope["path"] == "/":
             return None  # a link from anywhere may open the page, which does nothing by itself
+        is_registry = scope["path"].removeprefix("/").partition("/")[0] in REGISTRY_ROOTS
         origin = headers.get("origin")
         if (
             (origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"))
             or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-            or not (is_read or "x-millweir" in headers)
+            or not (is_read or is_registry or "x-millweir" in headers)
         ):
             return PlainTextResponse("requests from other sites are refused\n", 403)
         return None

@@ -35,7 +35,7 @@ def serve(parent: Parent) -> None:
         from millweir.server.runtime.tls import server_context
 
         tls = server_context(node.settings)
-    listener = socket.socket(fileno=briefing.http_descriptor)
+    listener = socket.socket(fileno=briefing.descriptor)
     uvloop.run(HttpServer(app).run(listener, tls, node.settings[HTTP_IDLE_MS] / 1000))
 
 

@@ -28,6 +28,8 @@ class ParsedSchema(Protocol):
         """Why this can't read all that `writer` writes. Each names the field and the rule."""
 
 
-def parse(linked: Linked) -> ParsedSchema:
-    parsed: ParsedSchema = resolve_name(LANGUAGES[linked.schema.type])(linked)
+def parse(linked: Linked, *, strict: bool = True) -> ParsedSchema:
+    """Registries hold Avro schemas with bad names and defaults, which only a new one can't have."""
+    options = {"strict": strict} if linked.schema.type == "AVRO" else {}
+    parsed: ParsedSchema = resolve_name(LANGUAGES[linked.schema.type])(linked, **options)
     return parsed

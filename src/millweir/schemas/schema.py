@@ -61,5 +61,8 @@ class Registry(Protocol):
     def versions(self, subject: str) -> Sequence[int]:
         """In rising order. Empty if there is no such subject."""
 
+    def subjects_of(self, id: int | UUID) -> Sequence[str]:
+        """Those that the user may see. Empty if the registry does not tell."""
+
     def register(self, subject: str, schema: Schema) -> Registered:
         """Finds the schema if the subject has it already, which needs no right to write."""

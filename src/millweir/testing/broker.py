@@ -88,6 +88,11 @@ class Broker:
         return next(node for node in self.nodes if node.address == address).console_url
 
     @property
+    def schema_registry_url(self) -> str:
+        """The schema registry on the first node that is running."""
+        return self.console_url.removesuffix("/")
+
+    @property
     def client_settings(self) -> dict[str, str]:
         """What confluent-kafka needs to connect: with TLS or SASL, as a super user."""
         from millweir.server.metadata.settings import Settings

@@ -21,7 +21,7 @@ _STOP_TIMEOUT_S = 60
 
 
 class Node:
-    """A node of a `Broker`. It keeps its id, address and data when it is restarted."""
+    """A node of a `Broker`. It keeps its id, addresses and data when it is restarted."""
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class Node:
         secrets: Mapping[str, str],
     ) -> None:
         self._port = ReservedPort()
+        self._http_port = ReservedPort()
         self._arguments = arguments
         self._secrets = secrets
         self._process: subprocess.Popen[bytes] | None = None
@@ -50,10 +51,15 @@ class Node:
 
     @property
     def console_url(self) -> str:
-        """Its console, with `metrics` under it. A restart changes the port."""
+        """Its console, with `metrics` under it."""
         self._live()
         log = self.log_file.read_text(errors="replace")
         return str(re.findall(r"the console is at (https?://[\d.:]+/)", log)[-1])
+
+    @property
+    def schema_registry_url(self) -> str:
+        """Its schema registry, for a client's `schema.registry.url`."""
+        return self.console_url.removesuffix("/")
 
     @property
     def running(self) -> bool:
@@ -107,6 +113,7 @@ class Node:
         # -P: a file in the user's directory must not shadow a module that the broker imports.
         command = [sys.executable, "-P", "-m", "millweir", "serve", "--exit-with-stdin"]
         command += ["--node-id", str(self.id), "--listen", self.address]
+        command += ["--http", self._http_port.address]
         command += ["--data-dir", str(self.data_dir), *self._arguments]
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
@@ -134,3 +141,4 @@ class Node:
     def _release(self) -> None:
         self.kill()
         self._port.release()
+        self._http_port.release()

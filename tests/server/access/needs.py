@@ -239,6 +239,10 @@ def _own(topic_id):
     yield Row(vitals(encode(ReadNode())), "describe cluster")
     yield Row(vitals(encode(ReadLag(NAME))), "describe group", label="lag")
     yield Row(vitals(encode(Locate([]))), node, label="by a node")
+    yield Row(
+        m.registry.RegistryRequest(), "nothing"
+    )  # tests/http/registry has its subjects' rules
+    yield Row(m.registry.AppendSchemasRequest(), node)
     yield Row(m.scrub.VerifyRequest(), "alter cluster")
     yield Row(m.scrub.ReadCopyRequest(topic_id), node)
     yield Row(m.compaction.CompactionRequest(), node)

@@ -10,6 +10,7 @@ from millweir.http.console.groups import summary
 from millweir.http.console.queries import Nothing
 from millweir.http.vitals import node_reports, read_lags
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.names import SCHEMAS_TOPIC
 from millweir.server.node.monitoring.flow import INTERVAL_MS
 from millweir.server.node.monitoring.reports import NodeReport, Rates, ReadLag, ReadNode
 from millweir.server.runtime.process import format_address
@@ -59,7 +60,7 @@ def permitted_reports(cluster: Cluster, question: ReadNode) -> dict[int, NodeRep
 
 
 def is_public(topic: str) -> bool:
-    return not topic.startswith(("__", "_millweir_"))
+    return not topic.startswith(("__", "_millweir_")) and topic != SCHEMAS_TOPIC
 
 
 def topic_figures(name: str, reports: Iterable[NodeReport]) -> dict[str, object]:

@@ -70,6 +70,17 @@ class Authorizer:
                         allowed = True
         return allowed if mentioned else self._allows_unmentioned
 
+    def allows_by_name(
+        self, user: str, host: str, operation: Operation, kind: ResourceType, name: str
+    ) -> bool:
+        """Whether an ACL on this very name allows it. Denials are not looked at."""
+        by_principal = self._by_resource.get((kind, Pattern.LITERAL, name), {})
+        return any(
+            acl.permission == Permission.ALLOW and _applies(acl, host, operation)
+            for principal in (USER_PREFIX + user, _EVERYONE)
+            for acl in by_principal.get(principal, ())
+        )
+
     def allows_some(self, user: str, host: str, operation: Operation, kind: ResourceType) -> bool:
         """Whether there is any name of this kind for which the answer is yes."""
         names = [

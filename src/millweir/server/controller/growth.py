@@ -5,7 +5,7 @@ A partition whose number of replicas nobody chose gains one on each node that jo
 
 from __future__ import annotations
 
-from millweir.protocol.names import is_internal
+from millweir.protocol.names import SCHEMAS_TOPIC, is_internal
 from millweir.server.controller.decision import Decision, DecisionContext
 from millweir.server.controller.partitions import TopicRules
 from millweir.server.controller.placement import Placement
@@ -42,6 +42,8 @@ def add_missing_replicas(context: DecisionContext) -> Decision:
 def _may_grow(topic: str, partition: Partition) -> bool:
     if partition.leader == NO_LEADER or partition.removing:
         return False
+    if topic == SCHEMAS_TOPIC:  # Whoever made it: without it, no typed record can be read.
+        return True
     if partition.grows is None:  # Not recorded: only our own topics surely took the default.
         return is_internal(topic) or topic.startswith(_OWN_PREFIX)
     return partition.grows

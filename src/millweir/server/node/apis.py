@@ -58,6 +58,7 @@ from millweir.server.node.monitoring import vitals
 from millweir.server.node.monitoring.monitor import Monitor
 from millweir.server.node.peer import Peers
 from millweir.server.node.produce import produce
+from millweir.server.node.registry import append_schemas, registry
 from millweir.server.node.shares import (
     alter_share_group_offsets,
     delete_share_group_offsets,
@@ -118,6 +119,7 @@ def api_table(
     monitor: Monitor,
     cleaner: CompactionService,
     scrubber: ScrubService,
+    registry_port: registry.RegistryPort,
 ) -> list[Endpoint]:
     return [
         # produce/
@@ -196,6 +198,9 @@ def api_table(
         verify.endpoint(env, replicas, scrubber),
         # monitoring/
         vitals.endpoint(monitor),
+        # registry/
+        append_schemas.endpoint(replicas),
+        registry.endpoint(registry_port),
         # sign_in/
         act_as.endpoint(env),
         sasl.authenticate_endpoint(),

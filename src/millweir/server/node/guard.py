@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 from millweir.protocol.configs import split_list
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.fields import Request, Response, ResponseT
-from millweir.protocol.names import ALERTS_TOPIC, DEAD_LETTER_SOURCES
+from millweir.protocol.names import ALERTS_TOPIC, DEAD_LETTER_SOURCES, SCHEMAS_TOPIC
 from millweir.security.acls import CLUSTER_NAME, Operation, ResourceType
 from millweir.server.metadata.image import ClusterImage
 from millweir.server.node.call import Call, Caller, Hangup, Reply
@@ -77,13 +77,19 @@ class Permissions:
             return False
         if name == ALERTS_TOPIC and kind == ResourceType.TOPIC:
             # It names groups, and a write to it can silence an alert.
-            return self.cluster(Operation.ALTER, True) or self.cluster(
-                Operation.CLUSTER_ACTION, True
-            )
+            return self._runs_cluster()
+        if name == SCHEMAS_TOPIC and kind == ResourceType.TOPIC:
+            # It holds every topic's schemas, so a right on `*` or a prefix must not open it.
+            authorizer = self._realm.authorizer
+            is_named = authorizer.allows_by_name(self._user, self._host, operation, kind, name)
+            return is_named or self._runs_cluster()
         if kind != ResourceType.TOPIC or operation not in _OPENS_LETTERS:
             return True
         sources = _letter_sources(self.env.image, name)
         return all(self._allows(Operation.READ, kind, source, quiet) for source in sources)
+
+    def _runs_cluster(self) -> bool:
+        return self.cluster(Operation.ALTER, True) or self.cluster(Operation.CLUSTER_ACTION, True)
 
     def _allows(self, operation: Operation, kind: ResourceType, name: str, quiet: bool) -> bool:
         user, host = self._user, self._host

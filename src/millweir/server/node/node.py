@@ -38,6 +38,7 @@ from millweir.server.node.monitoring.meters import Meters
 from millweir.server.node.monitoring.monitor import Monitor
 from millweir.server.node.peer import Peers
 from millweir.server.node.produce.repeats import Repeats
+from millweir.server.node.registry.registry import RegistryPort
 from millweir.server.node.service import Service
 from millweir.server.node.shares.service import ShareService
 from millweir.server.node.side_jobs import SideJobs
@@ -143,6 +144,7 @@ class Node:
         transactions = TransactionService(env, replicas, peers, membership)
         cleaner = CompactionService(env, replicas, peers)
         scrubber = ScrubService(env, replicas, peers)
+        self.registry = RegistryPort()
         self.monitor = monitor = Monitor(
             env, replicas, peers, membership, listener, self.endpoints, meters, groups
         )
@@ -179,6 +181,7 @@ class Node:
             monitor=monitor,
             cleaner=cleaner,
             scrubber=scrubber,
+            registry_port=self.registry,
         )
         for endpoint in table:
             assert endpoint.request.API_KEY not in self.endpoints, endpoint.request

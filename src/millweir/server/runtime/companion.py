@@ -26,7 +26,8 @@ class Briefing(msgspec.Struct, kw_only=True):
     local: tuple[str, int]
     """The node's address from its own machine, which may not be able to reach `advertised`."""
     settings: dict[str, str]
-    http_descriptor: int = -1
+    descriptor: int = -1
+    """The socket that it serves, if any."""
     http_host: str = ""
 
 

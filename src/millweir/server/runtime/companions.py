@@ -1,7 +1,8 @@
 """Starts a node's companions when they are needed, and not before.
 
 The console runs from the first connection to the HTTP port, which the node binds and never
-accepts on. The alerts run while the node is the controller, if there is a webhook to call.
+accepts on. The schema registry runs from the first request for it. The alerts run while the node
+is the controller, if there is a webhook to call.
 """
 
 from __future__ import annotations
@@ -18,11 +19,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from millweir.failure import MillweirError
-from millweir.server.metadata.settings.monitoring import LAG_WEBHOOK_URL
+from millweir.server.metadata.settings.monitoring import HTTP_IDLE_MS, LAG_WEBHOOK_URL
 from millweir.server.metadata.settings.security import uses_tls
 from millweir.server.node.node import Node
 from millweir.server.runtime.companion import NOT_READY, READY, Briefing
 from millweir.server.runtime.process import format_address
+from millweir.server.runtime.registry_channel import RegistryChannel
 from millweir.server.tasks import Every
 
 if TYPE_CHECKING:
@@ -65,7 +67,7 @@ class _Companion:
                     [sys.executable, "-P", "-m", self._module],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
-                    pass_fds=[briefing.http_descriptor] if briefing.http_descriptor >= 0 else [],
+                    pass_fds=[briefing.descriptor] if briefing.descriptor >= 0 else [],
                     process_group=0,
                 )
                 ours.sendall(msgspec.json.encode(briefing) + b"\n")
@@ -105,6 +107,10 @@ class Companions:
         self._http = http
         self._console = _Companion(loop, node, "millweir.http", self._await_visitor)
         self._alerts = _Companion(loop, node, "millweir.http.alerts", lambda: None)
+        self._registry = _Companion(loop, node, "millweir.http.registry", lambda: None)
+        idle_s = node.settings[HTTP_IDLE_MS] / 1000
+        channel = RegistryChannel(loop, self._start_registry, self._registry.stop, idle_s)
+        node.registry.ask = channel.ask
         self._socket = None if http is None else _bind(http, node.options.listen_port)
         if http is not None and self._socket is not None:
             scheme = "https" if uses_tls(node.settings) else "http"
@@ -132,8 +138,13 @@ class Companions:
             return  # it opens on this turn of the loop or the next
         self._loop.remove_reader(self._socket.fileno())
         briefing = self._briefing()
-        briefing.http_descriptor, briefing.http_host = self._socket.fileno(), self._http.host
+        briefing.descriptor, briefing.http_host = self._socket.fileno(), self._http.host
         self._console.start(briefing)
+
+    def _start_registry(self, descriptor: int) -> None:
+        briefing = self._briefing()
+        briefing.descriptor = descriptor
+        self._registry.start(briefing)
 
     def _briefing(self) -> Briefing:
         options, port = self._node.options, self._node.listener.port

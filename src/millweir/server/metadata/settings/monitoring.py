@@ -56,7 +56,7 @@ HTTP_IDLE_MS = Setting(
     "http.idle.ms",
     long(100),
     600_000,
-    "For how long after its last request the process behind the HTTP port stays.",
+    "For how long after their last request the HTTP and schema registry processes stay.",
 )
 LOG_FORMAT = Setting(
     "logging.format",

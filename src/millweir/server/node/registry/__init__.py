@@ -1,0 +1,1 @@
+"""The node's share of the schema registry, which itself runs in a companion process."""
