@@ -1,6 +1,7 @@
 """`millweir produce` and `millweir consume`."""
 
 import fcntl
+import inspect
 import json
 import os
 import pty
@@ -17,7 +18,9 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from kafka.partitioner.default import murmur2
 
+from millweir.cli.commands.produce import produce
 from millweir.failure import MillweirError
+from millweir.formats.files.reading import FileOptions
 from tests.support import programs
 from tests.support.samples import with_unreadable_header
 from tests.support.waiting import wait_until
@@ -171,7 +174,7 @@ def test_a_failure_says_exactly_how_many_were_written(cli, unique_name, saved, n
     line = cli.error("produce", unique_name, saved(f"{good}\n" * 30_000 + last + "\n", name))
     [written] = re.findall(rf"{name}: {cause}.*\(([\d,]+) records were written\)$", line)
     assert int(written.replace(",", "")) == end_offset(cli, unique_name)
-    assert (written == "0") == (name == "a.csv")
+    assert (written == "0") == (name != "a.txt")
 
 
 def test_what_the_broker_refuses_is_not_counted(cli, unique_name, saved):
@@ -201,6 +204,17 @@ def test_a_table_comes_on_standard_input_too(own_cli, unique_name):
     programs.run(command(own_cli, "produce", unique_name, "--format", "csv"), input=OLD)
     [record] = records(own_cli, unique_name)
     assert json.loads(record["value"]) == {"id": "007", "at": "2010-12-01T08:26:00"}
+
+
+def test_every_option_of_the_reader_is_a_flag(cli, unique_name, saved):
+    flags = set(inspect.signature(produce).parameters)
+    assert set(FileOptions.__struct_fields__) - flags == {"text_columns"}  # It is --text.
+    cli.text("topic", "create", unique_name)
+    path = saved("12:1/31/55:2,5\n13\n")
+    layout = ("--no-header", "--short-rows", "--delimiter", ":", "--text", "column_1")
+    cli.text("produce", unique_name, path, *layout, "--first-year", 1950, "--decimal", "comma")
+    rows = [list(json.loads(row["value"]).values()) for row in records(cli, unique_name)]
+    assert rows == [["12", "1955-01-31", 2.5], ["13", None, None]]
 
 
 def test_a_terminal_shows_progress_and_no_control_codes(own_cli, unique_name, saved):

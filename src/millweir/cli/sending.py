@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -26,7 +27,7 @@ from millweir.client.config_file import with_configured
 from millweir.client.librdkafka import BATCH_BYTES, TIMEOUT_S, CommandClient, describe
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
-from millweir.formats.files.reading import BadFile, FileOptions, Rows
+from millweir.formats.files.reading import BadFile, FileOptions, Rows, Say
 from millweir.formats.files.source import Source
 from millweir.security.client_settings import Security
 
@@ -66,6 +67,7 @@ def send_file(
         FileOptions(key_field=key_field, timestamp_field=timestamp_field),
         Destination(topic, bootstrap),
         lambda records, _: on_progress and on_progress(records),
+        say=lambda _: None,
     )
 
 
@@ -74,17 +76,19 @@ def send(
     options: FileOptions,
     destination: Destination,
     on_progress: Callable[[int, float | None], object],
+    say: Say,
 ) -> int:
     """Returns how many records were written. A `MillweirError` says so too."""
     name = path or "standard input"
-    sender = _Sender(destination, options.say)
+    sender = _Sender(destination, say)
     problem, kind = None, MillweirError
     try:
-        with Source(path) as source:
+        with open(path or sys.stdin.fileno(), "rb", 1 << 16, closefd=bool(path)) as file:
+            source = Source(file, path.name if path else "")
             if source.progress is None:
                 # A pipe may be slow, and a wrong address should not wait for it.
                 sender.connect()
-            for rows in read_rows(source, options):
+            for rows in read_rows(source, options, say):
                 sender.send(rows)
                 on_progress(sender.queued, source.progress)
     except BadFile as error:
@@ -103,7 +107,7 @@ def send(
 
 
 class _Sender:
-    def __init__(self, destination: Destination, say: Callable[[str], object]) -> None:
+    def __init__(self, destination: Destination, say: Say) -> None:
         self.queued = 0
         self.failure: str | None = None
         self._destination = destination

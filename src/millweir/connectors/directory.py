@@ -1,57 +1,64 @@
-"""A source that sends each file of a directory once, as `millweir produce` would.
+"""A source that sends the files of a directory, as `millweir produce` would, and each record once.
 
-A file is one transaction: readers get all of it or none. One that can't be read is reported, and
-tried again when it changes; the others go on. Files are never moved or changed.
+A file is one transaction: readers get all of it or none. It is sent once it looks finished, and
+committed only if it did not change meanwhile. A writer can still come back, so a file that grows is
+sent on from where it ended. One that can't be read is reported, and tried again when it changes;
+the others go on. Files are never moved or changed.
 """
 
 from __future__ import annotations
 
-import hashlib
+import logging
 import os
+import re
 import time
-from itertools import repeat
+from collections import deque
+from itertools import islice, repeat
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import msgspec
+from confluent_kafka import KafkaError, KafkaException
 
 from millweir.connectors.connector import Connector, Context
+from millweir.connectors.growing_file import GrowingFile, Stamp, open_for_writing, stamp_of
 from millweir.connectors.ledger import TOPIC, Entry
 from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
 from millweir.formats.files.paths import local_path
-from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, FileOptions, Format
-from millweir.formats.files.source import Source
+from millweir.formats.files.reading import BadFile, FileOptions, Rows
 from millweir.protocol.names import topic_name_problem
 
-_POLL_S = 0.5
-_UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", "~")
+_log = logging.getLogger(__name__)
 
-_Stamp: TypeAlias = tuple[int, int]
+_POLL_S = 0.5
+_NOTES_IN_STATUS = 5
+_UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", "~")
+_KEYS_BY_FLAG = {f"--{key.replace('_', '-')}": key for key in FileOptions.__struct_fields__} | {
+    "--text": "text_columns"
+}
 
 
 class Sent(Entry):
+    """The records in a file's first `size` bytes are in the topic."""
+
     size: int
     modified_ns: int
     sha256: str
 
 
-class DirectorySource(Connector, tag="directory"):
+class DirectorySource(Connector, FileOptions, tag="directory", kw_only=True):
     path: str
     topic: str
     pattern: str = "*"
     settle_seconds: Annotated[float, msgspec.Meta(ge=0)] = 2.0
     """How long a file must stay unchanged to count as fully written."""
-    key_field: str | None = None
-    timestamp_field: str | None = None
-    format: Format | None = None
-    encoding: str | None = None
-    decimal: DecimalMark | None = None
-    date_order: DateOrder | None = None
-    text_columns: tuple[str, ...] = ()
+    last_line_seconds: Annotated[float, msgspec.Meta(ge=0)] = 60.0
+    """The same for a file whose last line has no line end, and so may be cut."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if problem := topic_name_problem(self.topic):
             raise ValueError(problem)
         local_path(self.path, "path")
@@ -71,6 +78,15 @@ class DirectorySource(Connector, tag="directory"):
                 context.stopping.wait(_POLL_S)
 
 
+class _Unsent(msgspec.Struct):
+    """One state of a file. Any change to the file starts a new one."""
+
+    stamp: Stamp
+    since: float
+    due: float
+    status: str = ""
+
+
 class _Watch:
     def __init__(
         self, source: DirectorySource, context: Context, root: Path, writer: TransactionalWriter
@@ -82,111 +98,125 @@ class _Watch:
         self._sent = writer.positions(Sent)
         self._expired_before_ns = writer.expired_before_ms() * 1_000_000
         self._forgotten = 0
-        self._unsettled: dict[str, tuple[_Stamp, float]] = {}
-        self._problems: dict[str, tuple[_Stamp, str]] = {}
+        self._unsent: dict[str, _Unsent] = {}
+        self._notes: deque[str] = deque(maxlen=_NOTES_IN_STATUS)
 
     def look(self) -> None:
         files = self._list()
-        now = time.monotonic()
-        self._problems = {
-            name: problem
-            for name, problem in self._problems.items()
-            if files.get(name) == problem[0]
-        }
-        waiting, self._unsettled = self._unsettled, {}
-        self._forgotten = 0
+        now, settle_s = time.monotonic(), self._source.settle_seconds
+        before, self._unsent, self._forgotten = self._unsent, {}, 0
         for name, stamp in files.items():
             sent = self._sent.get(_part(name))
-            if name in self._problems or (sent and (sent.size, sent.modified_ns) == stamp):
+            if sent and (sent.size, sent.modified_ns) == (stamp.size, stamp.modified_ns):
                 continue
-            if sent is None and self._may_be_forgotten(name):
-                self._forgotten += 1
-                continue
-            seen, since = waiting.get(name, (None, now))
-            if seen != stamp or now - since < self._source.settle_seconds:
-                self._unsettled[name] = stamp, since if seen == stamp else now
+            if sent is None and stamp.changed_ns < self._expired_before_ns:
+                self._forgotten += 1  # It was here when the ledger's expired entries were written.
+            elif name in before and before[name].stamp == stamp:
+                self._unsent[name] = before[name]
+            else:
+                self._unsent[name] = _Unsent(stamp, now, now + settle_s)
+        due = {name: file for name, file in self._unsent.items() if file.due <= now}
+        # After the stamps were taken: a writer that this misses must change a stamp.
+        being_written = open_for_writing() if due else set()
+        for name, file in due.items():
+            if os.path.realpath(self._root / name) in being_written:
+                file.status = f"waiting for {_part(name)}: a program has it open for writing"
+                file.due = now + settle_s
             elif not self._context.stopping.is_set():
-                self._try(name, stamp, sent)
+                self._try(name, file)
         self._report()
 
-    def _may_be_forgotten(self, name: str) -> bool:
-        """Whether the file was already here when the ledger's expired entries were written."""
-        try:
-            return (self._root / name).stat().st_ctime_ns < self._expired_before_ns
-        except OSError:
-            return False
-
-    def _list(self) -> dict[str, _Stamp]:
+    def _list(self) -> dict[str, Stamp]:
         if not self._root.is_dir():
             raise MillweirError(f"{self._root} is not a directory")
         files = {}
         for path in sorted(self._root.glob(self._source.pattern)):
             relative = path.relative_to(self._root)
             is_hidden = any(part[0] in "._" for part in relative.parts)
-            if not is_hidden and not path.name.endswith(_UNFINISHED) and (stamp := _stamp(path)):
+            if not is_hidden and not path.name.endswith(_UNFINISHED) and (stamp := stamp_of(path)):
                 files[str(relative)] = stamp
         return files
 
-    def _try(self, name: str, stamp: _Stamp, sent: Sent | None) -> None:
-        path = self._root / name
+    def _try(self, name: str, unsent: _Unsent) -> None:
+        part, file = _part(name), GrowingFile(self._root / name, self._source)
+        notes: list[str] = []
         try:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            if sent is None:
-                self._send(path)
-            elif sent.sha256 != digest:
-                raise BadFile("it has changed since it was sent; give new records a new file")
+            position = self._send(file, part, unsent, notes)
         except (BadFile, OSError) as error:
+            position = None
+            unsent.status = f"not sent: {part}: {_with_keys(getattr(error, 'strerror', error))}"
+            # A network share's error may pass with no change to the file.
+            retry_s = 60 if isinstance(error, OSError) else float("inf")
+            unsent.due = time.monotonic() + retry_s
+        if position is None:
             self._writer.abort()
-            self._problems[name] = stamp, f"{_part(name)}: {getattr(error, 'strerror', error)}"
             return
-        if _stamp(path) != stamp or self._context.stopping.is_set():
-            self._writer.abort()  # it was still being written, or we gave up half way
-            return
-        position = Sent(size=stamp[0], modified_ns=stamp[1], sha256=digest)
-        count = self._writer.commit({_part(name): position})
-        self._sent[_part(name)] = position
+        count = self._writer.commit({part: position})
+        self._sent[part] = position
+        del self._unsent[name]
+        for note in notes:
+            _log.warning("%s: %s: %s", self._context.name, part, note)
+            self._notes.append(f"note on {part}: {_with_keys(note)}")
         self._report(count)
 
-    def _send(self, path: Path) -> None:
-        source = self._source
-        options = FileOptions(
-            format=source.format,
-            key_field=source.key_field,
-            timestamp_field=source.timestamp_field,
-            encoding=source.encoding,
-            decimal=source.decimal,
-            date_order=source.date_order,
-            text_columns=source.text_columns,
-        )
-        with Source(path) as opened:
-            for rows in read_rows(opened, options):
-                if self._context.stopping.is_set():
-                    return
-                columns = (rows.keys or repeat(None), rows.values, rows.timestamps or repeat(0))
-                for key, value, timestamp, headers in zip(
-                    *columns, rows.headers or repeat(None), strict=False
-                ):
-                    self._writer.send(source.topic, key, value, -1, timestamp, headers)
+    def _send(self, file: GrowingFile, part: str, unsent: _Unsent, notes: list[str]) -> Sent | None:
+        """The file's new position, or None if it is not finished after all, or we are stopping."""
+        size, sent = unsent.stamp.size, self._sent.get(part)
+        digest = file.sha256(size)
+        if sent and file.sha256(sent.size) != sent.sha256:
+            raise BadFile("it has changed since it was sent; give new records a new file")
+        if not sent or sent.size < size:
+            skip = file.records_to_skip(sent.size, size, notes.append) if sent else 0
+            finished_at = unsent.since + self._source.last_line_seconds
+            is_early = time.monotonic() < finished_at
+            with file.start(size) as source:
+                for rows in read_rows(source, self._source, notes.append):
+                    if source.ends_mid_line and is_early:
+                        break
+                    if self._context.stopping.is_set():
+                        return None
+                    self._produce(rows, skip)
+                    skip = max(skip - len(rows.values), 0)
+            if source.ends_mid_line and is_early:
+                unsent.status = f"waiting for {part}: its last line has no line end"
+                unsent.due = finished_at
+                return None
+        # The contents too, since times can be coarse, or cached for a network share.
+        if file.sha256(size + 1) != digest or stamp_of(file.path) != unsent.stamp:
+            return None
+        return Sent(size=size, modified_ns=unsent.stamp.modified_ns, sha256=digest)
+
+    def _produce(self, rows: Rows, skip: int) -> None:
+        columns = (rows.keys or repeat(None), rows.values, rows.timestamps or repeat(0))
+        records = zip(*columns, rows.headers or repeat(None), strict=False)
+        first = self._writer.uncommitted - skip
+        try:
+            for key, value, timestamp, headers in islice(records, skip, None):
+                self._writer.send(self._source.topic, key, value, -1, timestamp, headers)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.MSG_SIZE_TOO_LARGE:
+                raise
+            place = rows.place(self._writer.uncommitted - first)
+            raise BadFile(f"{place} is over the connector's message.max.bytes") from None
 
     def _report(self, records: int = 0) -> None:
-        problems = "".join(f"; not sent: {problem}" for _, problem in self._problems.values())
+        details = [f"files sent: {len(self._sent)}"]
+        details += (file.status for file in self._unsent.values() if file.status)
         if self._forgotten:
-            problems += (
-                f"; taken as sent, since their entries in {TOPIC} have expired: {self._forgotten} "
+            details.append(
+                f"taken as sent, since their entries in {TOPIC} have expired: {self._forgotten} "
                 "(`touch` a file to send it)"
             )
-        self._context.report(f"files sent: {len(self._sent)}{problems}", records)
+        self._context.report("; ".join([*details, *self._notes]), records)
+
+
+def _with_keys(message: object) -> str:
+    """A message of `produce`, with the keys that stand for the flags in it."""
+    flags = re.findall(r"--[a-z-]+", text := str(message))
+    keys = dict.fromkeys(_KEYS_BY_FLAG[flag] for flag in flags if flag in _KEYS_BY_FLAG)
+    return f"{text} (as keys of the connector: {', '.join(keys)})" if keys else text
 
 
 def _part(name: str) -> str:
     """A file's name as text that any terminal and any encoder take."""
     return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def _stamp(path: Path) -> _Stamp | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return (status.st_size, status.st_mtime_ns) if path.is_file() else None

@@ -23,12 +23,13 @@ class Read(NamedTuple):
 def read(tmp_path):
     """Saves text or bytes under a name, and reads the file."""
 
-    def read_file(content, name="saved.csv", **options):
+    def read_file(content, name="saved.csv", kinds=None, **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         found = Read([], [], [], [])
-        with source.Source(path) as opened:
-            for rows in read_rows(opened, FileOptions(**options, say=found.notes.append)):
+        with path.open("rb") as file:
+            opened = source.Source(file, name)
+            for rows in read_rows(opened, FileOptions(**options), found.notes.append, kinds):
                 found.values.extend(rows.values)
                 found.keys.extend(rows.keys or ())
                 found.timestamps.extend(rows.timestamps or ())

@@ -1,14 +1,22 @@
 """CSV and TSV as people save them: the records of the clean file, or the line and the cause."""
 
+import bz2
 import codecs
 import csv
 import gzip
 import io
+import lzma
+import os
 import random
 
+import duckdb
 import pytest
 
-from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark
+from millweir.failure import MillweirError
+from millweir.formats.files import delimited, source
+from millweir.formats.files.formats import read_rows
+from millweir.formats.files.reading import BadFile, FileOptions, Kind
+from tests.support.programs import data_file
 
 CLEAN = """\
 invoice,stock,description,quantity,when,price,customer
@@ -50,8 +58,8 @@ SAVED = {
     "no last line end": CLEAN.rstrip(),
     "utf-16": written("\t").replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "doubled returns": CLEAN.replace("\n", "\r\r\n"),
+    "many empty lines first": "\n" * 500 + GERMAN,
     "tabs": written("\t"),
     "bars": written("|"),
     "semicolons": written(";"),
@@ -65,7 +73,9 @@ SAVED = {
     "a minus sign": CLEAN.replace("-8", "\u22128"),
     "thousands": CLEAN.replace("1339.5", '"1,339.5"').replace(",1200", ',"1,200"'),
     "gzip": gzip.compress(CLEAN.encode()),
-    "all at once": ("Umsätze;;\n\n" + GERMAN + ";;;;;;\n").replace("\n", "\r\n").encode("cp1252"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "all at once": ("Umsätze;;\n\n" + GERMAN + ";;;;;;\n").replace("\n", "\r\n").encode("utf-16"),
 }
 
 
@@ -94,6 +104,15 @@ def column(read, cells, delimiter=",", **options):
         ["+441234567", "+331234567"],
         ["1.2.10", "1.2.11"],
         ["10.100.200.100", "10.100.200.101"],
+        ["192.168.100.200"],
+        ["2024.1.2", "2024.10.12"],
+        ["1", "2.5", "#DIV/0!"],
+        ["2011-01-25", "1/25/2011", "soon"],
+        ["13/02/2011", "02/13/2011"],
+        ["20-11-45", "40-47-84"],
+        ["@2011-01-25"],
+        ["true", "maybe", "NA"],
+        ["two\r\nlines", "a\rb"],
         ["=1+1", "NA", " padded "],
         ["tab\there", "line\nbreak", "back\\slash", "\x1b"],
     ],
@@ -109,7 +128,6 @@ def test_an_id_far_down_keeps_its_whole_column_text(read):
 
 def test_numbers_and_truths_are_typed_and_what_is_missing_is_null(read):
     assert column(read, ["1", "", "N/A", "-.5", "1.5e-3"]) == [1, None, None, -0.5, 0.0015]
-    assert column(read, ["1", "2", "#DIV/0!"]) == [1, 2, "#DIV/0!"]
     assert column(read, ["TRUE", "false"]) == [True, False]
     assert column(read, ["12", "13"], text_columns=["x"]) == ["12", "13"]
     assert read("a,b\n1,0.10\n").values == [b'{"a":1,"b":0.10}']
@@ -119,9 +137,8 @@ def test_numbers_and_truths_are_typed_and_what_is_missing_is_null(read):
 def test_an_amount_that_is_no_plain_number_is_pointed_out(read, cell):
     found = read(f'id,price\na,1.5\nb,2.5\nc,"{cell}"\n')
     assert [row["price"] for row in found.objects] == ["1.5", "2.5", cell]
-    assert found.notes == [
-        f"in 'price', {cell!r} on line 4 is no plain number, so the column stays text"
-    ]
+    [note] = found.notes
+    assert note.startswith(f"in 'price', {cell!r} on line 4 is no plain number")
 
 
 def test_only_what_is_skipped_or_odd_is_remarked_on(read):
@@ -139,6 +156,9 @@ def test_only_what_is_skipped_or_odd_is_remarked_on(read):
         ("25.01.11", "2011-01-25"),
         ("25/01/2011", "2011-01-25"),
         ("1/25/11", "2011-01-25"),
+        ("1/25/55", "1955-01-25"),
+        ("1/25/49", "2049-01-25"),
+        ("9999-12-31 23:59:59", "9999-12-31T23:59:59"),
         ("25-Jan-11", "2011-01-25"),
         ("25th January 2011", "2011-01-25"),
         ("Tuesday, January 25, 2011", "2011-01-25"),
@@ -152,7 +172,7 @@ def test_only_what_is_skipped_or_odd_is_remarked_on(read):
     ],
 )
 def test_a_date_becomes_iso_8601(read, spelling, iso):
-    assert column(read, [spelling]) == [iso]
+    assert column(read, [spelling], first_year=1950) == [iso]
 
 
 @pytest.mark.parametrize(
@@ -177,9 +197,9 @@ def test_a_timestamp_is_a_date_or_a_count_since_1970(read, spelling):
 def test_a_doubt_is_settled_by_another_cell_or_an_option(read):
     assert column(read, ["01/02/2011", "13/02/2011"])[0] == "2011-02-01"
     assert column(read, ["01/02/2011", "02/13/2011"])[0] == "2011-01-02"
-    assert column(read, ["01/02/2011"], date_order=DateOrder.MONTH_FIRST) == ["2011-01-02"]
+    assert column(read, ["01/02/2011"], date_order="mdy") == ["2011-01-02"]
     assert column(read, ["1.234", "2,5"], ";") == [1234, 2.5]
-    assert column(read, ["1.234"], ";", decimal=DecimalMark.POINT) == [1.234]
+    assert column(read, ["1.234"], ";", decimal="point") == [1.234]
     assert read("2010,2011\n1,2\n", header_line=1).objects == [{"2010": 1, "2011": 2}]
     assert read("a,b\nж,1\n".encode("cp1251"), encoding="cp1251").objects == [{"a": "ж", "b": 1}]
 
@@ -188,29 +208,48 @@ def test_a_doubt_is_settled_by_another_cell_or_an_option(read):
     ("content", "options", "message"),
     [
         ("a,b\nx,01/02/2011\n", {}, "'01/02/2011' on line 2 .* --date-order"),
-        ("a,b\nx,13/02/2011\n\ny,02/13/2011\n", {}, "line 2 has the day first .* line 4"),
+        ("a,b\nx,13/02/2011\n\ny,02/13/2011\n", {"timestamp_field": "b"}, "line 4 is no time"),
+        ("a,b\nx,1/31/55\n", {}, "'1/31/55' on line 2 .* --first-year 1950, or --text 'b'"),
+        ("a,b\nx,20-11-45\n", {}, "'20-11-45' on line 2 .* --text 'b'"),
+        ('a,b\n1.5,"101,102"\n2.5,"103,104,105"\n', {}, "'101,102' on line 2 .* --decimal"),
+        ('a,b\nx,"1,2"\n', {}, "'1,2' on line 2 .* --decimal .* --text 'b'"),
+        ("a;b\nx;1.100.200\n", {}, "'1.100.200' on line 2 .* --decimal"),
+        ("a,b;c\nd,e;f\n", {}, "--delimiter"),
+        ("name\nSmith; John\nDoe; Jane\n", {}, "line 1 has fewer .* --header-line"),
+        ("name,city\nada,oslo,no\nbob,rome,it\n", {}, "line 1 has fewer .* --header-line"),
+        ("1,ada,oslo\n2,bob,rome\n", {}, "line 1 looks like data.* --no-header"),
+        ("ada,ada@example.com\n", {}, "line 1 looks like data"),
+        ("a,b\nж,1\n".encode("cp1251"), {}, "line 2 is not valid utf-8.* --encoding"),
+        ("a,b\n1,2\n".encode("utf-16-le"), {}, "NUL bytes.* --encoding"),
+        ('a\tb\n1\t"12"" pipe"\n', {"name": "a.tsv"}, "line 2 .* --format csv .* --format tsv"),
+        (b"\x28\xb5\x2f\xfdzstd", {"name": "a.csv.zst"}, "unpack it first"),
+        (b"ARROW1\0\0", {"name": "a.feather"}, "another format"),
+        (bz2.compress(CLEAN.encode())[:-9], {}, "compressed data is damaged"),
+        (lzma.compress(CLEAN.encode())[:-9], {}, "compressed data is damaged"),
+        ("a," * 20_000, {}, "the limit is 16,384"),
+        ("a,b\n1,2\n", {"no_header": True, "header_line": 1}, "contradict"),
         ("a;b\nx;5\ny;1.234\n", {}, "'1.234' on line 3 .* --decimal"),
-        ("a,b\n1,2\n3\n4,5\n", {}, "line 3 has 1 cells, and the header 2"),
+        ("a,b\n1,2\n3\n4,5\n", {}, "line 3 has 1 cells, not 2; pass --short-rows"),
         ('a,b\n1,"x\ny"\n2,3\n3,4,5\n', {}, "line 5 has 3 cells"),
-        ('a,b\n1,"open\n2,3\n', {}, "line 2 is never closed"),
+        ('a,b\n1,"open\n2,3\n', {}, "line 2 .* never closed"),
         ('a,b\n1,"x"y\n', {}, "quotes on line 2"),
-        ("a,a\n1,2\n", {}, "2 columns named 'a'"),
         ("1.5,2\n3.5,4\n", {}, "line 1 looks like data"),
-        ("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), {}, "line 3 is not UTF-8"),
+        ("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), {}, "line 3 is not valid utf-8"),
         ("a,b\n1,2\n".encode("utf-16")[:-1], {}, "line 2 is not valid utf-16"),
         ("a,b\n1,2\n", {"encoding": "klingon"}, "no text encoding"),
         ("Id,b\n1,2\n", {"key_field": "id"}, "did you mean 'Id'"),
-        ("a,b\nx,2011-01-25\ny,\n", {"timestamp_field": "b"}, "line 3.* is empty"),
-        ("a,b\nx,2011-02-30\n", {"timestamp_field": "b"}, "line 2.* not a time"),
+        ("a,b\nx,2011-01-25\ny,\n", {"timestamp_field": "b"}, "line 3 is no timestamp"),
+        ("a,b\nx,2011-02-30\n", {"timestamp_field": "b"}, "line 2 is no timestamp"),
         ("a,b\nx,1960-01-01\n", {"timestamp_field": "b"}, "line 2.* 1970"),
-        ("a,b\nx,\n", {"timestamp_field": "b"}, "line 2.* is empty"),
-        ("a,b\nx,40525.35\n", {"timestamp_field": "b"}, "line 2.* count of days"),
+        ("a,b\nx,\n", {"timestamp_field": "b"}, "line 2 is no timestamp"),
+        ("a,b\nx,40525.35\n", {"timestamp_field": "b"}, "line 2 is no timestamp"),
         (b"PK\x03\x04workbook", {}, "workbook"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "gzip stream is damaged"),
+        (gzip.compress(CLEAN.encode())[:-9], {}, "compressed data is damaged"),
     ],
+    ids=lambda value: ascii(value)[:24],
 )
 def test_what_cannot_be_read_is_named(read, content, options, message):
-    with pytest.raises(BadFile, match=message):
+    with pytest.raises(MillweirError, match=message):
         read(content, **options)
 
 
@@ -229,11 +268,90 @@ def test_any_text_that_a_csv_writer_saves_comes_back(read, small_pieces, encodin
     chance = random.Random(encoding)
 
     def cell():
-        return "x" + "".join(chance.choices('ab ,;"\n\\é', k=chance.randrange(8)))
+        return "x" + "".join(chance.choices('ab ,;"\r\n\\é', k=chance.randrange(8)))
 
     rows = [{"one": cell(), "two": cell()} for _ in range(40)]
     text = io.StringIO()
     writer = csv.DictWriter(text, ["one", "two"])
     writer.writeheader()
     writer.writerows(rows)
-    assert read(text.getvalue().encode(encoding)).objects == rows
+    assert read(text.getvalue().encode(encoding), encoding=encoding).objects == rows
+
+
+def test_options_load_what_is_refused_without_them(read):
+    assert read("1,ada\n2,\n", no_header=True).objects == [
+        {"column_1": 1, "column_2": "ada"},
+        {"column_1": 2, "column_2": None},
+    ]
+    assert read("a,b,c\n1,2,3\n4\n", short_rows=True).objects[1] == {"a": 4, "b": None, "c": None}
+    assert read("name\nDoe; Jane\nRoe; Ann\n", header_line=1).objects[0] == {"name": "Doe; Jane"}
+    assert column(read, ["101,102"], text_columns=["x"]) == ["101,102"]
+    assert column(read, ["101,102"], decimal="point") == [101102]
+    assert column(read, ["101,102"], decimal="comma") == [101.102]
+    for encoding in ("windows-1252", "cp850", "utf-16-le", "utf-32-be"):
+        assert read("a,b\né,1\n".encode(encoding), encoding=encoding).objects[0]["a"] == "é"
+    assert read("a,b\né,1\n".encode("utf-8-sig"), encoding="cp1252").objects[0]["a"] == "é"
+
+
+def test_repeated_names_are_numbered(read):
+    found = read("id,name,name,,name_2\n1,a,b,d,c\n")
+    assert found.objects == [{"id": 1, "name": "a", "name_3": "b", "name_2": "c", "column_4": "d"}]
+    assert found.notes == ["the header repeats 'name', so that column is sent as 'name_3'"]
+
+
+def test_quotes_in_tsv_are_data(read):
+    cells = ['"So it begins', '"plain"', 'pipe 12"']
+    content = "id\ttext\n" + "".join(f"1\t{cell}\n" for cell in cells)
+    for name, options in [("a.tsv", {}), ("a.txt", {"delimiter": "tab"})]:
+        assert [row["text"] for row in read(content, name, **options).objects] == cells
+    assert read(written("\t"), "a.tsv", format="csv").objects == EXPECTED
+    assert read(written("\t"), "a.tsv", format="tsv").objects[1]["description"] == "Lantern, metal"
+    assert read('a\tb\n1\t"x, y"\n', "a.tsv", format="tsv").objects[0]["b"] == '"x, y"'
+
+
+def test_known_kinds_replace_inference(read):
+    content = "n;code;at;id\n1.339,50;12;31.01.2030;007\n"
+    kinds = {"n": Kind.NUMBER, "at": Kind.DATE, "id": Kind.NUMBER}
+    expected = b'{"n":1339.50,"code":"12","at":"2030-01-31","id":"007"}'
+    assert read(content, kinds=kinds).values == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "row", "last"),
+    [
+        ("a.csv", "at\n", "2011-01-25\n", "01/02/2011\n"),
+        ("a.csv", "at\n", "2011-01-25\n", "soon\n"),
+        ("a.jsonl", "", '{"at":"2011-01-25"}\n', '{"at":"01/02/2011"}\n'),
+        ("a.jsonl", "", '{"at":"2011-01-25"}\n', '{"at":"\udce9"}\n'),
+    ],
+)
+def test_a_doubt_at_the_end_of_a_file_comes_before_any_row(tmp_path, name, first, row, last):
+    (tmp_path / name).write_bytes((first + row * 120_000 + last).encode(errors="surrogateescape"))
+    with (tmp_path / name).open("rb") as file, pytest.raises(BadFile, match="line 12000"):
+        next(read_rows(source.Source(file, name), FileOptions(timestamp_field="at"), print))
+
+
+def test_only_a_pipe_is_copied_and_only_up_to_a_limit(read, monkeypatch):
+    monkeypatch.setattr(source, "MAX_SPOOL_BYTES", 100)
+    packed = gzip.compress(CLEAN.encode())
+    assert read(packed, "a.csv.gz").objects == EXPECTED
+    reader, writer = os.pipe()
+    os.write(writer, packed), os.close(writer)
+    with open(reader, "rb") as pipe, pytest.raises(BadFile, match="limit of a temporary copy"):
+        next(read_rows(source.Source(pipe), FileOptions(format="csv"), print))
+
+
+@pytest.mark.parametrize("rest", ["x" * 5000, '"' + "x\n" * 2500, '"x\n",' * 1000])
+def test_a_row_past_the_limit_is_refused(read, small_pieces, monkeypatch, rest):
+    monkeypatch.setattr(source, "MAX_RECORD_BYTES", 1000)
+    monkeypatch.setattr(delimited, "MAX_RECORD_BYTES", 1000)
+    with pytest.raises(BadFile, match=r"line 302 .*(MiB|limit)"):
+        read("a,b\n" + "1,2\n" * 300 + "1," + rest)
+
+
+def test_real_orders_are_what_duckdb_reads(read):
+    path = data_file("online_retail_first_day.csv")
+    judged = duckdb.read_csv(str(path), sample_size=-1).to_arrow_table().to_pylist()
+    expected = [row | {"InvoiceDate": row["InvoiceDate"].isoformat()} for row in judged]
+    found = read(path.read_bytes())
+    assert (found.objects, found.notes) == (expected, [])

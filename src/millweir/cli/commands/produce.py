@@ -21,7 +21,6 @@ from millweir.cli.options import (
 )
 from millweir.cli.tables import counted
 from millweir.cli.terminal import complain
-from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
 from millweir.formats.files.reading import DateOrder, DecimalMark, FileOptions, Format
 
@@ -48,11 +47,21 @@ def produce(
         bool, typer.Option("--keep-forever", help="Set the topic's retention.ms to -1 first.")
     ] = False,
     format: Annotated[Format | None, _option("By default, told from the file.")] = None,
-    encoding: Annotated[str | None, _option("If not UTF-8, UTF-16 or cp1252.", "NAME")] = None,
+    encoding: Annotated[str | None, _option("If it is not UTF-8, and has no BOM.", "NAME")] = None,
     delimiter: Annotated[str | None, _option("CSV: what parts the cells.", "CHAR")] = None,
     header_line: Annotated[int | None, typer.Option(min=1, help="CSV: the header's line.")] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="CSV: name the columns column_1, column_2, ...")
+    ] = False,
+    short_rows: Annotated[
+        bool, typer.Option("--short-rows", help="CSV: a row's missing last cells are null.")
+    ] = False,
     decimal: Annotated[DecimalMark | None, _option("CSV: the decimal mark.")] = None,
     date_order: Annotated[DateOrder | None, _option("How to read 01/02/2030.")] = None,
+    first_year: Annotated[
+        int | None,
+        typer.Option(min=1000, max=9900, help="The earliest year that two digits can mean."),
+    ] = None,
     text: Annotated[list[str] | None, _option("CSV: keep this column as text.", "COLUMN")] = None,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     extra: ClientSettings = None,
@@ -65,9 +74,6 @@ def produce(
     """
     from millweir.cli.sending import Destination, Interrupted, send
 
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-        raise MillweirError(f"--delimiter takes one ASCII character, or tab, not {delimiter!r}")
     path = None if file == Path("-") else file and local_path(file, "FILE")
     typed = path is None and sys.stdin.isatty()
     if typed:
@@ -79,15 +85,17 @@ def produce(
         encoding=encoding,
         delimiter=delimiter,
         header_line=header_line,
+        no_header=no_header,
+        short_rows=short_rows,
         decimal=decimal,
         date_order=date_order,
-        text_columns=text or (),
-        say=complain,
+        first_year=first_year,
+        text_columns=tuple(text or ()),
     )
     destination = Destination(topic, bootstrap, key_values(extra), partition, keep_forever)
     try:
         with _progress_bar(shown=sys.stderr.isatty() and not typed) as on_progress:
-            count = send(path, options, destination, on_progress)
+            count = send(path, options, destination, on_progress, complain)
     except Interrupted as error:
         complain(error)
         raise typer.Exit(INTERRUPTED) from None

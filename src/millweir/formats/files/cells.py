@@ -1,195 +1,143 @@
-"""Infers the type of each column of a delimited file, from all of its cells.
+"""What the cells of a column are: numbers, dates, truth values, or text as it was written.
 
-A column is numbers only if every cell with a digit in it is one, so ids such as `007` or `85123A`
-keep a whole column text. A number keeps its digits as they were written. In a column of numbers,
-dates or truth values, a cell that is none stays text, and a spelling of "missing" becomes null.
+A column starts with every reading, such as "dates with the day first", and loses each one that a
+cell does not fit. With none left it is text. Readings that are left and disagree are a doubt.
 """
 
-from __future__ import annotations
-
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millweir.formats.files.dates import OrderEvidence, to_iso
+from millweir.formats.files.dates import rewrite, to_iso, to_millis
 from millweir.formats.files.json_text import quoted
-from millweir.formats.files.reading import BadFile, DateOrder, DecimalMark, FileOptions, Place
+from millweir.formats.files.reading import BadFile, FileOptions, Kind, Place
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "\\n"])
 _TRUTHS = pa.array(["true", "false"])
+_ADDRESS = r"^(?:\.?(?:1\d\d|2[0-4]\d|25[0-5]|[1-9]\d?)\b){4}$"
+# Only in a column of these is a misfit worth a note: ids such as 85123A are common among integers.
+_AMOUNT_OR_DATE = r"^[^\pL]*(?:\d[.,/:-]\d|[\p{Sc}%(])[^\pL]*$|^\d+-$|^\d{4}-\d\d-\d\dT"
 
 
-def _number_pattern(point: str, group: str) -> str:
-    # Beyond 15 digits it is an id, which a reader that uses doubles would change.
-    whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{group}\x{{a0}}\x{{202f}}]\d{{3}}){{1,4}}"
-    # With no point and no sign, 12E34 is an id too.
+def _number(mark: str, cells: pa.Array) -> pa.Array:
+    point, group = (".", ",") if mark == "point" else (",", ".")
+    groups = rf"[{group}\x{{a0}}\x{{202f}}]"
+    # Beyond 15 digits it is an id, which a reader that uses doubles would change. So is 12E34.
+    whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:{groups}\d{{3}}){{1,4}}"
     rest = rf"[{point}]\d+(?:[eE][+-]?\d{{1,3}})?|[eE][+-]\d{{1,3}}"
-    return rf"^[-\x{{2212}}]?(?:(?:{whole})(?:{rest})?|[{point}]\d+)$"
-
-
-_NUMBERS = {
-    DecimalMark.POINT: _number_pattern(".", ","),
-    DecimalMark.COMMA: _number_pattern(",", "."),
-}
-
-_DIGITS = r"\d[\d.,' ]*"
-_DRESSED = (
-    rf"^(?:\({_DIGITS}\)|{_DIGITS}(?:-|%|\p{{Zs}}?\p{{Sc}})|-?\p{{Sc}} ?-?{_DIGITS}"
-    r"|[\x{ff0c}-\x{ff19}]+)$"
-)
-"""Amounts as a spreadsheet shows them: (8), 8-, 8%, $8, or in full-width digits."""
-
-Normalise: TypeAlias = Callable[[pa.Array], pa.Array]
-
-
-class Kind(NamedTuple):
-    normalise: Normalise | None = None
-    """Trimmed cells in their standard spelling, null where they do not fit. None for text."""
-    bare: bool = False
-    """Whether that spelling stands in JSON without quotes."""
-
-    def convert(self, cells: pa.Array) -> tuple[pa.Array, pa.Array]:
-        """The cells as plain text, and as JSON."""
-        distinct = cells.dictionary_encode()
-        text = distinct.dictionary
-        if self.normalise is None:
-            text = pc.if_else(pc.equal(text, ""), None, text)
-            json = quoted(text)
-        else:
-            trimmed = pc.utf8_trim_whitespace(text)
-            normal = self.normalise(trimmed)
-            as_written = pc.if_else(pc.is_in(pc.ascii_lower(trimmed), _MISSING), None, text)
-            text = pc.coalesce(normal, as_written)
-            json = pc.coalesce(normal, quoted(as_written)) if self.bare else quoted(text)
-        return text.take(distinct.indices), json.take(distinct.indices)
-
-
-def _number(mark: DecimalMark, cells: pa.Array) -> pa.Array:
-    cells = pc.if_else(pc.match_substring_regex(cells, _NUMBERS[mark]), cells, None)
-    for group in ("," if mark is DecimalMark.POINT else ".", "\xa0", "\u202f"):
-        cells = pc.replace_substring(cells, group, "")
-    for written, standard in (("\u2212", "-"), (",", "."), ("-.", "-0.")):
-        cells = pc.replace_substring(cells, written, standard)
-    return pc.if_else(
-        pc.starts_with(cells, "."), pc.binary_join_element_wise("0", cells, ""), cells
-    )
+    fits = pc.match_substring_regex(cells, rf"^[-\x{{2212}}]?(?:({whole})({rest})?|[{point}]\d+)$")
+    cells = pc.if_else(pc.and_not(fits, pc.match_substring_regex(cells, _ADDRESS)), cells, None)
+    return rewrite(cells, {groups: "", "\u2212": "-", ",": ".", r"^(-?)\.": r"\10."})
 
 
 def _truth(cells: pa.Array) -> pa.Array:
     return _TRUTHS.take(pc.index_in(pc.ascii_lower(cells), _TRUTHS))
 
 
-class Survey:
-    """Counts what the cells of one column could be."""
+class Column:
+    """`add` every chunk of cells, then `settle`, and then `convert` each chunk."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.is_empty = True
-        self.order = OrderEvidence()
-        self._counts: Counter[str] = Counter()
-        self._first: dict[str, str] = {}
+    _missing, _date = _MISSING, staticmethod(to_iso)
+
+    def __init__(self, name: str, options: FileOptions, kinds: Collection[Kind]) -> None:
+        self.name, self._options = name, options
+        self.readings: dict[str, Callable[[pa.Array], pa.Array]] = {}
+        for order in [options.date_order] if options.date_order else ["dmy", "mdy"]:
+            if Kind.DATE in kinds:
+                self.readings[order] = partial(self._date, order, options.first_year or 2000)
+        for mark in [options.decimal] if options.decimal else ["point", "comma"]:
+            if Kind.NUMBER in kinds:
+                self.readings[mark] = partial(_number, mark)
+        if Kind.TRUTH in kinds:
+            self.readings["truth"] = _truth
+        self.seen: dict[str, str] = {}
+        """The first cell of each sort, with its place."""
 
     def add(self, cells: pa.Array, place: Place) -> None:
-        tallies = cells.value_counts()
-        spellings, repeats = tallies.field("values"), tallies.field("counts")
-        texts = pc.utf8_trim_whitespace(spellings)
-        self.is_empty = self.is_empty and not pc.not_equal(texts, "").true_count
+        distinct = cells.unique() if self.readings else cells[:0]
+        texts = pc.utf8_trim_whitespace(distinct)
+        present = pc.invert(pc.is_in(pc.ascii_lower(texts), self._missing))
+        distinct, texts = distinct.filter(present), texts.filter(present)
+        if not len(texts):
+            return
+        read = {name: reading(texts) for name, reading in self.readings.items()}
+        fitting = [name for name in read if not read[name].null_count]
+        self.readings = {name: self.readings[name] for name in fitting}
+        sorts = {mark: pc.match_substring(texts, mark) for mark in ",."}
+        sorts["value"] = texts.is_valid()
+        sorts["short year"] = pc.invert(pc.match_substring_regex(texts, r"^[^:]*\d{4}"))
+        if len(fitting) == 2:
+            sorts["doubt"] = pc.not_equal(*(read[name] for name in fitting))
+        if not fitting:
+            sorts["misfit"] = min(read.values(), key=lambda each: each.null_count).is_null()
+            if 2 * pc.match_substring_regex(texts, _AMOUNT_OR_DATE).true_count >= len(texts):
+                sorts["odd"] = sorts["misfit"]
+        for sort, mask in sorts.items():
+            if sort not in self.seen and (at := pc.index(mask, True).as_py()) >= 0:
+                where = place(pc.index(cells, distinct[at]).as_py())
+                self.seen[sort] = f"in {self.name!r}, {texts[at].as_py()[:40]!r} on {where}"
 
-        def place_of(index: int) -> str:
-            return place(pc.index(cells, spellings[index]).as_py())
+    def settle(self, proven: Collection[str]) -> None:
+        """Keeps one reading, or none for text."""
+        names = list(self.readings) if "value" in self.seen else []
+        doubt, way_out = self.seen.get("doubt"), f", or --text {self.name!r} to keep it as text"
+        way_out = "" if isinstance(self, Timestamps) else way_out
+        if {"point", "comma"} & set(names) and not self._options.decimal:
+            marks = [mark for mark in ",." if mark in self.seen]
+            names = [name for name in names if all(name + mark in proven for mark in marks)]
+            if not names or (doubt and len(names) == 2):
+                raise BadFile(
+                    f"{doubt or self.seen[marks[0]]} could have decimals or thousands, or be no "
+                    f"number; pass --decimal comma or --decimal point{way_out}"
+                )
+        elif {"dmy", "mdy"} & set(names):
+            if "short year" in self.seen and not self._options.first_year:
+                raise BadFile(
+                    f"{self.seen['short year']} could be a date in any century; pass the earliest "
+                    f"year that it can mean, such as --first-year 1950{way_out}"
+                )
+            if len(names) == 2 and doubt and len(names := [n for n in names if n in proven]) != 1:
+                raise BadFile(
+                    f"{doubt} could have the day or the month first; "
+                    f"pass --date-order dmy or --date-order mdy{way_out}"
+                )
+        self._chosen = names[0] if names else None
 
-        masks: dict[str, pa.Array] = {
-            "present": pc.invert(pc.is_in(pc.ascii_lower(texts), _MISSING)),
-            "digits": pc.and_(
-                pc.match_substring_regex(texts, r"\p{Nd}"), pc.not_equal(texts, "#DIV/0!")
-            ),
-            "truths": _truth(texts).is_valid(),
-            "commas": pc.match_substring_regex(texts, r",\d"),
-            "points": pc.match_substring_regex(texts, r"\.\d"),
-            "dates": to_iso(texts, DateOrder.DAY_FIRST).is_valid(),
-            **{mark: pc.match_substring_regex(texts, _NUMBERS[mark]) for mark in DecimalMark},
-        }
-        self.order.add(texts, place_of)
-        if DateOrder.MONTH_FIRST in self.order.shown:
-            masks["dates"] = pc.or_(masks["dates"], to_iso(texts, DateOrder.MONTH_FIRST).is_valid())
-        for name, mask in masks.items():
-            self._counts[name] += pc.sum(repeats.filter(mask), min_count=0).as_py()
-        marked = pc.and_(masks[DecimalMark.POINT], pc.or_(masks["commas"], masks["points"]))
-        number = pc.or_(*(masks[mark] for mark in DecimalMark))
-        examples = {
-            "marked": marked,
-            "dressed": pc.match_substring_regex(texts, _DRESSED),
-            "odd": pc.and_not(masks["digits"], number),
-        }
-        for name, mask in examples.items():
-            if name not in self._first and (index := pc.index(mask, True).as_py()) >= 0:
-                self._first[name] = f"{texts[index].as_py()[:40]!r} on {place_of(index)}"
-
-    def spoiler(self) -> str | None:
-        """The first cell that keeps a column of amounts from being numbers. Ids have none."""
-        decimals = any(
-            self.mostly(mark) and self.mostly(used)
-            for mark, used in ((DecimalMark.POINT, "points"), (DecimalMark.COMMA, "commas"))
-        )
-        return self._first.get("dressed") or (self._first.get("odd") if decimals else None)
-
-    def mostly(self, what: str) -> bool:
-        return self._counts[what] > 0 and 2 * self._counts[what] >= self._counts["present"]
-
-    def possible_marks(self) -> list[DecimalMark]:
-        """The decimal marks under which this is a column of numbers."""
-        counts = self._counts
-        return [m for m in DecimalMark if self.mostly(m) and counts[m] == counts["digits"]]
-
-    def shown_mark(self) -> DecimalMark | None:
-        """The one mark that fits, if some cell uses it."""
-        marks = self.possible_marks()
-        used = "commas" if marks == [DecimalMark.COMMA] else "points"
-        return marks[0] if len(marks) == 1 and self._counts[used] else None
-
-    def decimal_mark(self, elsewhere: set[DecimalMark], delimiter: str) -> DecimalMark | None:
-        """None if this is no column of numbers."""
-        marks = self.possible_marks()
-        if not marks or self.shown_mark():
-            return self.shown_mark()
-        if marks == [DecimalMark.COMMA]:
-            # Points alone, as in 10.100.200.100, do not make a number.
-            return DecimalMark.COMMA if DecimalMark.COMMA in elsewhere else None
-        if len(marks) == 1 or "marked" not in self._first:
-            return DecimalMark.POINT
-        if len(elsewhere) == 1:
-            return next(iter(elsewhere))
-        if delimiter == "," or (delimiter != ";" and not self._counts["commas"]):
-            return DecimalMark.POINT
-        raise BadFile(
-            f"in {self.name!r}, {self._first['marked']} could have decimals or thousands; "
-            "pass --decimal comma or --decimal point"
-        )
+    def convert(self, cells: pa.Array, *, as_json: bool = False) -> pa.Array:
+        distinct = cells.dictionary_encode()
+        values = pc.if_else(pc.equal(distinct.dictionary, ""), None, distinct.dictionary)
+        if self._chosen:
+            values = self.readings[self._chosen](pc.utf8_trim_whitespace(values))
+        is_string = as_json and self._chosen in (None, "dmy", "mdy")
+        return (quoted(values) if is_string else values).take(distinct.indices)
 
 
-def choose_kinds(surveys: Sequence[Survey], options: FileOptions, delimiter: str) -> list[Kind]:
-    """A column that cannot tell its decimal mark or its date order follows those that can."""
-    typed = [survey for survey in surveys if survey.name not in options.text_columns]
-    marks = {mark for survey in typed if (mark := survey.shown_mark())}
-    orders = {order for survey in typed if survey.mostly("dates") for order in survey.order.shown}
+class Timestamps(Column):
+    """The field that gives the records their times. Every cell must be one."""
 
-    def kind(survey: Survey) -> Kind:
-        if survey not in typed:
-            return Kind()
-        if survey.mostly("truths"):
-            return Kind(_truth, bare=True)
-        if survey.mostly("dates"):
-            order = options.date_order or survey.order.verdict(survey.name, orders)
-            return Kind(partial(to_iso, order=order or DateOrder.DAY_FIRST))
-        mark = options.decimal or survey.decimal_mark(marks, delimiter)
-        if mark is not None and mark in survey.possible_marks():
-            return Kind(partial(_number, mark), bare=True)
-        if cell := survey.spoiler():
-            options.say(f"in {survey.name!r}, {cell} is no plain number, so the column stays text")
-        return Kind()
+    _missing, _date = _MISSING[:0], staticmethod(to_millis)
 
-    return list(map(kind, surveys))
+    def __init__(self, options: FileOptions) -> None:
+        super().__init__(options.timestamp_field or "", options, [Kind.DATE])
+
+    def add(self, cells: pa.Array, place: Place) -> None:
+        super().add(cells.fill_null(""), place)
+        if not self.readings:
+            raise BadFile(
+                f"{self.seen['misfit']} is no timestamp: write a date after the start of 1970, "
+                "with day and month in the others' order, or at least 9 digits since then"
+            )
+
+
+def proven_readings(columns: Iterable[Column], delimiter: str) -> set[str]:
+    """What some column leaves in no doubt: "dmy", or "comma." for a point among decimal commas."""
+    proven: set[str] = set()
+    for column in (each for each in columns if len(each.readings) == 1):
+        [name], marks = column.readings, "".join(mark for mark in ",." if mark in column.seen)
+        # 1,2 and 101,102 could be lists, except that semicolons go with decimal commas.
+        if marks == ",." or (name, marks, delimiter) == ("comma", ",", ";"):
+            proven |= {name + ",", name + "."}
+        proven.add("point." if (name, marks) == ("point", ".") else name)
+    return proven if delimiter == ";" or "comma," in proven else proven | {"point."}

@@ -1,178 +1,167 @@
-"""CSV and other delimited files as JSON objects.
-
-The file is read twice. The first pass settles each column's kind and finds broken rows, so a
-file that cannot be read sends nothing. Arrow parses each block that is plainly well formed; any
-other goes through Python's stricter and slower reader, which knows the lines.
-"""
-
-from __future__ import annotations
+"""CSV and TSV as JSON objects. A first pass settles each column's type and finds broken rows."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import partial, reduce
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from millweir.formats.files import json_text, text
-from millweir.formats.files.cells import Survey, choose_kinds
-from millweir.formats.files.dates import to_millis
-from millweir.formats.files.layout import Layout, find_layout
-from millweir.formats.files.reading import BadFile, FileOptions, Place, Rows, require_columns
-from millweir.formats.files.source import Source
-from millweir.formats.files.text import MAX_RECORD_BYTES, Block
+from millweir.formats.files import json_text
+from millweir.formats.files.cells import Column, Timestamps, proven_readings
+from millweir.formats.files.layout import find_layout
+from millweir.formats.files.reading import (
+    BadFile,
+    FileOptions,
+    Kind,
+    Place,
+    Rows,
+    Say,
+    on_lines,
+    require_fields,
+)
+from millweir.formats.files.source import MAX_RECORD_BYTES, Source
 
-_HEAD_BYTES = 64 << 10
+MAX_COLUMNS = 16_384
 _TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum):?\s*", re.IGNORECASE)
+_QUOTED_BY_A_SPREADSHEET = r'^"(?:[^"]|"")*(?:,|"")(?:[^"]|"")*"$'
+_TSV_OR_CSV = "pass --format csv if quotes enclose cells, or --format tsv if they are data"
 
 
-class _Chunk(NamedTuple):
-    columns: list[pa.Array]
-    place: Place
-
-
-def read_delimited(source: Source, options: FileOptions) -> Iterator[Rows]:
-    csv.field_size_limit(MAX_RECORD_BYTES)
-    source.whole()
-    layout = find_layout(_head(_blocks(source, options)), options)
-    if layout is None:
+def read_delimited(
+    source: Source, options: FileOptions, say: Say, kinds: Mapping[str, Kind] | None
+) -> Iterator[Rows]:
+    source.make_rereadable()
+    table = _Table(source, options, say)
+    names = json_text.unique_names(table.header)
+    if not names:
         return
-    names = _name_the_unnamed(layout.names)
-    require_columns([*options.fields, *options.text_columns], names)
-    surveys = list(map(Survey, names))
-    chunk = None
-    for chunk in _chunks(_blocks(source, options), layout):
-        for survey, cells in zip(surveys, chunk.columns, strict=True):
-            survey.add(cells, chunk.place)
-    if chunk is not None and _TOTAL.fullmatch(chunk.columns[0][-1].as_py()):
-        last = chunk.place(len(chunk.columns[0]) - 1)
-        options.say(f"{last} looks like a row of totals, and is sent like any other row")
-    kinds = choose_kinds(surveys, options, layout.delimiter)
-    shown = [
-        name
-        for name, given, survey in zip(names, layout.names, surveys, strict=True)
-        if given or not survey.is_empty
-    ]
-    for columns, place in _chunks(_blocks(source, options), layout):
-        plain, json = {}, {}
-        for name, kind, cells in zip(names, kinds, columns, strict=True):
-            plain[name], json[name] = kind.convert(cells)
-        keys = timestamps = None
-        if options.key_field is not None:
-            keys = plain[options.key_field].cast(pa.binary()).to_pylist()
-        if (field := options.timestamp_field) is not None:
-            timestamps = to_millis(plain[field], options.date_order, field, place)
-        yield Rows(
-            json_text.objects(shown, [json[name] for name in shown]), place, keys, timestamps
+    require_fields([*options.fields, *options.text_columns], names)
+    for given, name in zip(table.header, names, strict=True):
+        if given and given != name:
+            say(f"the header repeats {given!r}, so that column is sent as {name!r}")
+    columns = []
+    for name in names:
+        allowed = [kind for kind in Kind if kinds is None or kinds.get(name) is kind]
+        columns.append(Column(name, options, () if name in options.text_columns else allowed))
+    times = Timestamps(options)
+    used = {name for name, given in zip(names, table.header, strict=True) if given}
+    last = None
+    for chunk, place in table.chunks():
+        for column, cells in zip(columns, chunk, strict=True):
+            column.add(cells, place)
+            if column.name == options.timestamp_field:
+                times.add(cells, place)
+            if options.no_header or pc.not_equal(cells, "").true_count:
+                used.add(column.name)
+        last = _TOTAL.fullmatch(chunk[0][-1].as_py()) and place(-1)
+    proven = proven_readings(columns, table.delimiter)
+    for column in (*columns, times):
+        column.settle(proven)
+    for odd in (column.seen["odd"] for column in columns if "odd" in column.seen):
+        say(f"{odd} is no plain number or date like the others, so the column stays text")
+    if last:
+        say(f"{last} looks like a row of totals, and is sent like any other row")
+    for chunk, place in table.chunks():
+        fields, keys, timestamps = {}, None, None
+        for column, cells in zip(columns, chunk, strict=True):
+            if column.name in used:
+                fields[column.name] = column.convert(cells, as_json=True)
+            if column.name == options.key_field:
+                keys = column.convert(cells).cast(pa.binary()).to_pylist()
+            if column.name == options.timestamp_field:
+                timestamps = times.convert(cells).to_pylist()
+        yield Rows(json_text.objects(fields).cast(pa.binary()).to_pylist(), place, keys, timestamps)
+
+
+class _Table:
+    """A file's header and rows, with each cell as it was written."""
+
+    def __init__(self, source: Source, options: FileOptions, say: Say) -> None:
+        csv.field_size_limit(MAX_RECORD_BYTES)
+        self._source, self._options, self._unread = source, options, 0
+        head = self._head()
+        is_tsv = options.format == "tsv" or (
+            not options.format and source.suffix in (".tsv", ".tab")
         )
+        known = options.delimiter or ("\t" if is_tsv else None)
+        self.delimiter, self._first = find_layout(head or [""], known, options, say)
+        self._is_tsv = self.delimiter == "\t" and (options.format or source.suffix[1:]) != "csv"
+        line = "".join(head[self._first - 1 : self._first])
+        self._is_padded = 0 < line.count(self.delimiter) == line.count(f"{self.delimiter} ")
+        rows, _ = next(self._rows(), ([[]], []))
+        width = max(map(len, rows)) if options.no_header and options.short_rows else len(rows[0])
+        self.header = [""] * width if options.no_header else [name.strip() for name in rows[0]]
+        if width > MAX_COLUMNS:
+            raise BadFile(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+        if self._is_tsv and not options.format and line.startswith('"'):
+            raise BadFile(f"line {self._first} begins with a quote; {_TSV_OR_CSV}")
 
+    def _lines(self) -> Iterator[list[str]]:
+        for block in self._source.blocks(self._options.encoding, "\r\n"):
+            if self._unread > MAX_RECORD_BYTES:
+                raise csv.Error(f"the row is over {MAX_RECORD_BYTES >> 20} MiB")
+            self._unread += len(block)
+            yield io.StringIO(block, newline="").readlines()
 
-def _head(blocks: Iterable[Block]) -> str:
-    """The first lines, with enough text in them to show the layout."""
-    head, filled = b"", 0
-    for block in blocks:
-        head += block.text
-        if (filled := filled + len(block.text.strip())) >= _HEAD_BYTES:
-            break
-    return head.decode()
+    def _head(self) -> list[str]:
+        """The lines up to the 200th that is not blank, or those in the first blocks."""
+        head, wanted = [], (self._options.header_line or 0) + 200
+        for line in chain.from_iterable(self._lines()):
+            head.append(line)
+            wanted -= not line.isspace()
+            if not wanted or self._unread > 4 << 20:
+                break
+        return head
 
+    def _rows(self) -> Iterator[tuple[list[list[str]], list[int]]]:
+        """Chunks of the rows that are not empty, and their lines."""
+        reader = csv.reader(
+            islice(chain.from_iterable(self._lines()), self._first - 1, None),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_NONE if self._is_tsv else csv.QUOTE_MINIMAL,
+            skipinitialspace=self._is_padded,
+            strict=True,
+        )
+        rows, lines, line, self._unread = [], [], self._first, 0
+        try:
+            for cells in reader:
+                if cells and (cells[0].strip() or "".join(cells).strip()):
+                    rows.append(cells)
+                    lines.append(line)
+                line = self._first + reader.line_num
+                if self._unread:  # A new block has begun.
+                    yield from [(rows, lines)] if rows else []
+                    rows, lines, self._unread = [], [], 0
+        except csv.Error as error:
+            cause = "a quote is never closed" if "end of data" in str(error) else error
+            raise BadFile(f"the row or the quotes on line {line} are broken: {cause}") from None
+        yield from [(rows, lines)] if rows else []
 
-def _name_the_unnamed(given: list[str]) -> list[str]:
-    names = list(given)
-    for index, name in enumerate(given):
-        while not name or (name in names and not given[index]):
-            name = f"{name}_" if name else f"column_{index + 1}"
-        names[index] = name
-    return names
-
-
-def _blocks(source: Source, options: FileOptions) -> Iterator[Block]:
-    pieces = text.narrow(source.pieces(), options.encoding)
-    return text.as_utf8(text.blocks(text.with_plain_line_ends(pieces, lone_returns=True)))
-
-
-def _chunks(blocks: Iterable[Block], layout: Layout) -> Iterator[_Chunk]:
-    """The rows below the header that are not empty."""
-    held: Block | None = None
-    for block in chain(blocks, [None]):
-        if block is None:
-            if held:
-                raise BadFile(f"a quote in the row on line {held.line} is never closed")
-            return
-        if held:
-            block = Block(held.line, held.text + block.text)
-        elif block.line < layout.first_line:
-            *_, rest = parts = block.text.split(b"\n", layout.first_line - block.line)
-            if len(parts) <= layout.first_line - block.line:
+    def chunks(self) -> Iterator[tuple[list[pa.Array], Place]]:
+        width = len(self.header)
+        for number, (rows, lines) in enumerate(self._rows()):
+            if number == 0 and not self._options.no_header:
+                del rows[0], lines[0]
+            if set(map(len, rows)) - {width}:
+                rows = list(map(self._fit, rows, lines))
+            if not rows:
                 continue
-            block = Block(layout.first_line, rest)
-        columns, held = None if layout.padded else _parse_quickly(block, layout), None
-        if columns is None:
-            rows, _, held = _parse_strictly(block, layout)
-            columns = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
-        if held and len(held.text) > MAX_RECORD_BYTES:
-            raise BadFile(f"a quote in the row on line {held.line} is never closed")
-        if columns and len(columns[0]):
-            yield _Chunk(columns, partial(_place, block, layout))
+            cells = pa.array(list(chain.from_iterable(rows)), pa.string())
+            if self._is_tsv and not self._options.format:
+                at = pc.index(pc.match_substring_regex(cells, _QUOTED_BY_A_SPREADSHEET), True)
+                if at.as_py() >= 0:
+                    line = lines[at.as_py() // width]
+                    raise BadFile(f"line {line} has a cell in quotes; {_TSV_OR_CSV}")
+            yield [cells[index::width] for index in range(width)], on_lines(lines)
 
-
-def _place(block: Block, layout: Layout, index: int) -> str:
-    return f"line {_parse_strictly(block, layout)[1][index]}"
-
-
-def _parse_quickly(block: Block, layout: Layout) -> list[pa.Array] | None:
-    # Arrow lets an unclosed quote swallow the rows after it, so the quotes are checked first.
-    ends = re.escape(layout.delimiter) + r"\n"
-    cell = rf'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*)?'
-    if b'"' in block.text:
-        whole = pa.array([block.text], pa.binary())
-        if not pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z").true_count:
-            return None
-    names = [str(index) for index in range(len(layout.names))]
-    with suppress(pa.ArrowInvalid):
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(block.text),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(block.text) + 1
-            ),
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-        filled = (pc.not_equal(pc.ascii_trim_whitespace(cells), "") for cells in table.columns)
-        return [cells.combine_chunks() for cells in table.filter(reduce(pc.or_, filled)).columns]
-    return None
-
-
-def _parse_strictly(
-    block: Block, layout: Layout
-) -> tuple[list[list[str]], list[int], Block | None]:
-    """The rows, their lines, and the last row's text if it is still inside quotes."""
-    width = len(layout.names)
-    lines = io.StringIO(block.text.decode()).readlines()
-    reader = csv.reader(
-        lines, delimiter=layout.delimiter, skipinitialspace=layout.padded, strict=True
-    )
-    rows: list[list[str]] = []
-    numbers: list[int] = []
-    done = 0
-    try:
-        for cells in reader:
-            if any(cell.strip(" \t\n\v\f") for cell in cells):
-                if len(cells) < width or any(cells[width:]):
-                    raise BadFile(
-                        f"line {block.line + done} has {len(cells)} cells, and the header {width}"
-                    )
-                rows.append(cells[:width])
-                numbers.append(block.line + done)
-            done = reader.line_num
-    except csv.Error as error:
-        if "end of data" not in str(error):
-            raise BadFile(f"the quotes on line {block.line + done} are broken: {error}") from None
-        return rows, numbers, Block(block.line + done, "".join(lines[done:]).encode())
-    return rows, numbers, None
+    def _fit(self, cells: list[str], line: int) -> list[str]:
+        width = len(self.header)
+        if "".join(cells[width:]).strip() or (len(cells) < width and not self._options.short_rows):
+            hint = "pass --short-rows if its last cells are empty"
+            if len(cells) > width:
+                hint = "check its quotes, --delimiter and --header-line"
+            raise BadFile(f"line {line} has {len(cells)} cells, not {width}; {hint}")
+        return cells[:width] + [""] * (width - len(cells))

@@ -3,13 +3,11 @@
 Bytes that are UTF-8 are a string, and any others are `{"base64": "..."}`. Null stays null.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, TypeAlias
 
 import msgspec
 
-from millweir.formats.files.reading import Headers
+from millweir.formats.files.reading import BadFile, Place, Rows
 
 
 class Binary(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,20 +48,15 @@ class Envelope(msgspec.Struct, kw_only=True, gc=False):
     value: Content
     headers: list[Header] = []
 
-    @staticmethod
-    def describes(text: bytes) -> bool:
-        """Whether this JSON has exactly the fields that `consume` prints."""
-        try:
-            fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        except (msgspec.DecodeError, RecursionError):
-            return False
-        return fields.keys() == set(Envelope.__struct_fields__)
 
-    def key_bytes(self) -> bytes | None:
-        return _to_bytes(self.key)
-
-    def value_bytes(self) -> bytes | None:
-        return _to_bytes(self.value)
-
-    def header_pairs(self) -> Headers:
-        return [(header.key, _to_bytes(header.value)) for header in self.headers]
+def as_rows(envelopes: list[Envelope], place: Place) -> Rows:
+    times = [each.timestamp for each in envelopes]
+    if 0 in times:
+        raise BadFile(f"the timestamp on {place(times.index(0))} is 0, which means now")
+    return Rows(
+        [_to_bytes(each.value) for each in envelopes],
+        place,
+        [_to_bytes(each.key) for each in envelopes],
+        [max(time or 0, 0) for time in times],
+        [[(header.key, _to_bytes(header.value)) for header in each.headers] for each in envelopes],
+    )

@@ -1,107 +1,75 @@
 """Which format a file has, and the reader for each."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import chain
+from collections import deque
+from collections.abc import Iterator, Mapping
 
-import msgspec
+import webencodings
 
-from millweir.formats.files import json_rows, text
 from millweir.formats.files.delimited import read_delimited
-from millweir.formats.files.envelope import Envelope
+from millweir.formats.files.json_rows import OPENS_JSON, read_json
 from millweir.formats.files.parquet import read_parquet
-from millweir.formats.files.reading import BadFile, FileOptions, Format, Rows
-from millweir.formats.files.source import Source
+from millweir.formats.files.reading import BadFile, FileOptions, Kind, Rows, Say, on_lines
+from millweir.formats.files.source import Source, codec
 
-_BY_SUFFIX = {
-    ".csv": Format.CSV,
-    ".json": Format.JSON,
-    ".jsonl": Format.JSONL,
-    ".ndjson": Format.JSONL,
-    ".parquet": Format.PARQUET,
-    ".tab": Format.TSV,
-    ".tsv": Format.TSV,
+_BY_SUFFIX = {".ndjson": "jsonl", ".tab": "tsv"} | {
+    f".{name}": name for name in ("csv", "tsv", "json", "jsonl", "parquet")
 }
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_OPENS_JSON = re.compile(rb'\s*(?:\[\s*(?:\{\s*(?:"|$)|$)|\{\s*(?:"|$))')
+_OTHER_FORMATS = {
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a zip archive; save or unpack it as CSV",
+    (b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"\x1f\x9d"): "compressed, but not "
+    "with gzip, bzip2 or xz; unpack it first",
+    (b"ARROW1\0", b"Obj\x01", b"ORC\n", b"%PDF-"): "in another format; save it as CSV or Parquet",
+}
 
 
-def read_rows(source: Source, options: FileOptions) -> Iterator[Rows]:
-    """The records of a file, a bounded chunk at a time. Raises `BadFile`."""
-    if source.head.startswith(_WORKBOOKS) and options.format is not Format.LINES:
-        raise BadFile("it is a workbook or a zip archive; save or unpack it as CSV")
+def read_rows(
+    source: Source, options: FileOptions, say: Say, kinds: Mapping[str, Kind] | None = None
+) -> Iterator[Rows]:
+    """The records of a file, a bounded chunk at a time. Only a pipe gives some before `BadFile`.
+
+    With `kinds`, no CSV column's type is inferred, and those that it leaves out are text.
+    """
     chosen = options.format or _BY_SUFFIX.get(source.suffix)
-    if chosen is Format.PARQUET or (not options.format and source.head.startswith(b"PAR1\x15")):
+    for magic, what in _OTHER_FORMATS.items():
+        if source.head.startswith(magic) and chosen != "lines":
+            raise BadFile(f"it is {what}")
+    if chosen == "parquet" or (not options.format and source.head.startswith(b"PAR1\x15")):
         return read_parquet(source, options)
-    # The head is all that a pipe has given so far, so it may end inside a character.
-    head = source.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    chosen = chosen or _guess(head, options)
-    if chosen in (Format.CSV, Format.TSV):
-        return read_delimited(source, replace(options, format=chosen))
-    pieces = text.narrow(source.pieces(), options.encoding)
-    if chosen is Format.LINES:
-        _refuse_fields(options, "plain lines have no fields")
-        return _read_lines(pieces)
-    pieces = text.with_plain_line_ends(pieces, lone_returns=True)
-    if options.format is None and chosen is Format.JSONL and _is_not_by_lines(head):
-        chosen = Format.JSON
-    if chosen is Format.JSONL or (head.startswith(b"{") and _is_json(head.partition(b"\n")[0])):
-        chunks = json_rows.split_lines(text.as_utf8(text.blocks(pieces)))
-    else:
-        chunks = json_rows.split_values(text.as_utf8(text.blocks(pieces, cut_after=b",\n")))
-    return _read_json(chunks, options)
+    head = webencodings.decode(source.head, codec(options.encoding))[0].lstrip()
+    if "\0" in (head.partition("\n")[0] if chosen else head) and chosen != "lines":
+        raise BadFile(
+            "it has NUL bytes; if it is text, name its encoding, such as --encoding utf-16-le, "
+            "or pass --format lines to send its bytes"
+        )
+    chosen = chosen or _guess(head, options, say)
+    if chosen in ("csv", "tsv"):
+        return read_delimited(source, options, say, kinds)
+    if chosen == "lines" and options.fields:
+        raise BadFile("plain lines have no fields for --key-field and --timestamp-field")
+    if chosen == "lines":
+        if source.progress is not None:
+            deque(_read_lines(source, options.encoding), maxlen=0)  # Check it all first.
+        return _read_lines(source, options.encoding)
+    return read_json(source, options, head, named_as_lines=chosen == "jsonl")
 
 
-def _guess(head: bytes, options: FileOptions) -> Format:
-    if _OPENS_JSON.match(head):
-        return Format.JSON
-    if options.fields or options.delimiter or options.header_line or options.text_columns:
-        return Format.CSV
-    lines = head.splitlines()[:3]
-    for delimiter in b",;\t" if len(lines) == 3 else b"":
-        if {line.count(delimiter) for line in lines} == {max(lines[0].count(delimiter), 2)}:
-            options.say("sending each line as it is; pass --format csv to send rows as JSON")
-            break
-    return Format.LINES
+def _guess(head: str, options: FileOptions, say: Say) -> str:
+    if OPENS_JSON.match(head):
+        return "json"
+    layout = (options.delimiter, options.header_line, options.no_header, options.short_rows)
+    if options.fields or options.text_columns or any(layout):
+        return "csv"
+    if re.match(r"(?:[^\n,;\t]*[,;\t][^\n,;\t]*[,;\t].*\n){3}", head):
+        say("sending each line as it is; pass --format csv to send rows as JSON")
+    return "lines"
 
 
-def _is_not_by_lines(head: bytes) -> bool:
-    """Whether a file that is named as JSON Lines holds one array, or indented objects."""
-    first, _, rest = head.replace(b"\r", b"\n").partition(b"\n")
-    opens = head.startswith(b"[") and _OPENS_JSON.match(head) is not None
-    return first.strip() == b"{" or (opens and not (rest.strip() and _is_json(first)))
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        msgspec.json.decode(line.decode(errors="replace"), type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
-        return False
-    return True
-
-
-def _refuse_fields(options: FileOptions, cause: str) -> None:
-    if options.fields:
-        raise BadFile(f"{cause}, so --key-field and --timestamp-field do not apply")
-
-
-def _read_lines(pieces: Iterable[bytes]) -> Iterator[Rows]:
-    for block in text.blocks(text.with_plain_line_ends(pieces, lone_returns=False)):
-        values = block.text.removesuffix(b"\n").split(b"\n")
-        yield Rows(values, json_rows.Values(values, range(block.line, 1 << 62)).place)
-
-
-def _read_json(chunks: Iterator[json_rows.Values], options: FileOptions) -> Iterator[Rows]:
-    first = next(chunks, None)
-    if first is None:
-        return
-    chunks = chain([first], chunks)
-    guessing = options.format is None and not options.fields
-    if options.format is Format.RECORDS or (guessing and Envelope.describes(first.texts[0])):
-        _refuse_fields(options, "whole records have their own keys and timestamps")
-        yield from json_rows.as_envelopes(chunks)
-    else:
-        yield from json_rows.as_values(chunks, options)
+def _read_lines(source: Source, encoding: str | None) -> Iterator[Rows]:
+    errors = "strict" if encoding else "surrogateescape"  # Any bytes pass as they are.
+    line = 1
+    for block in source.blocks(encoding, "\n", errors):
+        text = block.encode(errors="surrogateescape").replace(b"\r\n", b"\n")
+        values = text.removesuffix(b"\n").split(b"\n")
+        yield Rows(values, on_lines(range(line, line + len(values))))
+        line += len(values)

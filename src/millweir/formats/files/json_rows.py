@@ -1,192 +1,161 @@
 """JSON Lines, JSON arrays and runs of JSON values as records.
 
-A value is sent as it was written, so its numbers keep their digits. Only a value that spans lines
-or stands in an array loses its white space.
+A value is sent as it was written, NaN included. Only one that spans lines or stands in an array
+loses its white space.
 """
-
-from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, compress, count
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 import pyarrow as pa
 
-from millweir.formats.files.dates import OrderEvidence, to_millis
-from millweir.formats.files.envelope import Envelope
-from millweir.formats.files.reading import BadFile, FileOptions, Place, Rows, suggestion
-from millweir.formats.files.text import MAX_RECORD_BYTES, Block
+from millweir.formats.files.cells import Timestamps
+from millweir.formats.files.envelope import Envelope, as_rows
+from millweir.formats.files.reading import (
+    BadFile,
+    FileOptions,
+    Place,
+    Rows,
+    on_lines,
+    require_fields,
+)
+from millweir.formats.files.source import MAX_RECORD_BYTES, Source
 
 T = TypeVar("T")
+_Chunk: TypeAlias = tuple[list[bytes], Place]
 
-_RAW = msgspec.json.Decoder(msgspec.Raw)
-_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_STRING = msgspec.json.Decoder(str)
-_ENVELOPE = msgspec.json.Decoder(Envelope)
-_SPACE = re.compile(r"[ \t\r\n]*")
-_NULL = msgspec.Raw(b"null")
-
-
-class Values(NamedTuple):
-    """A chunk of JSON texts that may be yet to check."""
-
-    texts: list[bytes]
-    lines: Sequence[int]
-
-    def place(self, index: int) -> str:
-        return f"line {self.lines[index]}"
-
-    def decode(self, decoder: msgspec.json.Decoder[T]) -> list[T]:
-        decoded: list[T] = []
-        try:
-            decoded.extend(map(decoder.decode, self.texts))
-        except msgspec.ValidationError as error:
-            raise BadFile(f"on {self.place(len(decoded))}: {error}") from None
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise BadFile(f"{self.place(len(decoded))} is not valid JSON: {error}") from None
-        return decoded
+OPENS_JSON = re.compile(r'\[\s*(?:\{\s*(?:"|$)|$)|\{\s*(?:"|$)')
+_RAW, _OBJECT = msgspec.json.Decoder(msgspec.Raw), msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SCANNER = json.JSONDecoder(parse_int=str, parse_float=str)
+_NOT_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|(NaN|-?Infinity)(?!\s*:)')
+_TOKEN = re.compile(r"[^ \t\r\n]")
 
 
-def split_lines(blocks: Iterable[Block]) -> Iterator[Values]:
-    for block in blocks:
-        stripped = list(map(bytes.strip, block.text.removesuffix(b"\n").split(b"\n")))
-        texts = list(filter(None, stripped))
-        lines: Sequence[int] = range(block.line, block.line + len(texts))
-        if len(texts) < len(stripped):
-            lines = [line for line, text in enumerate(stripped, block.line) if text]
-        if texts:
-            yield Values(texts, lines)
+def read_json(
+    source: Source, options: FileOptions, head: str, *, named_as_lines: bool
+) -> Iterator[Rows]:
+    first, rest = re.split(r"[\r\n]", head + "\n", maxsplit=1)
+    fields: dict[str, Any] = {}
+    with suppress(BadFile):
+        [fields] = _decode(_OBJECT, ([first.encode()], str))
+    is_array = first.startswith("[") and not (rest.strip() and first.rstrip().endswith("]"))
+    is_document = first.strip() == "{" or (is_array and OPENS_JSON.match(head))
+    by_lines = fields or options.format == "jsonl" or (named_as_lines and not is_document)
+    times = Timestamps(options)
+    source.record_ends += '}]" '
+    for is_sending in (True,) if source.progress is None else (False, True):
+        blocks = source.blocks(options.encoding, "\r\n" if by_lines else ",\n")
+        for number, chunk in enumerate(_lines(blocks) if by_lines else _values(blocks)):
+            if number == 0:
+                with suppress(BadFile):
+                    [fields] = _decode(_OBJECT, (chunk[0][:1], str))
+                is_printed = fields.keys() == set(Envelope.__struct_fields__)
+            if options.format == "records" or (
+                is_printed and not (options.format or options.fields)
+            ):
+                if options.fields:
+                    raise BadFile("whole records have no fields for a key or a timestamp")
+                rows = as_rows(_decode(msgspec.json.Decoder(Envelope), chunk), chunk[1])
+            else:
+                rows = _rows(chunk, options, times, is_first=number == 0, is_sending=is_sending)
+            yield from [rows] if is_sending else []
 
 
-def split_values(blocks: Iterable[Block]) -> Iterator[Values]:
-    """The values in a stream of them. An array at the top gives its elements."""
-    splitter = _Splitter()
-    for block in chain(blocks, [None]):
-        values = splitter.feed(block.text.decode() if block else "", final=block is None)
-        if values.texts:
-            yield values
-
-
-class _Splitter:
-    """Blocks end after a comma or a line, so only a string, array or object can be cut."""
-
-    def __init__(self) -> None:
-        self._decoder = json.JSONDecoder(parse_int=str, parse_float=str)
-        self._held = ""
-        self._line = 1
-        self._previous = ""
-        """Inside the top array, what came last: "[", "," or "value"."""
-
-    def feed(self, more: str, *, final: bool) -> Values:
-        text, at, counted = self._held + more, 0, 0
-        texts: list[bytes] = []
-        lines: list[int] = []
-        while (at := _skip_space(text, at)) < len(text):
-            self._line += text.count("\n", counted, at)
-            counted = at
-            if self._punctuation(text[at]):
-                at += 1
-                continue
-            end = self._end_of_value(text, at, final=final)
-            if end is None:
-                break
-            try:
-                texts.append(msgspec.json.format(text[at:end].encode(), indent=-1))
-            except msgspec.DecodeError as error:
-                raise BadFile(f"line {self._line} is not valid JSON: {error}") from None
-            lines.append(self._line)
-            at, self._previous = end, self._previous and "value"
-        self._line += text.count("\n", counted, at)
-        self._held = text[at:]
-        if final and self._previous:
-            raise BadFile(f"the array is still open where the file ends, on line {self._line}")
-        return Values(texts, lines)
-
-    def _punctuation(self, character: str) -> bool:
-        if (self._previous, character) in (("", "["), ("value", ",")):
-            self._previous = character
-        elif character == "]" and self._previous in ("[", "value"):
-            self._previous = ""
-        elif self._previous == "value":
-            raise BadFile(f"line {self._line} is not valid JSON: a comma is missing")
-        else:
-            return False
-        return True
-
-    def _end_of_value(self, text: str, at: int, *, final: bool) -> int | None:
-        try:
-            return self._decoder.raw_decode(text, at)[1]
-        except RecursionError:
-            raise BadFile(f"the value on line {self._line} is nested too deeply") from None
-        except json.JSONDecodeError as error:
-            is_cut = error.pos == len(text) or error.msg.startswith("Unterminated")
-            if final or not is_cut:
-                line = self._line + text.count("\n", at, error.pos)
-                cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-                raise BadFile(f"line {line} is not valid JSON: {cause}") from None
-        if len(text) - at > MAX_RECORD_BYTES:
-            raise BadFile(f"the value on line {self._line} is over {MAX_RECORD_BYTES >> 20} MiB")
-        return None
-
-
-def _skip_space(text: str, at: int) -> int:
-    space = _SPACE.match(text, at)
-    return space.end() if space else at
-
-
-def as_values(chunks: Iterable[Values], options: FileOptions) -> Iterator[Rows]:
-    """Each JSON text as a record's value."""
-    order, evidence, unseen_key = options.date_order, OrderEvidence(), options.key_field
-    for chunk in chunks:
-        if not options.fields:
-            chunk.decode(_RAW)
-            yield Rows(chunk.texts, chunk.place)
-            continue
-        objects = chunk.decode(_OBJECT)
-        keys = timestamps = None
-        if options.key_field is not None:
-            if unseen_key:
-                _require_field(objects, unseen_key, chunk.place)
-            keys, unseen_key = _field(objects, options.key_field), None
-        if (field := options.timestamp_field) is not None:
-            _require_field(objects, field, chunk.place)
-            cells = pa.array(_field(objects, field), pa.string())
-            if options.date_order is None:
-                evidence.add(cells, chunk.place)
-                order = evidence.verdict(field, set())
-            timestamps = to_millis(cells, order, field, chunk.place)
-        yield Rows(chunk.texts, chunk.place, keys, timestamps)
-
-
-def _require_field(objects: list[dict[str, msgspec.Raw]], name: str, place: Place) -> None:
-    if not any(name in each for each in objects):
-        hint = suggestion(name, list(objects[0]))
-        raise BadFile(f"the object on {place(0)} has no field {name!r}; {hint}")
+def _rows(
+    chunk: _Chunk, options: FileOptions, times: Timestamps, *, is_first: bool, is_sending: bool
+) -> Rows:
+    if not options.fields:
+        _decode(_RAW, chunk)
+        return Rows(*chunk)
+    objects = _decode(_OBJECT, chunk)
+    if is_first:
+        require_fields(options.fields, list(dict.fromkeys(chain.from_iterable(objects))))
+    keys = None if options.key_field is None else _field(objects, options.key_field)
+    if options.timestamp_field is None:
+        return Rows(*chunk, keys)
+    times.add(cells := pa.array(_field(objects, options.timestamp_field), pa.string()), chunk[1])
+    if not is_sending:
+        return Rows(*chunk)
+    times.settle(())
+    return Rows(*chunk, keys, times.convert(cells).to_pylist())
 
 
 def _field(objects: list[dict[str, msgspec.Raw]], name: str) -> list[bytes | None]:
     """A string's contents, or any other value's JSON."""
-    texts = [bytes(each.get(name, _NULL)) for each in objects]
+    texts = [bytes(each.get(name, b"null")) for each in objects]
     return [
-        _STRING.decode(text).encode() if text[:1] == b'"' else None if text == b"null" else text
+        msgspec.json.decode(text).encode()
+        if text[:1] == b'"'
+        else None
+        if text == b"null"
+        else text
         for text in texts
     ]
 
 
-def as_envelopes(chunks: Iterable[Values]) -> Iterator[Rows]:
-    """Each JSON text as a whole record, the way `consume --output json` prints it."""
-    for chunk in chunks:
-        envelopes = chunk.decode(_ENVELOPE)
-        times = [each.timestamp for each in envelopes]
-        if 0 in times:
-            raise BadFile(f"the timestamp on {chunk.place(times.index(0))} is 0, which means now")
-        yield Rows(
-            [each.value_bytes() for each in envelopes],
-            chunk.place,
-            [each.key_bytes() for each in envelopes],
-            [max(time or 0, 0) for time in times],
-            [each.header_pairs() for each in envelopes],
-        )
+def _decode(decoder: msgspec.json.Decoder[T], chunk: _Chunk) -> list[T]:
+    texts, place = chunk
+    with suppress(msgspec.DecodeError, RecursionError):
+        return list(map(decoder.decode, texts))
+    decoded: list[T] = []
+    try:
+        finite = (_NOT_FINITE.sub(lambda m: m[1] or b'"%s"' % m[2], text) for text in texts)
+        decoded.extend(map(decoder.decode, finite))
+    except msgspec.ValidationError as error:
+        raise BadFile(f"on {place(len(decoded))}: {error}") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise _invalid(place(len(decoded)), error) from None
+    return decoded
+
+
+def _invalid(place: str, cause: object) -> BadFile:
+    return BadFile(f"{place} is not valid JSON: {cause}; --format lines sends any line as it is")
+
+
+def _lines(blocks: Iterable[str]) -> Iterator[_Chunk]:
+    line = 1
+    for block in blocks:
+        texts = list(map(bytes.strip, block.encode().splitlines()))
+        if any(texts):
+            yield list(filter(None, texts)), on_lines(list(compress(count(line), texts)))
+        line += len(texts)
+
+
+def _values(blocks: Iterable[str]) -> Iterator[_Chunk]:
+    """A top-level array gives its elements. No block ends inside a number or a word."""
+    text, line, previous = "", 1, ""  # In the top array, what came last: "[", "," or "value".
+    for block in chain(blocks, [""]):
+        text, at, counted, values, lines = text + block, 0, 0, [], []
+        while token := _TOKEN.search(text, at):
+            at = token.start()
+            line, counted = line + text.count("\n", counted, at), at
+            if (previous, token[0]) in (("", "["), ("value", ","), ("[", "]"), ("value", "]")):
+                at, previous = at + 1, token[0].strip("]")
+                continue
+            if previous == "value":
+                raise _invalid(f"line {line}", "a comma is missing")
+            try:
+                value = text[at : (at := _SCANNER.raw_decode(text, at)[1])].encode()
+            except RecursionError:
+                raise BadFile(f"the value on line {line} is nested too deeply") from None
+            except json.JSONDecodeError as error:
+                if block and (error.pos == len(text) or error.msg.startswith("Unterminated")):
+                    break
+                line += text.count("\n", at, error.pos)
+                raise _invalid(f"line {line}", error.msg.removesuffix(" at").lower()) from None
+            with suppress(msgspec.DecodeError):  # NaN
+                value = msgspec.json.format(value, indent=-1)
+            values.append(value)
+            lines.append(line)
+            previous = previous and "value"
+        line, text = line + text.count("\n", counted, at), text[at:]
+        if len(text) > MAX_RECORD_BYTES:
+            raise BadFile(f"the value on line {line} is over {MAX_RECORD_BYTES >> 20} MiB")
+        yield from [(values, on_lines(lines))] if values else []
+    if previous:
+        raise BadFile(f"the array is still open where the file ends, on line {line}")

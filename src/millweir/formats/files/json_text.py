@@ -1,68 +1,40 @@
-"""Arrow columns as JSON text, with no Python for each row but where a type is nested or rare."""
+"""Arrow columns as JSON text, in which a null stands for `null`."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_CONTROLS = {chr(code): msgspec.json.encode(chr(code))[1:-1].decode() for code in range(0x20)}
-_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+def join(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
 
 
-def objects(names: Sequence[str], columns: Sequence[pa.Array]) -> list[bytes]:
-    """One object a row, from columns of JSON text in which a null stands for `null`."""
+def objects(fields: Mapping[str, pa.Array]) -> pa.Array:
     parts: list[str | pa.Array] = []
-    for name, column in zip(names, columns, strict=True):
-        parts += (f"{',' if parts else '{'}{_ENCODER.encode(name).decode()}:", column)
-    joined = pc.binary_join_element_wise(
-        *parts, "}", "", null_handling="replace", null_replacement="null"
-    )
-    rows: list[bytes] = joined.cast(pa.binary()).to_pylist()
-    return rows
+    for name, column in fields.items():
+        key = msgspec.json.encode(name).decode()
+        parts += (f"{',' if parts else '{'}{key}:", column.fill_null("null"))
+    return join(*parts, "}")
 
 
 def quoted(texts: pa.Array) -> pa.Array:
     texts = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"')
     odd = texts.filter(pc.match_substring_regex(texts, r"[\x00-\x1f]"))
-    for control, escape in _CONTROLS.items() if len(odd) else ():
+    for control in map(chr, range(0x20) if len(odd) else ()):
         if pc.match_substring(odd, control).true_count:
-            texts = pc.replace_substring(texts, control, escape)
-    return pc.binary_join_element_wise('"', texts, '"', "")
+            texts = pc.replace_substring(texts, control, msgspec.json.encode(control)[1:-1])
+    return join('"', texts, '"')
 
 
-def as_json(column: pa.Array) -> pa.Array:
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return as_json(column.dictionary).take(column.indices)
-    if pa.types.is_floating(kind):
-        return pc.if_else(pc.is_finite(column), column.cast(pa.string()), None)
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
-        return column.cast(pa.string())
-    if _is_text(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return quoted(as_text(column))
-    values = column.to_pylist(maps_as_pydicts="lossy")
-    texts = [None if value is None else _ENCODER.encode(value) for value in values]
-    return pa.array(texts, pa.string())
-
-
-def as_text(column: pa.Array) -> pa.Array:
-    """Each value as in `as_json`, but with no quotes or escapes around a string."""
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return as_text(column.dictionary).take(column.indices)
-    if _is_text(kind) or pa.types.is_date(kind):
-        return column.cast(pa.string())
-    if not pa.types.is_timestamp(kind):
-        return pc.ascii_trim(as_json(column), '"')
-    text = column.cast(pa.timestamp(kind.unit)).cast(pa.string())
-    if kind.unit != "s":
-        text = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
-    text = pc.replace_substring(text, " ", "T")
-    return pc.binary_join_element_wise(text, "Z" if kind.tz else "", "")
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def unique_names(given: Sequence[str]) -> list[str]:
+    """`column_3` for a third column with no name, and `id_2` for a second `id`."""
+    names: dict[str, None] = {}
+    taken = set(given)
+    for number, name in enumerate(given, 1):
+        stem, count = (name, 2) if name else ("column", number)
+        while not name or name in names or (name != given[number - 1] and name in taken):
+            name, count = f"{stem}_{count}", count + 1
+        names[name] = None
+    return list(names)

@@ -1,125 +1,71 @@
-"""Finds a delimited file's header line and its delimiter."""
-
-from __future__ import annotations
+"""Finds a delimited file's delimiter and its header, or says which option would settle them."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
-from millweir.formats.files.reading import BadFile, FileOptions, Format
+from millweir.formats.files.reading import BadFile, FileOptions, Say
 
-_DELIMITERS = "\t;|,"
-_SAMPLE_ROWS = 200
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
-_NUMBER = re.compile(r"-?\d+")
-_DATA = re.compile(r"-?\d+[.,]\d+|\d+[-/.]\d+[-/.]\d+[ T]\d+:.*")
-
-
-class Layout(NamedTuple):
-    delimiter: str
-    names: list[str]
-    """With "" for a column that has none."""
-    first_line: int
-    """Where the rows start."""
-    padded: bool
-    """Whether a space follows each delimiter, and is no part of the cell."""
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
+_DATA = re.compile(r"\W{0,2}\d[\d\W]*(?:T\d[\d\W]*Z?| ?[AP]M)?|\S+@\S+\.\w+")
 
 
 class _Row(NamedTuple):
     line: int
-    next_line: int
     cells: list[str]
+    """Without the empty ones at its end."""
+    width: int
 
 
-def find_layout(head: str, options: FileOptions) -> Layout | None:
-    """From the first lines of the file. None if they are all empty."""
+def find_layout(
+    head: list[str], delimiter: str | None, options: FileOptions, say: Say
+) -> tuple[str, int]:
+    """The delimiter, and the line of the header, or with none of the first row."""
     first = options.header_line or 1
-    delimiter = options.delimiter or ("\t" if options.format is Format.TSV else None)
-    if hint := _EXCEL_HINT.match(head):
+    if hint := _EXCEL_HINT.match(head[0]):
         delimiter, first = options.delimiter or hint[1], max(first, 2)
-    samples = {each: _sample(head, each, first) for each in delimiter or _DELIMITERS}
-    if delimiter is None:
-        delimiter = max(samples, key=lambda each: _regularity(samples[each]))
-        if not _regularity(samples[delimiter]):
-            delimiter = ","
+    samples = {each: _sample(head[first - 1 :], each, first) for each in delimiter or ",;\t|"}
+    is_given = bool(options.header_line or options.no_header)
+    scores = {each: _regular_rows(rows, is_given) for each, rows in samples.items()}
+    delimiter, *rivals = (each for each in scores if scores[each] == max(scores.values()))
+    if rivals and scores[delimiter]:
+        raise BadFile(f"{delimiter!r} or {rivals[0]!r} could part its cells; pass --delimiter")
     rows = samples[delimiter]
-    if not rows:
-        return None
-    header = rows[0] if options.header_line else _header(rows)
-    if header is not rows[0]:
-        options.say(f"took line {header.line} as the header, and skipped what is above it")
-    names = [cell.strip() for cell in header.cells]
-    for name, count in Counter(filter(None, names)).items():
-        if count > 1:
-            raise BadFile(f"the header on line {header.line} has {count} columns named {name!r}")
-    line = head.split("\n", header.line)[header.line - 1]
-    padded = 0 < line.count(delimiter) == line.count(f"{delimiter} ")
-    return Layout(delimiter, names, header.next_line, padded)
+    if is_given or not rows:
+        return delimiter, rows[0].line if rows else first
+    # A title fills only a cell or two at the left, and the header spans the table.
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    at = next(at for at, row in enumerate(rows) if len(row.cells) >= width)
+    header, below = rows[at], rows[at + 1 :]
+    has_data = any(map(_DATA.fullmatch, header.cells))
+    if at and not has_data and any(map(_DATA.fullmatch, below[0].cells if below else ())):
+        say(f"took line {header.line} as the header, and skipped what is above it")
+    elif at or has_data:
+        cause = f"has fewer cells than line {header.line}" if at else "looks like data"
+        raise BadFile(
+            f"line {rows[0].line} {cause}, so it may not be the header; "
+            "pass --header-line with the header's line, or --no-header"
+        )
+    return delimiter, header.line
 
 
-def _sample(head: str, delimiter: str, first: int) -> list[_Row]:
-    """The first rows that are not empty, from line `first` on."""
-    lines = islice(io.StringIO(head), first - 1, None)
+def _sample(lines: Iterable[str], delimiter: str, first: int) -> list[_Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows, line = [], first
     with suppress(csv.Error):
         for cells in reader:
-            if any(map(str.strip, cells)):
-                rows.append(_Row(line, first + reader.line_num, cells))
+            filled = [cell.strip() for cell in cells]
+            while filled and not filled[-1]:
+                filled.pop()
+            rows += [_Row(line, filled, len(cells))] if filled else []
             line = first + reader.line_num
-            if len(rows) == _SAMPLE_ROWS:
-                break
     return rows
 
 
-def _usual_width(rows: Sequence[_Row]) -> tuple[int, int]:
-    """The most common number of cells, and how many rows have it. One cell counts only alone."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return widths.most_common(1)[0] if widths else (1, 0)
-
-
-def _regularity(rows: Sequence[_Row]) -> int:
-    width, count = _usual_width(rows)
-    if count == 0:
-        return 0
-    # Titles aside, a delimiter that most rows lack is a character of the data.
-    below = rows[next(at for at, row in enumerate(rows) if len(row.cells) == width) :]
-    return count if 2 * sum(len(row.cells) > 1 for row in below) > len(below) else 0
-
-
-def _filled(row: _Row) -> list[int]:
-    return [index for index, cell in enumerate(row.cells) if cell.strip()]
-
-
-def _header(rows: Sequence[_Row]) -> _Row:
-    """The first row that spans the table. A title fills only a cell or two at the left."""
-    width, _ = _usual_width(rows)
-    ends = Counter(_filled(row)[-1] for row in rows if len(row.cells) == width)
-    last = ends.most_common(1)[0][0] if ends else 0
-    at = next(
-        (
-            at
-            for at, row in enumerate(rows)
-            if _filled(row)[-1] >= last and 2 * len(_filled(row)) > last
-        ),
-        0,
-    )
-    cells = [rows[at].cells[index].strip() for index in _filled(rows[at])]
-    numbers = sum(1 for cell in cells if _NUMBER.fullmatch(cell))
-    is_data = numbers == len(cells) or any(map(_DATA.fullmatch, cells))
-    above = rows[at - 1] if at else None
-    if above and (is_data or numbers) and (len(_filled(above)) > 1 or len(above.cells) < width):
-        # Rows with more cells than the header must be reported, not taken for a new header.
-        return above
-    if is_data:
-        line = rows[at].line
-        raise BadFile(
-            f"line {line} looks like data, not like the names of columns; "
-            f"add a header, or pass --header-line {line}"
-        )
-    return rows[at]
+def _regular_rows(rows: list[_Row], is_header_first: bool) -> int:
+    """How many rows the delimiter cuts into the same number of cells."""
+    most = max(Counter(row.width for row in rows if row.width > 1).values(), default=0)
+    return most if most and (rows[0].width > 1 or (most > 1 and not is_header_first)) else 0

@@ -1,55 +1,55 @@
 """The options of a file's reader, and the rows and errors that it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
+
+import msgspec
 
 from millweir.failure import MillweirError
 
+Format: TypeAlias = Literal["lines", "json", "jsonl", "csv", "tsv", "parquet", "records"]
+DateOrder: TypeAlias = Literal["dmy", "mdy"]
+DecimalMark: TypeAlias = Literal["point", "comma"]
 Headers: TypeAlias = list[tuple[str, str | bytes | None]]
+Say: TypeAlias = Callable[[str], object]
 Place: TypeAlias = Callable[[int], str]
-"""Where the row at an index of a chunk is in its file, such as "line 12". Only errors ask."""
+"""Where the row at an index of a chunk is in its file, such as "line 12"."""
 
 
-class Format(StrEnum):
-    LINES = "lines"
-    JSON = "json"
-    JSONL = "jsonl"
-    CSV = "csv"
-    TSV = "tsv"
-    PARQUET = "parquet"
-    RECORDS = "records"
+class Kind(StrEnum):
+    NUMBER = "number"
+    DATE = "date"
+    TRUTH = "truth value"
 
 
-class DateOrder(StrEnum):
-    DAY_FIRST = "dmy"
-    MONTH_FIRST = "mdy"
-
-
-class DecimalMark(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    """Whatever is None is worked out from the file."""
+class FileOptions(msgspec.Struct, kw_only=True):
+    """The flags of `produce`, and the keys of a directory source."""
 
     format: Format | None = None
     key_field: str | None = None
     timestamp_field: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
-    header_line: int | None = None
+    header_line: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    no_header: bool = False
+    short_rows: bool = False
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
-    text_columns: Sequence[str] = ()
-    say: Callable[[str], object] = lambda _: None
-    """Tells the person something that is not an error."""
+    first_year: Annotated[int, msgspec.Meta(ge=1000, le=9900)] | None = None
+    text_columns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.delimiter = given = "\t" if self.delimiter in ("\\t", "tab") else self.delimiter
+        if given is not None and (len(given) != 1 or given in '"\r\n'):
+            raise MillweirError(f"--delimiter takes one character, or tab, not {given!r}")
+        if self.no_header and self.header_line:
+            raise MillweirError("--no-header and --header-line contradict each other")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise MillweirError(f"--encoding knows no text encoding {self.encoding!r}") from None
 
     @property
     def fields(self) -> list[str]:
@@ -57,13 +57,12 @@ class FileOptions:
 
 
 class Rows(NamedTuple):
-    """A chunk of records, as columns. A column that is None is left to the producer."""
+    """A chunk of records, as columns. None, or a timestamp of 0, is left to the producer."""
 
     values: Sequence[bytes | None]
     place: Place
     keys: Sequence[bytes | None] | None = None
     timestamps: Sequence[int] | None = None
-    """Milliseconds since 1970, or 0 for the time of sending."""
     headers: Sequence[Headers] | None = None
 
 
@@ -71,14 +70,13 @@ class BadFile(MillweirError):
     """Names a place in the file and a cause. The file's name is added by the catcher."""
 
 
-def require_columns(wanted: Sequence[str], names: Sequence[str]) -> None:
-    for name in wanted:
-        if name not in names:
-            raise BadFile(f"there is no column {name!r}; {suggestion(name, names)}")
+def on_lines(numbers: Sequence[int]) -> Place:
+    return lambda index: f"line {numbers[index]}"
 
 
-def suggestion(name: str, names: Sequence[str]) -> str:
-    by_lower = {each.lower(): each for each in names}
-    if close := get_close_matches(name.lower(), by_lower, n=1):
-        return f"did you mean {by_lower[close[0]]!r}?"
-    return f"it has {', '.join(map(repr, names[:30])) or 'none'}"
+def require_fields(wanted: Sequence[str], names: Sequence[str]) -> None:
+    by_lower = {name.lower(): name for name in names}
+    for name in (name for name in wanted if name not in names):
+        close = get_close_matches(name.lower(), by_lower, n=1)
+        hint = f"did you mean {by_lower[close[0]]!r}?" if close else f"it has {list(names[:30])}"
+        raise BadFile(f"there is no field {name!r}; {hint}")
