@@ -16,6 +16,7 @@ import enum
 import inspect
 import pkgutil
 import re
+import typing
 from importlib import import_module
 from pathlib import Path
 
@@ -149,6 +150,8 @@ def _flags(command):
             yield f"!{names[0]}"
         if isinstance(kind := each.type_descriptor.annotation, enum.EnumType):
             yield from (f"{names[0]}={choice.value}" for choice in kind)
+        elif typing.get_origin(kind) is typing.Literal:
+            yield from (f"{names[0]}={choice}" for choice in typing.get_args(kind))
         if each.envvar:
             yield f"${each.envvar}"
 

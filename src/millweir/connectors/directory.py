@@ -11,15 +11,18 @@ from __future__ import annotations
 import logging
 import os
 import re
+import sys
 import time
 from collections import deque
+from contextlib import suppress
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException
 
+from millweir.client.admin.configs import read_configs
+from millweir.client.errors import Refused
 from millweir.connectors.connector import Connector, Context
 from millweir.connectors.growing_file import GrowingFile, Stamp, open_for_writing, stamp_of
 from millweir.connectors.ledger import TOPIC, Entry
@@ -28,6 +31,7 @@ from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
 from millweir.formats.files.paths import local_path
 from millweir.formats.files.reading import BadFile, FileOptions, Rows
+from millweir.protocol.configs import Resource
 from millweir.protocol.names import topic_name_problem
 
 _log = logging.getLogger(__name__)
@@ -97,6 +101,7 @@ class _Watch:
         self._writer = writer
         self._sent = writer.positions(Sent)
         self._expired_before_ns = writer.expired_before_ms() * 1_000_000
+        self._max_bytes = self._topic_max_bytes()
         self._forgotten = 0
         self._unsent: dict[str, _Unsent] = {}
         self._notes: deque[str] = deque(maxlen=_NOTES_IN_STATUS)
@@ -189,15 +194,17 @@ class _Watch:
     def _produce(self, rows: Rows, skip: int) -> None:
         columns = (rows.keys or repeat(None), rows.values, rows.timestamps or repeat(0))
         records = zip(*columns, rows.headers or repeat(None), strict=False)
-        first = self._writer.uncommitted - skip
-        try:
-            for key, value, timestamp, headers in islice(records, skip, None):
-                self._writer.send(self._source.topic, key, value, -1, timestamp, headers)
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.MSG_SIZE_TOO_LARGE:
-                raise
-            place = rows.place(self._writer.uncommitted - first)
-            raise BadFile(f"{place} is over the connector's message.max.bytes") from None
+        for index, (key, value, timestamp, headers) in islice(enumerate(records), skip, None):
+            # The broker's refusal would fail the connector, and hold up the other files.
+            if len(value or b"") + len(key or b"") > self._max_bytes:
+                raise BadFile(f"{rows.place(index)} is over the topic's max.message.bytes")
+            self._writer.send(self._source.topic, key, value, -1, timestamp, headers)
+
+    def _topic_max_bytes(self) -> int:
+        configs = None
+        with suppress(Refused), self._writer.connect() as cluster:
+            configs = read_configs(cluster, Resource.TOPIC, self._source.topic, defaults=True)
+        return int((configs or {}).get("max.message.bytes") or sys.maxsize)
 
     def _report(self, records: int = 0) -> None:
         details = [f"files sent: {len(self._sent)}"]

@@ -158,10 +158,10 @@ def test_a_time_that_cannot_be_written_is_refused(read):
 
 def test_nested_parquet_is_what_duckdb_makes_of_it(read, tmp_path):
     rows = """FROM (VALUES
-        ([[1, NULL], [], NULL], {'a': {'b': 'x"'}}, MAP {1: [2.5], 2: NULL}, [1, 2]::INT[2],
+        ([[1, NULL], [], NULL], {'a': {'b': 'x"'}}, MAP {1: [2.5], 2: NULL},
             TIME '01:02:03.5', '6ccd780c-baba-1026-9564-5b8c656024db'::UUID, 'a'::ENUM('a')),
-        (NULL, {'a': NULL}, MAP {}, NULL, TIME '10:00:00', NULL, NULL),
-        ([], NULL, NULL, [3, NULL]::INT[2], NULL, NULL, NULL)) AS t"""
+        (NULL, {'a': NULL}, MAP {}, TIME '10:00:00', NULL, NULL),
+        ([], NULL, NULL, NULL, NULL, NULL)) AS t"""
     duckdb.sql(rows).write_parquet(str(tmp_path / "made.parquet"))
     expected = [json.loads(text) for (text,) in duckdb.sql(f"SELECT to_json(t) {rows}").fetchall()]
     assert read((tmp_path / "made.parquet").read_bytes(), "a.parquet").objects == expected

@@ -73,7 +73,8 @@ def read_delimited(
                 keys = column.convert(cells).cast(pa.binary()).to_pylist()
             if column.name == options.timestamp_field:
                 timestamps = times.convert(cells).to_pylist()
-        yield Rows(json_text.objects(fields).cast(pa.binary()).to_pylist(), place, keys, timestamps)
+        values = json_text.objects(fields).cast(pa.binary()).to_pylist()
+        yield Rows(values, place, keys, timestamps, are_cells=True)
 
 
 class _Table:

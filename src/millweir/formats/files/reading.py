@@ -64,6 +64,8 @@ class Rows(NamedTuple):
     keys: Sequence[bytes | None] | None = None
     timestamps: Sequence[int] | None = None
     headers: Sequence[Headers] | None = None
+    are_cells: bool = False
+    """Whether the values come from CSV or TSV, where a null is an empty cell."""
 
 
 class BadFile(MillweirError):
