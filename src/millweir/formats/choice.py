@@ -30,7 +30,7 @@ class _PlainJson:
         return JSON.parser(fields, strict=strict)
 
     def inference(self, known: Iterable[pa.Field] = ()) -> Inference:
-        return JSON.inference()
+        return JSON.inference(known)
 
 
 def value_format(

@@ -20,10 +20,10 @@ class JsonFormat:
 
         return JsonParser(fields, strict=strict)
 
-    def inference(self) -> Inference:
+    def inference(self, known: Iterable[pa.Field] = ()) -> Inference:
         from millweir.formats.json.inference import JsonInference
 
-        return JsonInference()
+        return JsonInference(known)
 
     def decoder(self, kind: Any) -> Callable[[bytes], Any]:
         try:

@@ -1,96 +1,223 @@
-"""The narrowest columns that JSON objects fit. Where values disagree, the column is a string."""
+"""The narrowest columns that hold JSON objects with no value changed.
 
-import re
-from contextlib import suppress
-from decimal import Decimal
-from typing import Any, TypeAlias
+Where values disagree, or no other type holds them all, the column is a string. What was seen of a
+column is kept in its field's metadata, so that inference can go on later and widen it.
+"""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from millweir.formats.json.parser import JsonParser
-from millweir.formats.json.values import converter, decode_object
-from millweir.formats.value_format import BadValue
+from millweir.failure import MillweirError
+from millweir.formats.json import scalars
+from millweir.formats.json.rules import Rule, rules_of, with_rule
+from millweir.formats.json.tape import (
+    ARRAYS,
+    BOOLEANS,
+    NUMBERS,
+    OBJECTS,
+    STRINGS,
+    Status,
+    Tape,
+    Texts,
+    Tokens,
+    tapes,
+    values_of,
+)
+from millweir.native.json_numbers import NumberReader
 
-_Kind: TypeAlias = "str | list[_Kind] | dict[str, _Kind]"
-"""A name from `_TYPES`, an array as a list of its one kind of element, or an object's fields."""
-
-_TYPES = {
-    "null": pa.string(),
-    "boolean": pa.bool_(),
-    "long": pa.int64(),
-    "double": pa.float64(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us", "UTC"),
-    "string": pa.string(),
-}
-_WIDER = {frozenset({"long", "double"}): "double", frozenset({"date", "timestamp"}): "timestamp"}
-_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:?\d\d)?)?")
-_AS_TIME = converter(_TYPES["timestamp"], strict=True)
+_SEEN = b"millweir.json.seen"
+_VERSION = 1
+_KINDS = {"boolean": BOOLEANS, "number": NUMBERS, "string": STRINGS}
+_KINDS |= {"array": ARRAYS, "object": OBJECTS}
+_TIMES = {"date": pa.date32(), "instant": pa.timestamp("us", "UTC"), "local": pa.timestamp("us")}
+_MAX_DIGITS = 38
 _MAX_DEPTH = 16
 _MAX_NESTED_FIELDS = 200
 """An object with more is keyed by data, such as ids, and stays JSON text."""
 
 
+class _Seen(msgspec.Struct, omit_defaults=True):
+    """Of the values at one place in the objects."""
+
+    kinds: set[str] = set()
+    ruled_out: set[str] = set()
+    """What some value is not: integer, long, double, decimal, struct, or one of `_TIMES`."""
+    digits: int = 0
+    """The most before a number's point."""
+    scale: int = 0
+    """The most that are needed after it."""
+    spelled_scale: int = 0
+    items: _Seen | None = None
+    fields: dict[str, _Seen] = {}
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    seen: msgspec.Raw
+
+
 class JsonInference:
-    def __init__(self) -> None:
-        self._kind: dict[str, _Kind] = {}
+    def __init__(self, known: Iterable[pa.Field] = ()) -> None:
+        """`known` are columns that hold values already. One is widened only if none changes."""
+        self._known = {field.name: field for field in known}
+        self._seen = _Seen(fields={name: _seen_in(each) for name, each in self._known.items()})
 
     @property
     def fields(self) -> list[pa.Field]:
-        return [pa.field(name, _type_of(kind)) for name, kind in self._kind.items()]
+        return [self._field(name, seen) for name, seen in self._seen.fields.items()]
 
     def add(self, values: pa.BinaryArray) -> None:
         """What is not a JSON object says nothing of the columns, and is passed over."""
-        # Values that fit already are the usual case, and are checked natively.
-        settled = (pa.field(name, _type_of(kind, pa.null())) for name, kind in self._kind.items())
-        if _fits(pa.struct(settled), values):
-            return
-        for text in values.drop_null().to_pylist():
-            with suppress(BadValue):
-                for name, value in decode_object(text).items():
-                    self._kind[name] = _widened(self._kind.get(name, "null"), value, _MAX_DEPTH)
+        for tape in tapes(values):
+            _survey_objects(tape, tape.roots, self._seen, 0)
+
+    def _field(self, name: str, seen: _Seen) -> pa.Field:
+        if (known := self._known.get(name)) is None:
+            field = pa.field(name, _type_of(seen))
+        else:
+            seen = msgspec.json.decode(msgspec.json.encode(seen), type=_Seen)
+            field = known.with_type(_widened(known.type, _seen_in(known), seen))
+            if Rule.INFERRED not in rules_of(known):  # it has taken such times so far
+                field = with_rule(field, Rule.ANY_ZONE)
+        text = msgspec.json.encode({"version": _VERSION, "seen": seen}, order="deterministic")
+        return with_rule(field.with_metadata((field.metadata or {}) | {_SEEN: text}), Rule.INFERRED)
 
 
-def _fits(kind: pa.StructType, values: pa.BinaryArray) -> bool:
-    return JsonParser(kind, strict=True).parse_natively(values) is not None
+def only_null(field: pa.Field) -> bool:
+    """Whether an inferred column is a string only because it has had no value yet."""
+    return not _seen_in(field).kinds
 
 
-def _widened(kind: _Kind, value: Any, depth: int) -> _Kind:
-    if value is None or kind == "string":
-        return kind
-    if isinstance(value, dict) and depth and (kind == "null" or isinstance(kind, dict)):
-        fields = kind if isinstance(kind, dict) else {}
-        for name, each in value.items():
-            fields[name] = _widened(fields.get(name, "null"), each, depth - 1)
-        return fields if len(fields) <= _MAX_NESTED_FIELDS else "string"
-    if isinstance(value, list) and depth and (kind == "null" or isinstance(kind, list)):
-        element = kind[0] if isinstance(kind, list) else "null"
-        for each in value:
-            element = _widened(element, each, depth - 1)
-        return [element]
-    own = _kind_of(value)
-    if kind in ("null", own):
-        return own
-    return _WIDER.get(frozenset({kind, own}), "string") if isinstance(kind, str) else "string"
+def _survey(tape: Tape, tokens: Tokens, seen: _Seen, depth: int) -> None:
+    found = tape.kinds(tokens)
+    kinds = {name for name, marks in _KINDS.items() if any(mark in found for mark in marks)}
+    seen.kinds |= kinds
+    if "number" in kinds:
+        _survey_numbers(tape.texts(tokens, NUMBERS), seen)
+        if ord("N") in found:
+            seen.ruled_out |= {"long", "integer", "decimal"}
+    if "string" in kinds and _TIMES.keys() - seen.ruled_out:
+        _survey_strings(tape.texts(tokens, STRINGS), seen)
+    if "array" in kinds and depth <= _MAX_DEPTH:
+        seen.items = seen.items or _Seen()
+        _survey(tape, tape.children(tokens, ARRAYS).tokens, seen.items, depth + 1)
+    if "object" in kinds and depth <= _MAX_DEPTH:
+        _survey_objects(tape, tokens, seen, depth)
 
 
-def _kind_of(value: Any) -> str:
-    if isinstance(value, bool):
-        return "boolean"
-    if isinstance(value, int):
-        return "long" if -(2**63) <= value < 2**63 else "string"
-    if isinstance(value, float) or (isinstance(value, Decimal) and value.adjusted() < 308):
-        return "double"
-    if isinstance(value, str) and (found := _TIME.fullmatch(value)):
-        with suppress(BadValue):
-            _AS_TIME(value)
-            return "timestamp" if found[1] else "date"
-    return "string"
+def _survey_numbers(texts: Texts, seen: _Seen) -> None:
+    digits, scale, spelled_scale, are_whole = NumberReader(*texts).survey()
+    seen.digits, seen.scale = max(seen.digits, digits), max(seen.scale, scale)
+    seen.spelled_scale = max(seen.spelled_scale, spelled_scale)
+    if not are_whole:
+        seen.ruled_out |= {"long", "integer"}
+    elif digits > 18 and not _fit(texts, scalars.integers(texts.copy())):
+        seen.ruled_out.add("long")
+    may_change = digits + scale > 15 and "double" not in seen.ruled_out
+    if may_change and not _fit(texts, scalars.floats(texts.copy(), pa.float64(), exact=True)):
+        seen.ruled_out.add("double")
 
 
-def _type_of(kind: _Kind, unknown: pa.DataType = _TYPES["null"]) -> pa.DataType:
-    if kind in ("null", {}):
-        return unknown
-    if isinstance(kind, dict):
-        return pa.struct([(name, _type_of(each, unknown)) for name, each in kind.items()])
-    return pa.list_(_type_of(kind[0], unknown)) if isinstance(kind, list) else _TYPES[kind]
+def _survey_strings(texts: Texts, seen: _Seen) -> None:
+    for name in _TIMES.keys() - seen.ruled_out:
+        if name == "date":
+            column = scalars.dates(texts.copy())
+        else:
+            column = scalars.timestamps(texts.copy(), _TIMES[name], Rule.INFERRED)
+        if not _fit(texts, column) or Status.HALF_A_CHARACTER in texts.status:
+            seen.ruled_out.add(name)
+
+
+def _fit(texts: Texts, column: scalars.Column) -> bool:
+    return column.status == texts.status
+
+
+def _survey_objects(tape: Tape, tokens: Tokens, seen: _Seen, depth: int) -> None:
+    members = tape.children(tokens, OBJECTS).tokens
+    names = tape.texts(members, STRINGS).array(pa.large_string())
+    members, numbered = members.filter(names.is_valid()), names.drop_null().dictionary_encode()
+    by_name = values_of(members).take(pc.array_sort_indices(numbered.indices))
+    counts = numbered.indices.value_counts().field("counts")  # both by first appearance
+    start = 0
+    for name, count in zip(numbered.dictionary.to_pylist(), counts.to_pylist(), strict=True):
+        if name in seen.fields or not depth or len(seen.fields) < _MAX_NESTED_FIELDS:
+            field = seen.fields.setdefault(name, _Seen())
+            _survey(tape, by_name.slice(start, count), field, depth + 1)
+        else:
+            seen.ruled_out.add("struct")
+        start += count
+
+
+def _type_of(seen: _Seen) -> pa.DataType:
+    match [*seen.kinds]:
+        case ["boolean"]:
+            return pa.bool_()
+        case ["number"]:
+            return _number_type(seen) or pa.string()
+        case ["string"]:
+            return next(
+                (_TIMES[each] for each in _TIMES if each not in seen.ruled_out), pa.string()
+            )
+        case ["array"] if seen.items is not None:
+            return pa.list_(_type_of(seen.items))
+        case ["object"] if seen.fields and "struct" not in seen.ruled_out:
+            return pa.struct([(name, _type_of(each)) for name, each in seen.fields.items()])
+    return pa.string()
+
+
+def _number_type(seen: _Seen) -> pa.DataType | None:
+    if "long" not in seen.ruled_out:
+        return pa.int64()
+    if "double" not in seen.ruled_out and "integer" in seen.ruled_out:
+        return pa.float64()
+    if "decimal" not in seen.ruled_out and seen.digits + seen.scale <= _MAX_DIGITS:
+        return pa.decimal128(_MAX_DIGITS, min(seen.spelled_scale, _MAX_DIGITS - seen.digits))
+    return None if "double" in seen.ruled_out else pa.float64()
+
+
+def _widened(kind: pa.DataType, before: _Seen, seen: _Seen) -> pa.DataType:
+    """A value that no wider type could hold as well is left to be a misfit, and is forgotten."""
+    if not before.kinds:
+        return _type_of(seen)
+    if pa.types.is_struct(kind):
+        own = {f.name: _widened(f.type, before.fields[f.name], seen.fields[f.name]) for f in kind}
+        return pa.struct(own | {n: _type_of(s) for n, s in seen.fields.items() if n not in own})
+    if pa.types.is_list(kind) and before.items is not None and seen.items is not None:
+        return pa.list_(_widened(kind.value_type, before.items, seen.items))
+    if kind == pa.int64() or pa.types.is_decimal(kind):
+        if pa.types.is_decimal(kind):
+            seen.ruled_out |= {"long", "double"}
+        if (wider := _number_type(seen)) is not None:
+            return wider
+        held = _all_of(kind)
+        for name in held.__struct_fields__:
+            setattr(seen, name, getattr(held, name))
+    return kind
+
+
+def _seen_in(field: pa.Field) -> _Seen:
+    if (text := (field.metadata or {}).get(_SEEN)) is None:
+        return _all_of(field.type)
+    stored = msgspec.json.decode(text, type=_Stored)
+    if stored.version > _VERSION:
+        raise MillweirError(f"a newer millweir inferred the column {field.name}; upgrade this one")
+    return msgspec.json.decode(stored.seen, type=_Seen)
+
+
+def _all_of(kind: pa.DataType) -> _Seen:
+    """As if every value of the type had been seen."""
+    if pa.types.is_struct(kind):
+        return _Seen({"object"}, fields={field.name: _all_of(field.type) for field in kind})
+    if pa.types.is_list(kind):
+        return _Seen({"array"}, items=_all_of(kind.value_type))
+    if kind == pa.int64():
+        return _Seen({"number"}, {"double"}, digits=19)
+    if pa.types.is_decimal(kind):
+        digits = kind.precision - kind.scale
+        return _Seen({"number"}, {"long", "double"}, digits, kind.scale, kind.scale)
+    return _Seen({"string"}, set(_TIMES))

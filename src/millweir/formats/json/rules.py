@@ -1,0 +1,64 @@
+"""How a column is read, beyond its type. The rules travel in its field's metadata.
+
+A field without any has a type that the user declared.
+"""
+
+import enum
+
+import pyarrow as pa
+
+_RULES = b"millweir.json"
+_DEFAULT = b"millweir.json.default"
+
+
+class Rule(enum.Flag):
+    INFERRED = enum.auto()
+    """The type is a guess, so nothing is converted or rounded to fit it."""
+    ANY_ZONE = enum.auto()
+    """Though the type is inferred, a date or a time without a zone is taken to be in UTC."""
+    EXACT_TIME = enum.auto()
+    """A time with digits finer than the type's unit does not fit."""
+    CLOSED = enum.auto()
+    """An object with any other field does not fit."""
+    OPEN = enum.auto()
+    """Lifts `CLOSED` from this struct, though not from those inside it."""
+    UNREAD = enum.auto()
+    """The column is null, whatever the values are."""
+    COUNT = enum.auto()
+    """A number is a count of the type's unit, as Kafka Connect writes dates and times."""
+    UNSCALED = enum.auto()
+    """A string is a decimal's digits as bytes in base64, as Kafka Connect writes them."""
+    JSON_TEXT = enum.auto()
+    """The column holds JSON, so a string keeps its quotes."""
+    UTC = enum.auto()
+    """A time of day is written with its zone."""
+
+
+INHERITED = Rule.INFERRED | Rule.ANY_ZONE | Rule.EXACT_TIME | Rule.CLOSED | Rule.UNREAD
+"""These hold for all that is inside a field."""
+
+
+def rules_of(field: pa.Field) -> Rule:
+    rules = Rule(0)
+    for name in (field.metadata or {}).get(_RULES, b"").split():
+        rules |= Rule[name.decode()]
+    return rules
+
+
+def with_rule(field: pa.Field, rule: Rule) -> pa.Field:
+    names = " ".join(str(each.name) for each in rules_of(field) | rule)
+    return field.with_metadata((field.metadata or {}) | {_RULES: names}) if names else field
+
+
+def default_of(field: pa.Field) -> bytes | None:
+    """The JSON that stands for the field where an object lacks it."""
+    return (field.metadata or {}).get(_DEFAULT)
+
+
+def with_default(field: pa.Field, text: bytes) -> pa.Field:
+    return field.with_metadata((field.metadata or {}) | {_DEFAULT: text})
+
+
+def own_metadata(field: pa.Field) -> dict[bytes, bytes]:
+    """Without what says how to read JSON."""
+    return {key: text for key, text in (field.metadata or {}).items() if not key.startswith(_RULES)}

@@ -1,0 +1,1 @@
+from millweir.native.types cimport I64, Flag, Input, Numbers, NumbersOut, Output
