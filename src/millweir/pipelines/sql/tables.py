@@ -10,7 +10,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as f
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructType, TimestampNTZType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
@@ -120,9 +120,17 @@ def _table(
     if topic not in query_options.watermarks:
         return rows
     column, delay = query_options.watermarks[topic]
+    if isinstance(rows.select(column).schema[0].dataType, TimestampNTZType):
+        rows = _with_zone(rows, column)
     marked = rows.withColumn("_late", is_late(f.col(column), checkpoint))
     counted = marked.observe(LATE_ROWS + topic, f.count_if("_late").alias("rows"))
     return counted.where(~f.col("_late")).drop("_late").withWatermark(column, delay)
+
+
+def _with_zone(rows: DataFrame, column: str) -> DataFrame:
+    """Spark keeps a watermark only on times that have one. It is the session's."""
+    [name] = rows.select(column).columns
+    return rows.withColumn(name, f.col(column).cast("timestamp"))
 
 
 def _remembered(schema: StructType, file: Path, *, is_inferred: bool) -> StructType:
