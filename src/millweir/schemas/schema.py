@@ -17,6 +17,18 @@ class InvalidSchema(MillweirError):
     pass
 
 
+class MissingReference(InvalidSchema):
+    """The schema uses a type, an import or a `$ref` that neither it nor its references define."""
+
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message, name)
+        self.name = name
+        """What a `Reference` to it would be called."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class Reference(Struct, frozen=True):
     name: str
     """As the schema that refers to it spells it: a type's full name, an import or a `$ref`."""
