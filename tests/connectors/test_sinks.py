@@ -5,7 +5,6 @@ import random
 from decimal import Decimal
 
 import pytest
-from deltalake import DeltaTable, Field
 
 from tests.support.spark import Topics
 from tests.support.table_rows import delta_rows, parquet_rows
@@ -134,13 +133,11 @@ def test_a_record_that_does_not_fit_stops_the_sink_until_it_has_somewhere_to_go(
     runner.status_when("restarting", "give this sink a new name")
 
 
-def test_a_new_field_waits_until_the_table_has_its_column(runner, topics, tmp_path):
+def test_a_new_field_becomes_a_column(runner, topics, tmp_path):
     topic = topics.create()
     runner.configure("sinks", type="delta", path="t", topic=topic, interval_seconds=0.1)
     topics.send(topic, [{"id": 1}])
     runner.start()
     wait_until(lambda: delta_rows(tmp_path / "t"), "the first row")
     topics.send(topic, [{"id": 2, "note": "new"}])
-    runner.status_when("restarting", "has no column note; name every field in columns")
-    DeltaTable(tmp_path / "t").alter.add_columns(Field("note", "string"))
     wait_until(lambda: delta_rows(tmp_path / "t") == [(1, None), (2, "new")], "the second row")

@@ -9,6 +9,7 @@ import pytest
 
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
+from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Batch, TaskAttempt
 
 NUMBERS = pa.schema({"n": pa.int64()})
@@ -18,6 +19,8 @@ CHANGES = pa.schema({"id": pa.int64(), "Name it": pa.string(), "gone": pa.bool_(
 
 
 class Table:
+    sql_name = '"the ""%s"" {table}"'
+
     def __init__(self, kind, request):
         self.kind = kind
         self.directory = request.getfixturevalue("tmp_path") / f"a {kind} table"
@@ -30,13 +33,38 @@ class Table:
     def rows(self):
         """As another reader sees them."""
         if self.kind == "postgres":
-            found = self.database.execute('SELECT * FROM "the ""%s"" {table}"')
+            found = self.database.execute(f"SELECT * FROM {self.sql_name}")
         elif self.kind == "delta":
             read = pa.table(deltalake.DeltaTable(self.directory).scan())
             found = [tuple(row.values()) for row in read.to_pylist()]
         else:
             found = duckdb.read_parquet(f"{self.directory}/**/*.parquet").fetchall()
-        return sorted(found)
+        return sorted(found, key=lambda row: [(each is not None, each) for each in row])
+
+    def types(self):
+        """By column, as PostgreSQL or DuckDB names them."""
+        if self.kind == "postgres":
+            query = "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE"
+            query += " attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+            return dict(self.database.execute(query, [self.sql_name]))
+        if self.kind == "delta":
+            rows = duckdb.from_arrow(pa.table(deltalake.DeltaTable(self.directory).scan()))
+        else:
+            rows = duckdb.read_parquet(f"{self.directory}/*.parquet")
+        return {
+            name: str(kind).lower() for name, kind in zip(rows.columns, rows.types, strict=True)
+        }
+
+    def change(self, batch, spec, rows=()):
+        """As a connector does, which can say more than Spark's options."""
+        sink = table_sink(self.options["into"], self.options.get("table"), spec)
+        schema = (
+            spec.columns.append(pa.field("gone", pa.bool_())) if spec.delete_when else spec.columns
+        )
+        rows = [dict(zip(schema.names, row, strict=True)) for row in rows]
+        batches = iter([pa.RecordBatch.from_pylist(rows, schema)] if rows else [])
+        staged = sink.stage(batches, TaskAttempt(batch, 0, 0))
+        sink.commit([staged] if staged else [], batch)
 
     def leftovers(self):
         if self.kind == "postgres":

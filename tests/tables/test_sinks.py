@@ -22,7 +22,9 @@ def test_only_the_winning_attempts_of_a_new_batch_are_seen(table):
     assert table.rows() == []
     table.write(1, [(1,)], [(2,), (2,)])
     table.write(1, [(2,)], [(2,), (1,)])
-    table.write(0, [(98,)])
+    with pytest.raises(MillweirError, match="back at 0, as from an older checkpoint"):
+        table.write(0, [(98,)])
+    table.sink(NUMBERS).abort([], Batch("query", 0))
     table.write(0, [(3,)], writer="another query")
     table.write(None, [(4,)], writer="a batch write")
     assert table.rows() == [(1,), (2,), (2,), (3,), (4,)]
@@ -150,8 +152,8 @@ def test_a_parquet_commit_that_was_cut_short_is_finished(table, monkeypatch):
     table.write(0, [(2,), (1,)])
     assert table.rows() == [(1,), (2,)]
 
-    (table.directory / "_millweir/state.json").write_text(json.dumps({"version": 2, "add": 1}))
-    with pytest.raises(MillweirError, match="version 2; upgrade millweir"):
+    (table.directory / "_millweir/state.json").write_text(json.dumps({"version": 3, "add": 1}))
+    with pytest.raises(MillweirError, match="version 3; upgrade millweir"):
         table.write(1, [(3,)])
 
 
@@ -237,7 +239,7 @@ def test_all_that_delta_rs_wrote_is_on_disk_when_a_commit_returns(table, synced)
 @pytest.mark.parametrize(
     ("columns", "complaint"),
     [
-        ({"took": pa.duration("us")}, "no type for the column took"),
+        ({"half": pa.float16()}, "no type for the column half"),
         ({"n": pa.int64(), "N": pa.int64()}, "two columns are named n"),
     ],
 )
@@ -281,8 +283,8 @@ def test_a_postgres_databases_own_settings_change_no_value_and_lose_no_commit(ta
 @pytest.mark.parametrize("table", ["postgres"], indirect=True)
 def test_progress_that_a_newer_release_stored_in_postgres_is_refused(table):
     table.write(0, [(1,)])
-    table.database.execute("UPDATE _millweir_commits SET version = 2")
-    with pytest.raises(MillweirError, match="version 2; upgrade millweir"):
+    table.database.execute("UPDATE _millweir_commits SET version = 3")
+    with pytest.raises(MillweirError, match="version 3; upgrade millweir"):
         table.write(1, [(2,)])
     assert table.rows() == [(1,)]
 

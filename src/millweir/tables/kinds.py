@@ -1,6 +1,6 @@
 """The kinds of table sink, and the one that an address such as `parquet:DIR` names.
 
-A new kind is a `Sink` and a line in `TABLE_KINDS`. Spark's option `into`, `millweir sql --into`
+A new kind is a `Table` and a line in `TABLE_KINDS`. Spark's option `into`, `millweir sql --into`
 and the sink connectors all read that table.
 """
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from millweir.failure import MillweirError, require_extra
 from millweir.formats.files.paths import local_path
-from millweir.tables.sink import Sink
+from millweir.tables.sink import Table
 from millweir.tables.spec import TableSpec
 
 
@@ -36,7 +36,10 @@ TABLE_KINDS = {
     "parquet": TableKind("Parquet", "millweir.tables.parquet:ParquetSink"),
     "delta": TableKind("Delta", "millweir.tables.delta:DeltaSink", "deltalake"),
     "postgres": TableKind(
-        "PostgreSQL", "millweir.tables.postgres:PostgresSink", "psycopg", ("postgresql", "postgres")
+        "PostgreSQL",
+        "millweir.tables.postgres.sink:PostgresSink",
+        "psycopg",
+        ("postgresql", "postgres"),
     ),
 }
 
@@ -61,10 +64,10 @@ def address_forms() -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def table_sink(into: str, table: str | None, spec: TableSpec) -> Sink[Any]:
+def table_sink(into: str, table: str | None, spec: TableSpec) -> Table[Any]:
     if is_directory(into) and table is not None:
         raise MillweirError("the option table is for PostgreSQL; a directory is one table")
-    make: Callable[..., Sink[Any]] = _sink_class(into)
+    make: Callable[..., Table[Any]] = _sink_class(into)
     if is_directory(into):
         return make(_directory(into.partition(":")[2]), spec)
     return make(into, table, spec)

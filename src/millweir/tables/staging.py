@@ -3,11 +3,13 @@
 import fcntl
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -15,6 +17,13 @@ from millweir.failure import MillweirError
 from millweir.tables.sink import Batch, gathered
 
 _ROW_GROUP_BYTES = 64 * 2**20
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+StateT = TypeVar("StateT", bound=msgspec.Struct)
 
 
 class Staging:
@@ -48,6 +57,10 @@ class Staging:
     def read(self, names: list[str]) -> pa.Table:
         return pa.concat_tables(pq.ParquetFile(self.path(name)).read() for name in names)
 
+    def pieces(self, names: list[str]) -> Iterator[pa.Table]:
+        for name in names:
+            yield from row_groups(self.path(name))
+
     def require(self, names: list[str]) -> None:
         if not all(self.path(name).exists() for name in names):
             raise MillweirError(
@@ -57,10 +70,13 @@ class Staging:
 
     def publish(self, name: str) -> Path:
         """Move a file into the table's directory, unless it has been."""
-        published = self.table / f"part-{name}.parquet"
+        return self.move(name, published_name(name))
+
+    def move(self, name: str, place: str) -> Path:
+        """To a place within the table's directory. It takes that of any file there, in one step."""
         if self.path(name).exists():
-            self.path(name).rename(published)
-        return published
+            self.path(name).replace(self.table / place)
+        return self.table / place
 
     def clear(self, batch: Batch) -> None:
         """Delete what is staged for this batch, and for earlier ones of its writer."""
@@ -85,6 +101,37 @@ class Staging:
             raise MillweirError(
                 f"cannot write to {self.table}: {error.strerror or error}"
             ) from None
+
+
+def published_name(staged: str) -> str:
+    return f"part-{staged}.parquet"
+
+
+def row_groups(path: Path, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    with pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            yield file.read_row_group(group, columns)
+
+
+def store(path: Path, state: msgspec.Struct) -> None:
+    """Durably, and all or nothing."""
+    unfinished = path.with_suffix(".tmp")
+    unfinished.write_bytes(msgspec.json.encode(state))
+    sync(unfinished)
+    unfinished.replace(path)
+    sync(path.parent)
+
+
+def load(path: Path, kind: type[StateT], newest: int) -> StateT | None:
+    if not path.exists():
+        return None
+    data = path.read_bytes()
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
+            raise MillweirError(f"{path} has version {version}; upgrade millweir")
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise MillweirError(f"{path} is damaged: {error}") from None
 
 
 def sync(path: Path) -> None:

@@ -36,9 +36,9 @@ from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 from millweir.protocol.configs import Resource
 from millweir.security.client_settings import Security
+from millweir.tables.columns import ColumnMismatch
 from millweir.tables.kinds import existing_types, table_sink
 from millweir.tables.sink import Batch, TaskAttempt
-from millweir.tables.spec import ColumnMismatch
 
 _BYTES_A_BATCH = 64 << 20
 _PART = "table"

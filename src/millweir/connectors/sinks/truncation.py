@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from millweir.connectors.sinks.rows import DELETES, BatchRows, SinkState, rows_of
 from millweir.connectors.sinks.settings import SinkSettings
 from millweir.failure import MillweirError
+from millweir.tables.merge import last_of_each_key
 
 
 class UnknownRows(MillweirError):
@@ -44,7 +45,7 @@ def as_deletes(
             changes.append(rows.select([*key, DELETES]))
     rows = batch.rows
     if changes:
-        last = batch.spec.last_of_each_key(pa.Table.from_batches(changes))
+        last = last_of_each_key(pa.Table.from_batches(changes), key)
         live = last.filter(pc.invert(last[DELETES]))
         columns = {field.name: pa.nulls(len(live), field.type) for field in rows.schema}
         columns |= {name: live[name].combine_chunks() for name in key}

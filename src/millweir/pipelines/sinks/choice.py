@@ -36,5 +36,10 @@ def _table_spec(options: Options, rows: pa.Schema, overwrite: bool) -> TableSpec
         raise options.bad("deleteWhen", "a boolean column that is not part of the key")
     columns = pa.schema(field for field in rows if field.name != delete_when)
     return TableSpec(
-        columns, key, delete_when, overwrite, options.flag("soleWriter", default=False)
+        columns,
+        key,
+        delete_when,
+        overwrite,
+        own_rows_only=options.flag("soleWriter", default=False),
+        follows_columns=options.flag("mergeSchema", default=True),
     )

@@ -23,7 +23,7 @@ from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
 from millweir.pipelines.sinks.topic import TopicSink
-from millweir.tables.sink import Batch, Sink, TaskAttempt
+from millweir.tables.sink import Batch, Mark, Sink, TaskAttempt
 from millweir.tables.staging import sync
 
 
@@ -87,7 +87,8 @@ class StreamWriter(DataSourceStreamArrowWriter):
         query = _task().getLocalProperty("sql.streaming.queryId")
         number = _task().getLocalProperty("streaming.sql.batchId")
         assert query and number, "Spark names the query and the batch in every streaming task"
-        return _stage(self._sink, iterator, Batch(query, int(number)))
+        follows = Mark(int(number) - 1) if int(number) else None
+        return _stage(self._sink, iterator, Batch(query, int(number), follows=follows))
 
     def commit(self, messages: _Messages, batchId: int) -> None:
         if batch := _batch_of(messages):

@@ -1,0 +1,1 @@
+"""Changes to a table, as records in Debezium's envelope. `reader.ChangeReader` is the way in."""

@@ -1,0 +1,1 @@
+"""The PostgreSQL sink. `sink.PostgresSink` is the way in."""

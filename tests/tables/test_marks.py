@@ -1,0 +1,139 @@
+"""A commit proves where it belongs: a table or a writer that went back is noticed."""
+
+import shutil
+
+import deltalake
+import pytest
+
+from millweir.tables.sink import Batch, Mark, OutOfStep
+from millweir.tables.spec import TableSpec
+from tests.support.tables import NUMBERS
+
+APPEND, UPSERT = TableSpec(NUMBERS), TableSpec(NUMBERS, ("n",))
+
+
+def batch(number, position=None):
+    follows = Mark(number - 1, f"at {number - 1}") if number else None
+    return Batch("job", number, follows=follows, position=position or f"at {number}")
+
+
+def write(table, *numbers, spec=APPEND):
+    for number in numbers:
+        table.change(batch(number), spec, [(number,)])
+
+
+def back_up(table):
+    """Returns what puts the copy back."""
+    if table.kind == "postgres":
+        dump = table.database.dump()
+        fresh = "DROP SCHEMA public CASCADE; CREATE SCHEMA public;"
+        return lambda: table.database.execute(fresh + dump)
+    copy = shutil.copytree(table.directory, table.directory.with_name("copy"))
+    return lambda: shutil.rmtree(table.directory) or copy.rename(table.directory)
+
+
+def test_a_table_that_was_restored_takes_only_the_batch_that_it_lacks(table):
+    write(table, 0)
+    restore = back_up(table)
+    write(table, 1)
+    restore()
+    with pytest.raises(OutOfStep, match="up to 0 only, though 1 was written"):
+        write(table, 2)
+    assert table.sink(NUMBERS).marks("job") == {"job": Mark(0, "at 0")}
+    write(table, 1, 2)
+    assert table.rows() == [(0,), (1,), (2,)]
+
+
+def test_a_table_that_was_dropped_is_not_made_again(table):
+    write(table, 0)
+    if table.kind == "postgres":
+        table.database.execute(f"DROP TABLE {table.sql_name}")
+    else:
+        shutil.rmtree(table.directory)
+    with pytest.raises(OutOfStep, match="was dropped"):
+        write(table, 1)
+    assert table.sink(NUMBERS).count() == 0
+
+
+def test_a_batch_that_changes_no_row_is_counted_too(table):
+    write(table, 0, spec=UPSERT)
+    table.change(batch(1), UPSERT)
+    table.change(batch(2), TableSpec(NUMBERS, ("n",), "gone"), [(9, True)])
+    assert table.sink(NUMBERS).marks("job") == {"job": Mark(2, "at 2")}
+
+
+def test_a_writer_that_comes_back_with_other_records_is_refused(table):
+    write(table, 0, 1, 1)
+    with pytest.raises(OutOfStep, match="batch 1 with other records"):
+        table.change(batch(1, "elsewhere"), APPEND, [(9,)])
+    with pytest.raises(OutOfStep, match="does not follow"):
+        table.change(Batch("job", 2, follows=Mark(1, "elsewhere")), APPEND, [(9,)])
+    assert table.rows() == [(0,), (1,)]
+
+
+def test_a_named_writer_may_leave_gaps_and_repeat_old_versions(table):
+    for version in (10, 20, 10):
+        table.change(Batch.of("backfill", version), APPEND, [(version,)])
+    assert table.rows() == [(10,), (20,)]
+
+
+@pytest.mark.parametrize("table", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    ("statement", "fate"),
+    [
+        ("DELETE FROM _millweir_commits", "no trace"),
+        ("TRUNCATE {0}", "was truncated"),
+        ("ALTER TABLE {0} RENAME TO t; CREATE TABLE {0} AS TABLE t", "was replaced"),
+    ],
+)
+def test_a_postgres_table_and_its_marks_must_belong_together(table, statement, fate):
+    write(table, 0, spec=UPSERT)
+    table.database.execute("VACUUM FULL")
+    write(table, 1, spec=UPSERT)
+    table.database.execute(statement.format(table.sql_name))
+    with pytest.raises(OutOfStep, match=fate):
+        write(table, 2, spec=UPSERT)
+
+
+@pytest.mark.parametrize("table", ["delta"], indirect=True)
+def test_deltas_own_restore_is_noticed_and_can_be_undone(table):
+    write(table, 0, 1)
+    latest = deltalake.DeltaTable(table.directory).version()
+    deltalake.DeltaTable(table.directory).restore(latest - 1)
+    with pytest.raises(OutOfStep, match="restored to a version before this job's batch 1"):
+        write(table, 2)
+    deltalake.DeltaTable(table.directory).restore(latest)
+    write(table, 2)
+    assert table.rows() == [(0,), (1,), (2,)]
+
+
+@pytest.mark.parametrize("table", ["delta"], indirect=True)
+def test_a_delta_log_that_lost_its_last_commit_is_noticed(table):
+    write(table, 0, 1, 2)
+    max(table.directory.glob("_delta_log/*.json")).unlink()
+    with pytest.raises(OutOfStep, match="older state"):
+        write(table, 3)
+
+
+@pytest.mark.parametrize("table", ["parquet"], indirect=True)
+def test_parquet_files_that_are_newer_than_their_state_are_noticed(table):
+    write(table, 0)
+    older = (state := table.directory / "_millweir/state.json").read_bytes()
+    write(table, 1)
+    state.write_bytes(older)
+    with pytest.raises(OutOfStep, match=r"its state\.json does not"):
+        write(table, 1)
+
+
+@pytest.mark.parametrize("table", ["parquet"], indirect=True)
+def test_appended_files_may_be_deleted_and_those_with_a_key_may_not(table):
+    def delete_files():
+        for path in table.directory.glob("*.parquet"):
+            path.unlink()
+
+    write(table, 0)
+    delete_files()
+    write(table, 1, spec=UPSERT)
+    delete_files()
+    with pytest.raises(OutOfStep, match="has lost part-"):
+        write(table, 2, spec=UPSERT)
