@@ -1,8 +1,12 @@
 """Short ways to write Avro schemas."""
 
 import json
+import re
+from uuid import UUID
 
 from millweir.schemas.schema import Linked, Schema
+
+_MEMBER = r"boolean|int|long|float|double|bytes|string|array|map|[RNF]\d+"
 
 
 def linked(schema, *imports):
@@ -46,3 +50,21 @@ def logical(kind, name):
 
 def decimal(precision, scale):
     return logical("bytes", "decimal") | {"precision": precision, "scale": scale}
+
+
+def plain(value):
+    """An object or a row of a generated schema, spelled so that the two can be compared."""
+    if isinstance(value, dict):
+        if value and all(re.fullmatch(_MEMBER, key) for key in value):
+            [value] = [each for each in value.values() if each is not None]
+            return plain(value)
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    if isinstance(value, bool | float):  # or True would be 1, and -0.0 would be 0
+        return type(value), repr(value)
+    return str(value) if isinstance(value, UUID) else value
+
+
+def plain_rows(rows):
+    return [plain(row) for row in rows.to_pylist(maps_as_pydicts="lossy")]

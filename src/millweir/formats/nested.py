@@ -60,8 +60,7 @@ def put_together(like: pa.Array, kind: pa.DataType, parts: Sequence[pa.Array]) -
     if shape == "struct":
         valid = like.is_valid().buffers()[1] if like.null_count else None
         return pa.StructArray.from_buffers(kind, len(like), [valid], children=list(parts))
-    lengths = pc.list_value_length(_entries(like) if shape == "map" else like)
-    ends = pc.cumulative_sum(lengths.fill_null(0).cast(pa.int32()))
+    ends = pc.cumulative_sum(lengths_of(like).fill_null(0).cast(pa.int32()))
     offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
     if shape == "map":
         return pa.MapArray.from_arrays(offsets, *parts, type=kind, mask=mask)
@@ -69,5 +68,12 @@ def put_together(like: pa.Array, kind: pa.DataType, parts: Sequence[pa.Array]) -
     return pa.ListArray.from_arrays(offsets, *parts, type=plain, mask=mask).cast(kind)
 
 
+def lengths_of(array: pa.Array) -> pa.Array:
+    """Of each list or map."""
+    return pc.list_value_length(_entries(array) if pa.types.is_map(array.type) else array)
+
+
 def _entries(array: pa.MapArray) -> pa.ListArray:
-    return array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    # Arrow's cast would do, but it corrupts an inner map whose values have the null type.
+    kind, buffers = pa.list_(array.type.field(0)), array.buffers()[:2]
+    return pa.Array.from_buffers(kind, len(array), buffers, -1, array.offset, [array.values])

@@ -15,7 +15,7 @@ from millweir.schemas.avro.defaults import DefaultCheck
 from millweir.schemas.avro.logical import annotate
 from millweir.schemas.avro.text import schema_text
 from millweir.schemas.avro.tree import NAMED, NO_DEFAULT, PRIMITIVES, AvroType, Field, place
-from millweir.schemas.schema import InvalidSchema, Linked
+from millweir.schemas.schema import InvalidSchema, Linked, MissingReference
 
 MAX_CHARACTERS = 4 << 20
 """With the references, as is the count of types."""
@@ -113,7 +113,8 @@ class _Parser:
         if found is None:
             hint = suggestion(name, [*PRIMITIVES, *self.named][:1000])
             hint = hint or "; define it before its first use, or add a reference to it"
-            _refuse(path, f"has the unknown type {_shown(name)}{hint}")
+            message = f"{place(path)} has the unknown type {_shown(name)}{hint}"
+            raise MissingReference(message, _full_name(name, namespace))
         return found
 
     def _union(self, nodes: list[Any], namespace: str, path: Path) -> AvroType:
@@ -128,7 +129,7 @@ class _Parser:
             namespace = _required(node, "namespace", str, path)
         kind.name = _full_name(_required(node, "name", str, path), namespace)
         self._check_names(kind.name.split("."), "name", path)
-        if kind.name in PRIMITIVES or not kind.short_name or not kind.name:
+        if kind.name in PRIMITIVES or not kind.name.rpartition(".")[2]:
             _refuse(path, f"can't give a type the name {_shown(kind.name)}; choose another")
         if kind.name in self.defined:
             _refuse(path, f"defines {kind.name} again; after the first time, give only its name")
