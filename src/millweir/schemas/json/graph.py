@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from millweir.schemas.json.document import KEYWORDS, MAX_DEPTH, Document, check_keywords
-from millweir.schemas.schema import InvalidSchema
+from millweir.schemas.schema import InvalidSchema, MissingReference
 
 MAX_SUBSCHEMAS = 20_000
 MAX_URI_LENGTH = 2000
@@ -181,9 +181,10 @@ class _Linker:
         if found is None and address:
             found = self._imports.get(posixpath.normpath(address))
         if found is None:
-            raise InvalidSchema(
+            raise MissingReference(
                 f"the $ref {ref[:200]!r} at {source.place} is not among the schema's references, "
-                "and is never fetched; register that schema, and name it as a reference"
+                "and is never fetched; register that schema, and name it as a reference",
+                address,
             )
         fragment = unquote(fragment)
         try:

@@ -20,7 +20,7 @@ from millweir.schemas.protobuf.options import set_option
 from millweir.schemas.protobuf.parser import Source, parse_text
 from millweir.schemas.protobuf.rules import broken_rules
 from millweir.schemas.protobuf.tokens import MAX_NAME_LENGTH
-from millweir.schemas.schema import InvalidSchema
+from millweir.schemas.schema import InvalidSchema, MissingReference
 
 _SCOPES = ("package", "message", "enum", "service")
 
@@ -46,10 +46,10 @@ class Linker:
             if needed in BUILT_IN and needed not in self.files:
                 self.add(needed, built_in(needed))
             if needed not in self.files:
-                names.fail(
+                raise MissingReference(
+                    f"{names.line_of(needed)}the import {needed[:200]!r} is not built in, nor among"
+                    " the schema's references; register that file, and name it as a reference",
                     needed,
-                    f"the import {needed[:200]!r} is not built in, nor among the schema's "
-                    "references; register that file, and name it as a reference",
                 )
         seen = {key: each for name in file.dependency for key, each in self._exported[name].items()}
         names.resolve(list(seen.values()))
@@ -127,10 +127,14 @@ class _Names:
             yield from ((joined(scope, each.name), kind) for some, kind in members for each in some)
 
     def fail(self, name: str, cause: str) -> NoReturn:
+        raise InvalidSchema(self.line_of(name) + cause)
+
+    def line_of(self, name: str) -> str:
+        """The start of a message. A descriptor has no lines."""
         local = name.removeprefix(f"{self._file.package}.")
         line = self._lines.get(local) or self._lines.get(name)
         line = line or self._lines.get(local.rpartition(".")[0])
-        raise InvalidSchema(f"line {line}: {cause}" if line else cause)
+        return f"line {line}: " if line else ""
 
     def resolve(self, imported: list[dict[str, str]]) -> None:
         """Makes each type's name a full one."""
