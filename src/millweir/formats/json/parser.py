@@ -4,7 +4,6 @@ A field that has no column is checked to be JSON, and is otherwise not looked at
 """
 
 from collections.abc import Iterable
-from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -114,7 +113,9 @@ class _Reader:
         for row in misfits(status) if Rule.UNREAD not in rules else ():
             token = tokens[row].as_py()
             problem = _PROBLEMS[Status(status[row])]
-            self.blame(token, path, problem.format(value=self._tape.shown(token), kind=_name(kind)))
+            self.blame(
+                token, path, problem.format(value=self._tape.shown(token), kind=type_name(kind))
+            )
         return array
 
     def member(
@@ -193,8 +194,7 @@ def _default(field: pa.Field) -> pa.Array | None:
     return None if reader.problems else default
 
 
-@cache
-def _name(kind: pa.DataType) -> str:
+def type_name(kind: pa.DataType) -> str:
     if pa.types.is_timestamp(kind):
         return f"timestamp[{kind.unit}] {'with' if kind.tz else 'without'} a zone"
     return (

@@ -1,4 +1,4 @@
-"""How a column is read, beyond its type. The rules travel in its field's metadata.
+"""How a column is read and written, beyond its type. The rules travel in its field's metadata.
 
 A field without any has a type that the user declared.
 """
@@ -32,6 +32,10 @@ class Rule(enum.Flag):
     """The column holds JSON, so a string keeps its quotes."""
     UTC = enum.auto()
     """A time of day is written with its zone."""
+    QUOTED = enum.auto()
+    """A number is written as a string."""
+    NEVER_NULL = enum.auto()
+    """The field may be absent but not null, so a null is written by leaving it out."""
 
 
 INHERITED = Rule.INFERRED | Rule.ANY_ZONE | Rule.EXACT_TIME | Rule.CLOSED | Rule.UNREAD

@@ -11,10 +11,9 @@ from millweir.failure import MillweirError
 from millweir.formats.exact import convert
 from millweir.formats.json.rules import Rule
 from millweir.formats.json.tape import (
-    ARRAYS,
     BOOLEANS,
+    EVERY_KIND,
     NUMBERS,
-    OBJECTS,
     STRINGS,
     Status,
     Tape,
@@ -72,8 +71,7 @@ def _booleans(tape: Tape, tokens: Tokens, kind: pa.DataType, rules: Rule) -> Col
 
 
 def _strings(tape: Tape, tokens: Tokens, kind: pa.DataType, rules: Rule) -> Column:
-    kinds = BOOLEANS + NUMBERS + STRINGS + ARRAYS + OBJECTS
-    texts = tape.texts(tokens, kinds, quoted=Rule.JSON_TEXT in rules)
+    texts = tape.texts(tokens, EVERY_KIND, quoted=Rule.JSON_TEXT in rules)
     return Column(texts.array(pa.large_string()).cast(kind), texts.status)
 
 

@@ -21,6 +21,7 @@ Tokens: TypeAlias = pa.Int64Array
 
 BOOLEANS, NUMBERS, STRINGS, ARRAYS, OBJECTS = b"tf", b"0N", b'"\\', b"[", b"{"
 """The kinds of value, as `native.json_tape` names them."""
+EVERY_KIND = BOOLEANS + NUMBERS + STRINGS + ARRAYS + OBJECTS
 ABSENT = pa.scalar(0, pa.int64())
 _NAME_TO_VALUE = pa.scalar(3, pa.int64())
 _PIECE_ROWS = 16_384

@@ -32,6 +32,19 @@ def decode_object(text: bytes) -> dict[str, Any]:
     return value
 
 
+def encode(value: object) -> bytes:
+    """A `Decimal` is a number."""
+    return _ENCODER.encode(value)
+
+
+def decode_lines(lines: bytes | memoryview) -> list[Any]:
+    """Raises `ValueError` unless all are plain JSON."""
+    return _DECODER.decode_lines(lines)
+
+
 def shown(value: object) -> str:
-    text = _ENCODER.encode(value).decode()
+    try:
+        text = encode(value).decode()
+    except (TypeError, ValueError, RecursionError):
+        return f"a {type(value).__name__}"
     return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."

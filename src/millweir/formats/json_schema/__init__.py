@@ -1,0 +1,1 @@
+"""JSON that has a JSON Schema. `codec.JsonSchemaCodec` is the way in."""
