@@ -77,6 +77,23 @@ class Postgres:
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait(30)
 
+    def back_up(self):
+        """A copy of its files, as a disk's snapshot is."""
+        self.stop()
+        shutil.rmtree(self._directory / "backup", ignore_errors=True)
+        run(["cp", "-a", "data", "backup"], **self._as_user)
+        self.start()
+
+    def restore(self, *, on_new_timeline=False):
+        self.stop()
+        shutil.rmtree(self._directory / "data")
+        run(["cp", "-a", "backup", "data"], **self._as_user)
+        if on_new_timeline:
+            run(["touch", "data/standby.signal"], **self._as_user)
+        self.start()
+        if on_new_timeline:
+            Database(self, "postgres").execute("SELECT pg_promote()")
+
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 

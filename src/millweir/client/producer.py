@@ -18,6 +18,7 @@ from millweir.client.connection import Connection
 from millweir.client.errors import RETRIABLE, NoSuchPartition, Refused, Unreachable, check
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.messages.end_txn import EndTxnRequest, EndTxnResponse
 from millweir.protocol.messages.init_producer_id import (
     InitProducerIdRequest,
     InitProducerIdResponse,
@@ -33,6 +34,7 @@ from millweir.records.errors import BadBatch
 
 # It adds a partition to the transaction unasked, and still knows topics by name.
 _PRODUCE_VERSION = 12
+_END_VERSION = 5
 _ACK_TIMEOUT_MS = 30_000
 _CREATION_S = 5.0
 _SEQUENCES = 2**31
@@ -86,19 +88,29 @@ class ArrowProducer:
         self._waiting: dict[TopicPartition, deque[bytearray]] = {}
         self._in_flight: list[Connection] = []
 
-    def send(self, topic: str, rows: pa.Table | pa.RecordBatch) -> None:
-        """The columns are those of `from_arrow`. Returns with the last batches on their way."""
-        if topic not in self._partition_counts:
+    def send(
+        self,
+        topic: str,
+        rows: pa.Table | pa.RecordBatch,
+        *,
+        partition_count: int | None = None,
+        batch_bytes: int | None = None,
+    ) -> None:
+        """The columns are those of `from_arrow`. Returns with the last batches on their way.
+
+        With a `partition_count`, the rows go to that many of the topic's first partitions.
+        """
+        if not partition_count and topic not in self._partition_counts:
             self.flush()
             self._partition_counts[topic] = self._count_partitions(topic)
-        count, sequences = self._partition_counts[topic], self._sequences[topic]
+        count, sequences = partition_count or self._partition_counts[topic], self._sequences[topic]
         try:
             batches = from_arrow(
                 rows,
                 partition_count=count,
                 timestamp=time.time_ns() // 1_000_000,
                 codec=self._settings.codec,
-                max_batch_bytes=self._settings.batch_bytes,
+                max_batch_bytes=batch_bytes or self._settings.batch_bytes,
                 producer_id=self.id,
                 producer_epoch=self.epoch,
                 sequences=sequences,
@@ -119,6 +131,21 @@ class ArrowProducer:
     def flush(self) -> None:
         while self._waiting:
             self._cluster.retry(self._exchange)
+
+    def end_transaction(self, *, commit: bool) -> None:
+        """After `flush`, for a commit. The next transaction has a new epoch."""
+        name = self._transactional_id
+        assert name is not None
+        request = EndTxnRequest(name, self.id, self.epoch, commit)
+
+        def attempt() -> EndTxnResponse:
+            response = self._cluster.call_coordinator(TRANSACTION, name, request, _END_VERSION)
+            check(response.error_code, f"end the transaction of {name}")
+            return response
+
+        ended = self._cluster.retry(attempt)
+        self.id, self.epoch = ended.producer_id, ended.producer_epoch
+        self._sequences.clear()
 
     def _identify(self) -> InitProducerIdResponse:
         name = self._transactional_id

@@ -7,7 +7,7 @@ Keys are `position/NAME/PART`, `status/NAME` and `expired/NAME`. Values are JSON
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
@@ -29,6 +29,7 @@ _VERSION = 1
 
 
 class Entry(msgspec.Struct, kw_only=True):
+    LATEST_VERSION: ClassVar[int] = _VERSION
     version: int = _VERSION
 
 
@@ -103,7 +104,7 @@ def _note_expiry(cluster: Cluster) -> None:
 
 def _decode(key: str, value: bytes, kind: type[EntryT]) -> EntryT:
     try:
-        if msgspec.json.decode(value, type=Entry).version > _VERSION:
+        if msgspec.json.decode(value, type=Entry).version > kind.LATEST_VERSION:
             raise MillweirError(f"{key} in {TOPIC} was written by a newer millweir; upgrade")
         return msgspec.json.decode(value, type=kind)
     except msgspec.DecodeError as error:

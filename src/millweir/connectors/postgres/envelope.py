@@ -1,116 +1,111 @@
-"""One table's rows and changes as records in Debezium's envelope, without a schema."""
+"""One table's rows and changes as keys and values in Debezium's envelope."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import msgspec
-import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from millweir.connectors.postgres.catalog import CapturedTable, Catalog
-from millweir.connectors.postgres.pgoutput import Row, Unchanged
-from millweir.connectors.sinks.changes import UNAVAILABLE
-from millweir.connectors.writer import TransactionalWriter
+from millweir.connectors.postgres.forms import form_of
+from millweir.connectors.postgres.pgoutput import Transaction
+from millweir.connectors.postgres.rows import HAS_NEW, HAS_OLD, NEW, OLD, Rows, numbers
+from millweir.native.envelopes import Envelopes, Json
+from millweir.schemas.captured import UNAVAILABLE, Table
 
 _encode = msgspec.json.encode
 
 
-class EnvelopeWriter:
-    """For one shape of a table: a change of its columns makes a new one."""
+class Envelope:
+    """For one revision of a table in one epoch."""
 
-    def __init__(
-        self,
-        writer: TransactionalWriter,
-        catalog: Catalog,
-        prefix: str,
-        table: CapturedTable,
-        columns: list[tuple[str, int]],
-    ) -> None:
+    def __init__(self, table: Table, prefix: str, database: str, epoch: int) -> None:
         self.table = table
-        self.names = [name for name, _ in columns]
-        self._writer = writer
-        self._catalog = catalog
-        self._topic = table.topic(prefix)
-        self._converters = [catalog.converter(type_oid) for _, type_oid in columns]
+        self.epoch = epoch
+        self.forms = [form_of(column.type) for column in table.columns]
+        self._names = [_encode(column.name) for column in table.columns]
+        self._key = [at for at, column in enumerate(table.columns) if column.name in table.key]
         self._source = {
             "connector": "postgresql",
             "name": prefix,
-            "db": catalog.connection.info.dbname,
+            "db": database,
             "schema": table.schema,
             "table": table.name,
+            "epoch": epoch,
+            "revision": table.revision[1],
         }
 
-    def read(self, row: Sequence[bytes | None], origin: Mapping[str, object]) -> None:
-        after = self._convert(row)
-        self._send("r", self._key(after), None, after, origin)
+    def records(self, rows: Rows, serial: int) -> tuple[pa.Array, pa.Array, int]:
+        """The keys, the values, and the next serial number."""
+        native = self._native(rows)
+        size, largest = native.measure()
+        # Only the pages that are written take memory.
+        keys, values, scratch = (pa.allocate_buffer(each) for each in (size, size, largest))
+        key_ends, value_ends = numbers([0], 3 * len(rows) + 1), numbers([0], 3 * len(rows) + 1)
+        count, serial = native.write(
+            _json(keys, scratch), _json(values, scratch), key_ends, value_ends, serial
+        )
+        return _column(keys, key_ends, count), _column(values, value_ends, count), serial
 
-    def change(
-        self, old: Row | None, new: Row | None, op: str, origin: Mapping[str, object]
-    ) -> None:
-        before = None if old is None else self._convert(self._complete(old, None))
-        after = None if new is None else self._convert(self._complete(new, old))
-        old_key = None if before is None else self._key(before)
-        new_key = None if after is None else self._key(after)
-        if before is not None and (after is None or old_key != new_key):
-            # A new key may be in another partition, so it is a delete and a create.
-            self._send("d", old_key, before, None, origin)
-            if old_key is not None:
-                self._writer.send(self._topic, old_key, None)
-            before, op = None, "c"
-        if after is not None:
-            self._send(op, new_key, before, after, origin)
+    def keys(self, rows: Rows) -> list[tuple[bytes, bytes]]:
+        """Each change's key before and after it."""
+        native = self._native(rows)
+        room, scratch = map(pa.allocate_buffer, native.measure())
+        json, ends = _json(room, scratch), [0]
+        for row, flags in enumerate(rows.flags):
+            ends.append(native.write_key(json, row, OLD if flags & HAS_OLD else NEW))
+            ends.append(native.write_key(json, row, NEW if flags & HAS_NEW else OLD))
+        written = room[: ends[-1]].to_pybytes()
+        keys = [written[start:end] for start, end in pairwise(ends)]
+        return list(zip(keys[::2], keys[1::2], strict=True))
 
-    def truncate(self, origin: Mapping[str, object]) -> None:
-        for partition in self._writer.partitions(self._topic):
-            self._send("t", None, None, None, origin, partition)
-
-    def _complete(self, row: Row, old: Row | None) -> Row:
-        """Fill in the large values that the log leaves out, from the old row or the table.
-
-        The table's may be newer than the change. The change that made it so follows.
-        """
-        known = [
-            old[index] if old and isinstance(value, Unchanged) and old[index] else value
-            for index, value in enumerate(row)
-        ]
-        return [
-            self._current(name, known) if isinstance(value, Unchanged) else value
-            for name, value in zip(self.names, known, strict=True)
-        ]
-
-    def _current(self, column: str, row: Row) -> bytes | Unchanged | None:
-        """None if the row or the column is gone by now."""
-        texts = zip(self.names, row, strict=True)
-        key = {name: t for name, t in texts if name in self.table.key and isinstance(t, bytes)}
-        if not key or len(key) < len(self.table.key):
-            return Unchanged.VALUE
-        try:
-            return self._catalog.current_text(self.table, column, key)
-        except psycopg.errors.UndefinedColumn:
-            now = dict(self._catalog.columns(self.table)).keys()
-            is_dropped = column not in now and now <= set(self.names)  # and not renamed
-            return None if is_dropped else Unchanged.VALUE
-
-    def _convert(self, row: Sequence[bytes | Unchanged | None]) -> dict[str, object]:
-        return {
-            name: convert(text) if isinstance(text, bytes) else text and UNAVAILABLE
-            for name, convert, text in zip(self.names, self._converters, row, strict=True)
+    def truncation(self, lsn: int, by: Transaction | None) -> bytes:
+        """By no transaction, it is the start of a snapshot."""
+        source = self._source | {
+            "ts_ms": by.time_ms if by else now_ms(),
+            "snapshot": "false" if by else "true",
+            "txId": by.id if by else None,
+            "lsn": lsn,
         }
+        value = {"before": None, "after": None, "source": source, "op": "t", "ts_ms": now_ms()}
+        return _encode(value)
 
-    def _key(self, row: dict[str, object]) -> bytes | None:
-        return _encode({name: row[name] for name in self.table.key}) if self.table.key else None
+    def null_key(self) -> bytes:
+        """No row has it."""
+        return _encode(dict.fromkeys(self.table.key))
 
-    def _send(
-        self,
-        op: str,
-        key: bytes | None,
-        before: object,
-        after: object,
-        origin: Mapping[str, object],
-        partition: int = -1,
-    ) -> None:
-        source = {**self._source, **origin}
-        now_ms = time.time_ns() // 1_000_000
-        value = {"before": before, "after": after, "source": source, "op": op, "ts_ms": now_ms}
-        self._writer.send(self._topic, key, _encode(value), partition)
+    def _native(self, rows: Rows) -> Envelopes:
+        words = [
+            *self._names,
+            b'{"before":',
+            b',"after":',
+            b',"source":' + _encode(self._source)[:-1] + b',"serial":',
+            b',"ts_ms":',
+            b',"snapshot":"true","txId":null',
+            b',"snapshot":"false","txId":',
+            b',"lsn":',
+            b'},"op":"',
+            b'","ts_ms":%d}' % now_ms(),
+            _encode(UNAVAILABLE),
+            b',"unavailable":[',
+        ]
+        ends = numbers([0, *accumulate(map(len, words))])
+        changes = rows.data, rows.cells, rows.facts
+        return Envelopes(*changes, numbers(self.forms), numbers(self._key), b"".join(words), ends)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _json(room: pa.Buffer, scratch: pa.Buffer) -> Json:
+    return Json(memoryview(room).cast("B"), memoryview(scratch).cast("B"))
+
+
+def _column(data: pa.Buffer, ends: memoryview, count: int) -> pa.Array:
+    buffers = [None, pa.py_buffer(ends), data]
+    sizes = pc.binary_length(pa.Array.from_buffers(pa.large_binary(), count, buffers))
+    buffers[0] = sizes.cast(pa.bool_()).buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), count, buffers)

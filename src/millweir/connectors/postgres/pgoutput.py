@@ -1,30 +1,29 @@
-"""Decodes the messages of PostgreSQL's `pgoutput` plug-in, protocol version 1."""
+"""The messages of PostgreSQL's `pgoutput` plug-in, protocol version 1, but for the rows in them.
+
+Each function takes a message as the stream has it, after 25 bytes of XLogData.
+"""
 
 from __future__ import annotations
 
 import struct
-from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 EPOCH_MS = 946_684_800_000
 """PostgreSQL counts time from 2000."""
+KEEPALIVE = ord("k")
+KIND_AT = 25
+BEGIN, COMMIT, RELATION, TRUNCATE = b"BCRT"
+ROW_KINDS = frozenset(b"IUD")
 
 
-class Unchanged(Enum):
-    VALUE = "a large value that the update did not touch, and that the log therefore lacks"
-
-
-Row: TypeAlias = list[bytes | Unchanged | None]
-
-
-class Begin(NamedTuple):
+class Transaction(NamedTuple):
     commit_lsn: int
-    time_ms: int
-    transaction_id: int
+    time_us: int
+    id: int
 
-
-class Commit(NamedTuple):
-    end_lsn: int
+    @property
+    def time_ms(self) -> int:
+        return EPOCH_MS + self.time_us // 1000
 
 
 class Relation(NamedTuple):
@@ -35,36 +34,44 @@ class Relation(NamedTuple):
     """None with `REPLICA IDENTITY FULL`, which marks every column as part of the key."""
 
 
-class RowEvent(NamedTuple):
-    oid: int
-    old: Row | None
-    """For a delete, and for an update that the table's replica identity records it for."""
-    new: Row | None
+_LSN = struct.Struct(">xQ")
+_BEGIN = struct.Struct(">26xQqI")
+_COMMIT = struct.Struct(">35xQ")
+table_of = struct.Struct(">26xI").unpack_from
+"""The oid in an Insert, Update or Delete, in a tuple."""
 
 
-class Truncate(NamedTuple):
-    oids: tuple[int, ...]
+def lsn_of(message: memoryview) -> int:
+    """A keep-alive's says that every transaction that committed before it has been sent."""
+    return int(_LSN.unpack_from(message)[0])
 
 
-def decode(data: bytes) -> Begin | Commit | Relation | RowEvent | Truncate | None:
-    """None for the messages that say nothing of rows: origins and types."""
-    match data[:1]:
-        case b"B":
-            commit_lsn, time_us, transaction_id = struct.unpack_from(">QqI", data, 1)
-            return Begin(commit_lsn, EPOCH_MS + time_us // 1000, transaction_id)
-        case b"C":
-            return Commit(struct.unpack_from(">Q", data, 10)[0])
-        case b"R":
-            return _relation(data)
-        case b"I" | b"U" | b"D":
-            return _change(data)
-        case b"T":
-            count = int.from_bytes(data[1:5])
-            return Truncate(struct.unpack_from(f">{count}I", data, 6))
-    return None
+def asks_for_reply(keepalive: memoryview) -> bool:
+    return bool(keepalive[17])
 
 
-def _relation(data: bytes) -> Relation:
+def begin(message: memoryview) -> Transaction:
+    return Transaction._make(_BEGIN.unpack_from(message))
+
+
+def commit_end(message: memoryview) -> int:
+    return int(_COMMIT.unpack_from(message)[0])
+
+
+def past_commit(messages: list[memoryview]) -> int:
+    """How many there are up to the first transaction's end, or in all."""
+    for count, message in enumerate(messages, 1):
+        if message[0] != KEEPALIVE and message[KIND_AT] == COMMIT:
+            return count
+    return len(messages)
+
+
+def truncated(message: memoryview) -> tuple[int, ...]:
+    return struct.unpack_from(f">{int.from_bytes(message[26:30])}I", message, 31)
+
+
+def relation(message: memoryview) -> Relation:
+    data = bytes(message[KIND_AT:])
     position = data.index(0, data.index(0, 5) + 1) + 2  # past its schema, name and identity
     is_full = data[position - 1] == ord("f")
     count = int.from_bytes(data[position : position + 2])
@@ -78,29 +85,3 @@ def _relation(data: bytes) -> Relation:
             key.append(name)
         position = end + 9
     return Relation(int.from_bytes(data[1:5]), columns, None if is_full else tuple(key))
-
-
-def _change(data: bytes) -> RowEvent:
-    old = new = None
-    position = 5
-    if data[position] in b"KO":
-        old, position = _row(data, position + 1)
-    if position < len(data):
-        new, position = _row(data, position + 1)
-    return RowEvent(int.from_bytes(data[1:5]), old, new)
-
-
-def _row(data: bytes, position: int) -> tuple[Row, int]:
-    row: Row = []
-    count = int.from_bytes(data[position : position + 2])
-    position += 2
-    for _ in range(count):
-        kind = data[position : position + 1]
-        position += 1
-        if kind == b"t":
-            end = position + 4 + int.from_bytes(data[position : position + 4])
-            row.append(data[position + 4 : end])
-            position = end
-        else:
-            row.append(Unchanged.VALUE if kind == b"u" else None)
-    return row, position

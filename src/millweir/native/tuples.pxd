@@ -1,0 +1,1 @@
+from millweir.native.types cimport I64, Input, Numbers, NumbersOut, Output
