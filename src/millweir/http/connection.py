@@ -22,8 +22,8 @@ from millweir.http.guard import HEAD_TOO_LONG, MAX_HEAD
 
 _log = logging.getLogger(__name__)
 
-CERTIFICATE = "millweir.certificate"
-"""The key, in a request's scope, of the client's certificate."""
+TLS = "millweir.tls"
+"""The key, in a request's scope, of the `SSLObject`, which has the client's certificate."""
 
 _MAX_UNPARSED = 2 * MAX_HEAD
 """h11 measures only a head that comes in pieces, so `OriginGuard` has the limit that decides."""
@@ -103,7 +103,7 @@ class HttpConnection:
             # Never from a proxy's header, or a client could choose the host that its ACLs see.
             "client": peer and peer[:2],
             "server": own and own[:2],
-            CERTIFICATE: about("peercert"),
+            TLS: about("ssl_object"),
         }
 
     async def _receive(self) -> Message:

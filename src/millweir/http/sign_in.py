@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from ssl import SSLObject
 from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -21,7 +23,7 @@ from starlette.requests import Request
 
 from millweir.client.cluster import Cluster
 from millweir.client.errors import NotSignedIn
-from millweir.http.connection import CERTIFICATE
+from millweir.http.connection import TLS
 from millweir.http.local_node import LocalNode
 from millweir.security.acls import ANONYMOUS
 from millweir.server.metadata.settings.security import authenticates, authorizes, uses_sasl
@@ -38,7 +40,7 @@ _MAX_SESSIONS_PER_USER = 32
 @dataclass(frozen=True)
 class Visitor:
     user: str | None = None
-    """None where the cluster applies no ACLs."""
+    """None where no ACLs apply: the cluster has none, or this is the node's own certificate."""
     host: str = ""
     password: str | None = field(default=None, repr=False)
 
@@ -59,7 +61,7 @@ class Visitors:
         if not authenticates(settings):
             return Visitor(ANONYMOUS, host)
         if not uses_sasl(settings):
-            return Visitor(self._user_of(request.scope[CERTIFICATE]), host)
+            return Visitor(self._user_of(request.scope[TLS]), host)
         scheme, _, proof = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "basic":
             try:
@@ -133,12 +135,20 @@ class Visitors:
                     return ends, cluster
         return None
 
-    def _user_of(self, certificate: dict[str, object] | None) -> str:
+    @cached_property
+    def _own_certificate(self) -> bytes:
+        from millweir.server.runtime.tls import own_certificate
+
+        return own_certificate(self._node.settings)
+
+    def _user_of(self, tls: SSLObject) -> str | None:
         from millweir.server.access.subjects import SubjectRules
         from millweir.server.runtime.tls import subject_of
 
-        if not certificate:
+        if not (certificate := tls.getpeercert()):
             return ANONYMOUS
+        if tls.getpeercert(binary_form=True) == self._own_certificate:
+            return None
         user = SubjectRules(self._node.settings).user_of(subject_of(certificate))
         if user is None:
             raise NotSignedIn("no rule of ssl.principal.mapping.rules matches your certificate")

@@ -19,6 +19,7 @@ from millweir.connectors import ledger
 from millweir.connectors.status import State, Status
 from millweir.http.app import application
 from millweir.http.console.routes import VIEWS
+from millweir.http.guard import REGISTRY_ROOTS
 from millweir.protocol.names import ALERTS_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from millweir.records.build import Record
 from tests.support.http import Http
@@ -120,6 +121,8 @@ def answers(http):
         if view != "replay" or http.view("whoami")["user"] == "viewer"
     }
     for route in application(None).routes:
+        if route.path.split("/")[1] in REGISTRY_ROOTS:
+            continue  # tests/http/registry/test_access.py asks these
         if not isinstance(route, Mount) and route.path != "/api/{name}":
             assert "{" not in route.path, f"say here what to ask of {route.path}"
             method = "GET" if "GET" in route.methods else "POST"

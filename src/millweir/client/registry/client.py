@@ -73,6 +73,7 @@ class _Answer(Struct, rename="camel"):
     schema: str
     schema_type: SchemaType | None = None
     references: tuple[Reference, ...] | None = None
+    subject: str = ""
     id: int = 0
     version: int = 0
     guid: UUID | None = None
@@ -209,12 +210,11 @@ class RegistryClient:
         self._call(f"delete {subject!r}", "DELETE", target + "?permanent=true" * permanent, object)
 
     def link(self, schema: Schema) -> Linked:
-        """With the schemas that it refers to. Old records may need one that is soft-deleted."""
+        return link(schema, self.referred_to)
 
-        def find(reference: Reference) -> Schema:
-            return self._version(reference.subject, f"{reference.version}?deleted=true").content
-
-        return link(schema, find)
+    def referred_to(self, reference: Reference) -> Schema:
+        """Also if it is soft-deleted, since old records may need it."""
+        return self._version(reference.subject, f"{reference.version}?deleted=true").content
 
     def _version(self, subject: str, version: int | str) -> _Answer:
         target = f"{_path(subject)}/versions/{version}"
@@ -230,7 +230,8 @@ class RegistryClient:
         linked = self._by_id.get(answer.id)
         if linked is None or linked.schema != answer.content:
             linked = self.link(answer.content)
-        self._by_id.setdefault(answer.id, linked)
+        if not answer.subject.startswith(":."):  # In a context, an id means another schema.
+            self._by_id.setdefault(answer.id, linked)
         return Registered(answer.id, answer.guid, answer.version, linked)
 
     def _call(self, what: str, method: str, target: str, kind: type[T], body: object = None) -> T:

@@ -99,8 +99,13 @@ def _route(method: str, path: str) -> tuple[Callable[..., object], list[str]]:
             if method not in functions:
                 raise Refusal(Code.WRONG_METHOD, f"this route takes {' or '.join(functions)}")
             return functions[method], [
-                in_context(DEFAULT_CONTEXT, part) if name == "SUBJECT" else part
+                _subject(part) if name == "SUBJECT" else part
                 for name, part in pairs
                 if name.isupper()
             ]
     raise Refusal(Code.NO_ROUTE, "the schema registry has no such route")
+
+
+def _subject(name: str) -> str:
+    """The default context's own name stays, since it can have settings."""
+    return in_context(DEFAULT_CONTEXT, name) or name

@@ -15,20 +15,12 @@ import msgspec
 from millweir.http.registry.state import State, place_of
 from millweir.http.registry.stored import Version
 from millweir.schemas.language import ParsedSchema, parse
+from millweir.schemas.levels import problems_at
 from millweir.schemas.references import link
 from millweir.schemas.schema import InvalidSchema, Linked, Reference, Schema
 
 T = TypeVar("T")
 
-LEVELS = (
-    "NONE",
-    "BACKWARD",
-    "BACKWARD_TRANSITIVE",
-    "FORWARD",
-    "FORWARD_TRANSITIVE",
-    "FULL",
-    "FULL_TRANSITIVE",
-)
 MAX_PROBLEMS = 20
 _MAX_PROBLEM_LENGTH = 1000
 _MAX_PARSED = 32
@@ -82,30 +74,10 @@ def _canonical(stored: Linked, normalize: bool) -> bytes | None:
 
 
 def problems(state: State, level: str, new: Linked, earlier: Sequence[Version]) -> list[str]:
-    """Against the last of `earlier`, or at a transitive level all of them, the newest first."""
-    if level == "NONE":
-        return []
-    for version in reversed(earlier if level.endswith("_TRANSITIVE") else earlier[-1:]):
-        old = linked_in(state, version.subject, version.content)
-        if found := _problems(level.removesuffix("_TRANSITIVE"), new, old, version.version):
-            return found
-    return []
-
-
-def _problems(level: str, new: Linked, old: Linked, number: int) -> list[str]:
-    if new.schema.type != old.schema.type:
-        return [f"version {number} is {old.schema.type}, and the new schema is {new.schema.type}"]
-    found = []
-    try:
-        if level != "FORWARD":
-            backward = f"the new schema can't read what version {number} wrote"
-            found += [f"{backward}: {each}" for each in _reading(new, old)]
-        if level != "BACKWARD":
-            forward = f"version {number} can't read what the new schema writes"
-            found += [f"{forward}: {each}" for each in _reading(old, new)]
-    except InvalidSchema as error:
-        return [f"version {number} is not valid, so nothing can be checked against it: {error}"]
-    return found
+    newest_first = (
+        (each.version, linked_in(state, each.subject, each.content)) for each in reversed(earlier)
+    )
+    return problems_at(level, new, newest_first, _reading)
 
 
 def _reading(reader: Linked, writer: Linked) -> list[str]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from millweir.http.registry.checks import LEVELS
 from millweir.http.registry.errors import Code, Refusal, no_subject
 from millweir.http.registry.request import Request, check_name
 from millweir.http.registry.state import State, context_of
 from millweir.http.registry.store import Change
 from millweir.http.registry.stored import Config, Mode, record_of, tombstone_of
+from millweir.schemas.levels import LEVELS
 from millweir.security.acls import Operation
 
 MODES = ("READWRITE", "READONLY", "READONLY_OVERRIDE", "IMPORT")
@@ -53,7 +53,10 @@ def put_config(request: Request, subject: str | None = None) -> object:
         )
 
     def decide(state: State) -> Change:
-        if subject is not None and _is_new(state, subject) and request.access.may_create(subject):
+        old = state.configs.get(subject, Config())
+        normalize = old.normalize if body.normalize is None else body.normalize
+        new = Config(subject, level or old.compatibility_level, normalize)
+        if subject and _is_new(state, subject, new) and request.access.may_create(subject):
             request.access.require(Operation.WRITE, subject)
             check_name(subject)
         else:
@@ -62,9 +65,6 @@ def put_config(request: Request, subject: str | None = None) -> object:
             require_writable(state, subject)
         if subject not in state.configs:
             _check_room(state.configs)
-        old = state.configs.get(subject, Config())
-        normalize = old.normalize if body.normalize is None else body.normalize
-        new = Config(subject, level or old.compatibility_level, normalize)
         answer = {name: value for name, value in sent.items() if value is not None}
         return Change(answer, (record_of(new),))
 
@@ -138,9 +138,10 @@ def _require_altering(request: Request, subject: str | None) -> None:
         check_name(subject)
 
 
-def _is_new(state: State, subject: str) -> bool:
+def _is_new(state: State, subject: str, config: Config) -> bool:
     """Whoever may create a topic chooses its first settings, and so those of its subjects."""
-    return not (subject in state.subjects or subject in state.configs or _is_context(subject))
+    is_unchosen = state.configs.get(subject, config) == config
+    return is_unchosen and subject not in state.subjects and not _is_context(subject)
 
 
 def _is_context(subject: str | None) -> bool:

@@ -60,6 +60,8 @@ class State:
         """By context, the highest id that was ever given out."""
         self.count = self.size = 0
         """How many versions there are, and how long their schemas are together."""
+        self.other_spellings: dict[bytes, frozenset[bytes]] = {}
+        """By our spelling of a key, those under which other registries have left records."""
         self._by_id: dict[tuple[str, int], tuple[Place, ...]] = {}
         self._by_guid: dict[UUID, tuple[Place, ...]] = {}
         self._referrers: dict[Place, tuple[Place, ...]] = {}
@@ -119,6 +121,7 @@ class State:
                     self._note_id(context, id)
             elif (key := _decode(record.key or b"", type=stored.Key)).keytype in stored.MAGIC:
                 _refuse_newer(record, key.magic, stored.MAGIC[key.keytype])
+                self._note_spelling(stored.spelled(key), record)
                 self._apply(key, record.value)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             _log.warning("passing over offset %d of _schemas: %s", record.offset, error)
@@ -185,6 +188,11 @@ class State:
             (self._by_guid, version.guid),
             *((self._referrers, target) for target in targets),
         ]
+
+    def _note_spelling(self, ours: bytes, record: Record) -> None:
+        if record.key is not None and record.key != ours:
+            others = self.other_spellings.get(ours, frozenset()) - {record.key}
+            self.other_spellings[ours] = others if record.value is None else others | {record.key}
 
     def _note_id(self, context: str, id: int) -> None:
         self.last_ids[context] = max(self.last_ids.get(context, 0), id)

@@ -83,8 +83,9 @@ class Store:
                     change = decide(state := self.last_read)
                 if not change.records:
                     return change.answer
+                attempt = _with_old_keys_removed(state, change)
                 try:
-                    self._append(change)
+                    self._append(attempt)
                     return change.answer
                 except (Refused, Unreachable, NoSuchPartition) as error:
                     code = error.code if isinstance(error, Refused) else ErrorCode.NETWORK_EXCEPTION
@@ -92,7 +93,7 @@ class Store:
                     if is_late or code not in (ErrorCode.OFFSET_OUT_OF_RANGE, *RETRIABLE):
                         raise
                     if code != ErrorCode.OFFSET_OUT_OF_RANGE:
-                        unsure[self._position] = change
+                        unsure[self._position] = attempt
                 self._catch_up()
                 if self.last_read is state:  # The other write is not committed yet.
                     time.sleep(_RETRY_S)
@@ -187,3 +188,10 @@ class Store:
                 f"{SCHEMAS_TOPIC} has records in several partitions, so their order is lost; "
                 "delete it, and copy it again into a topic with one partition",
             )
+
+
+def _with_old_keys_removed(state: State, change: Change) -> Change:
+    """Else a record under another spelling of a key would outlast our tombstone, and come back."""
+    others = (state.other_spellings.get(record.key or b"", ()) for record in change.records)
+    tombstones = [Record(key, None) for keys in others for key in keys]
+    return Change(change.answer, (*tombstones, *change.records))

@@ -154,6 +154,11 @@ def last_ids_record(last_ids: dict[str, int]) -> Record:
     return Record(LAST_IDS_KEY, msgspec.json.encode(LastIds(LAST_IDS_VERSION, last_ids)))
 
 
+def spelled(key: Key) -> bytes:
+    """As we and Confluent spell it."""
+    return _key(key.keytype, key.subject or None, key.version if key.keytype == "SCHEMA" else None)
+
+
 def _key(kind: str, subject: str | None, version: int | None = None) -> bytes:
     key: dict[str, Any] = {"keytype": kind, "subject": subject, "version": version}
     given = {name: value for name, value in key.items() if value is not None}

@@ -62,6 +62,13 @@ def server_context(settings: Settings) -> ssl.SSLContext:
     return context
 
 
+def own_certificate(settings: Settings) -> bytes:
+    """In DER. Whoever shows it is a super user."""
+    keystore = Path(settings[security.SSL_KEYSTORE_LOCATION]).read_text(errors="replace")
+    own = _FIRST_CERTIFICATE.search(keystore)
+    return ssl.PEM_cert_to_DER_cert(own[0]) if own else b""
+
+
 def subject_of(certificate: Mapping[str, Any]) -> str:
     """The subject of `getpeercert()` as Java writes it (RFC 2253), so Kafka's ACLs carry over."""
     names = ("+".join(_attribute(*pair) for pair in name) for name in certificate["subject"])
@@ -83,9 +90,7 @@ class TlsLinks:
             Security.of(security.node_client_settings(settings)).tls or Tls()
         )
         self.log_throttle = LogThrottle()
-        keystore = Path(settings[security.SSL_KEYSTORE_LOCATION]).read_text(errors="replace")
-        own = _FIRST_CERTIFICATE.search(keystore)
-        self.own_certificate = ssl.PEM_cert_to_DER_cert(own[0]) if own else b""
+        self.own_certificate = own_certificate(settings)
 
     def __call__(
         self, shared: LinkResources, sock: socket.socket, peer_host: str, max_frame: int
