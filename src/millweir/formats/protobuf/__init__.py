@@ -1,0 +1,1 @@
+"""Protobuf values: to Arrow or objects, and back."""
