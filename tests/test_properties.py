@@ -81,3 +81,13 @@ def test_a_bad_line_is_named_and_not_quoted(tmp_path, line, cause):
     with pytest.raises(MillweirError, match=f"line 2, .*{cause}") as error:
         read(tmp_path, f"good=1\n{line}\n")
     assert "secret" not in str(error.value).replace(str(tmp_path), "")
+
+
+def test_a_file_is_utf8_unless_a_bom_says_otherwise(tmp_path):
+    path = tmp_path / "a.properties"
+    for content in ("a=é\r\nb=2\r".encode("utf-16"), b"# \xe9\n" + "a=é\nb=2".encode()):
+        path.write_bytes(content)
+        assert read_properties(path) == {"a": "é", "b": "2"}
+    path.write_bytes("b=2\na=é".encode("cp1252"))
+    with pytest.raises(MillweirError, match="line 2, is not UTF-8"):
+        read_properties(path)

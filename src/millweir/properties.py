@@ -1,7 +1,8 @@
 """Java properties files, such as Kafka's server.properties and client.properties.
 
-Escapes, continuation lines and separators are Java's. Unlike in Java, a file is UTF-8, a value
-loses the unescaped spaces at its end, as it does in Kafka, and a key alone on a line is an error.
+Escapes, continuation lines and separators are Java's. Unlike in Java, a file is UTF-8 unless a BOM
+says otherwise, a value loses the unescaped spaces at its end, as it does in Kafka, and a key alone
+on a line is an error.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from pathlib import Path
+
+import webencodings
 
 from millweir.failure import MillweirError
 
@@ -21,11 +24,13 @@ _CONTROLS = {"t": "\t", "n": "\n", "f": "\f", "r": "\r"}
 def read_properties(path: Path) -> dict[str, str]:
     """No error quotes the file, since a line may hold a password."""
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8")
     except OSError as error:
         raise MillweirError(f"can't read {path}: {error.strerror}") from None
     values = {}
     for number, line in _logical_lines(text):
+        if "\ufffd" in line or "\0" in line:
+            raise MillweirError(f"{path}, line {number}, is not UTF-8; save the file as UTF-8")
         start = _KEY_AND_SEPARATOR.match(line)
         if start is None:
             raise MillweirError(f"{path}, line {number}, is not KEY=VALUE")
@@ -42,7 +47,7 @@ def read_properties(path: Path) -> dict[str, str]:
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line joined with those that continue it, and the number of its last."""
     joined = ""
-    for number, line in enumerate([*text.split("\n"), ""], 1):
+    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
         line = line.lstrip(_SPACE)
         if not joined and line.startswith(("#", "!")):
             continue

@@ -30,3 +30,12 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, cause):
         read_connectors(path)
     assert str(path) in str(raised.value)
     assert cause in str(raised.value)
+
+
+def test_a_file_is_utf8_unless_a_bom_says_otherwise(tmp_path):
+    path, text = tmp_path / "a.toml", f'[sources.a]\r\n{DIRECTORY}topic = "t"\npattern = "é*"'
+    path.write_bytes(text.encode("utf-16"))
+    assert read_connectors(path)["a"].pattern == "é*"
+    path.write_bytes(text.encode("cp1252"))
+    with pytest.raises(MillweirError, match="line 5, is not UTF-8"):
+        read_connectors(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import webencodings
 
 from millweir.connectors.connector import Connector
 from millweir.connectors.directory import DirectorySource
@@ -25,8 +26,11 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
 
 def read_connectors(path: Path) -> dict[str, Connector]:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return _connectors(document)
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", "strict")
+        return _connectors(tomllib.loads(re.sub(r"\r\n?", "\n", text)))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MillweirError(f"{path}, line {line}, is not UTF-8; save the file as UTF-8") from None
     except OSError as error:
         raise MillweirError(f"can't read {path}: {error.strerror}") from None
     except ValueError as error:

@@ -218,6 +218,9 @@ def test_a_doubt_is_settled_by_another_cell_or_an_option(read):
         ("name\nSmith; John\nDoe; Jane\n", {}, "line 1 has fewer .* --header-line"),
         ("name,city\nada,oslo,no\nbob,rome,it\n", {}, "line 1 has fewer .* --header-line"),
         ("1,ada,oslo\n2,bob,rome\n", {}, "line 1 looks like data.* --no-header"),
+        ("ada,oslo\nbob,oslo\n", {}, "line 1 has a cell that recurs.* --no-header"),
+        ("name,city\nada,oslo,no\nbob,rome,5\n", {}, "line 1 has fewer"),
+        ("a,b\n1,2\n", {"header_line": 9}, "ends before line 9"),
         ("ada,ada@example.com\n", {}, "line 1 looks like data"),
         ("a,b\nж,1\n".encode("cp1251"), {}, "line 2 is not valid utf-8.* --encoding"),
         ("a,b\n1,2\n".encode("utf-16-le"), {}, "NUL bytes.* --encoding"),
@@ -284,6 +287,7 @@ def test_options_load_what_is_refused_without_them(read):
         {"column_1": 2, "column_2": None},
     ]
     assert read("a,b,c\n1,2,3\n4\n", short_rows=True).objects[1] == {"a": 4, "b": None, "c": None}
+    assert len(read("1,2\n3,4\n5,6,7\n", no_header=True, short_rows=True).objects[0]) == 3
     assert read("name\nDoe; Jane\nRoe; Ann\n", header_line=1).objects[0] == {"name": "Doe; Jane"}
     assert column(read, ["101,102"], text_columns=["x"]) == ["101,102"]
     assert column(read, ["101,102"], decimal="point") == [101102]
@@ -355,3 +359,9 @@ def test_real_orders_are_what_duckdb_reads(read):
     expected = [row | {"InvoiceDate": row["InvoiceDate"].isoformat()} for row in judged]
     found = read(path.read_bytes())
     assert (found.objects, found.notes) == (expected, [])
+
+
+@pytest.mark.parametrize("cell", ["(8)", "8-", "#DIV/0!", "?"])
+def test_a_cell_that_keeps_whole_numbers_text_is_pointed_out(read, cell):
+    [note] = read(f"n\n6\n12\n{cell}\n").notes
+    assert note.startswith(f"in 'n', {cell!r} on line 4")

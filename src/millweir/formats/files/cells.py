@@ -4,6 +4,7 @@ A column starts with every reading, such as "dates with the day first", and lose
 cell does not fit. With none left it is text. Readings that are left and disagree are a doubt.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
@@ -12,13 +13,12 @@ import pyarrow.compute as pc
 
 from millweir.formats.files.dates import rewrite, to_iso, to_millis
 from millweir.formats.files.json_text import quoted
-from millweir.formats.files.reading import BadFile, FileOptions, Kind, Place
+from millweir.formats.files.reading import BadFile, FileOptions, Kind, Place, Rows
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "\\n"])
 _TRUTHS = pa.array(["true", "false"])
 _ADDRESS = r"^(?:\.?(?:1\d\d|2[0-4]\d|25[0-5]|[1-9]\d?)\b){4}$"
-# Only in a column of these is a misfit worth a note: ids such as 85123A are common among integers.
-_AMOUNT_OR_DATE = r"^[^\pL]*(?:\d[.,/:-]\d|[\p{Sc}%(])[^\pL]*$|^\d+-$|^\d{4}-\d\d-\d\dT"
+_LIKE_AN_AMOUNT = r"^[^\pL]*(?:\d[.,]\d|[\p{Sc}%(\x{ff10}-\x{ff19}])[^\pL]*$|^\d+-$"
 
 
 def _number(mark: str, cells: pa.Array) -> pa.Array:
@@ -44,12 +44,12 @@ class Column:
     def __init__(self, name: str, options: FileOptions, kinds: Collection[Kind]) -> None:
         self.name, self._options = name, options
         self.readings: dict[str, Callable[[pa.Array], pa.Array]] = {}
-        for order in [options.date_order] if options.date_order else ["dmy", "mdy"]:
-            if Kind.DATE in kinds:
-                self.readings[order] = partial(self._date, order, options.first_year or 2000)
-        for mark in [options.decimal] if options.decimal else ["point", "comma"]:
-            if Kind.NUMBER in kinds:
-                self.readings[mark] = partial(_number, mark)
+        if Kind.DATE in kinds:
+            orders = [options.date_order] if options.date_order else ["dmy", "mdy"]
+            self.readings |= {o: partial(self._date, o, options.first_year or 2000) for o in orders}
+        if Kind.NUMBER in kinds:
+            marks = [options.decimal] if options.decimal else ["point", "comma"]
+            self.readings |= {mark: partial(_number, mark) for mark in marks}
         if Kind.TRUTH in kinds:
             self.readings["truth"] = _truth
         self.seen: dict[str, str] = {}
@@ -71,9 +71,11 @@ class Column:
         if len(fitting) == 2:
             sorts["doubt"] = pc.not_equal(*(read[name] for name in fitting))
         if not fitting:
-            sorts["misfit"] = min(read.values(), key=lambda each: each.null_count).is_null()
-            if 2 * pc.match_substring_regex(texts, _AMOUNT_OR_DATE).true_count >= len(texts):
-                sorts["odd"] = sorts["misfit"]
+            sorts["misfit"] = misfits = min(read.values(), key=lambda r: r.null_count).is_null()
+            like = pc.match_substring_regex(texts, _LIKE_AN_AMOUNT).true_count
+            is_id = re.fullmatch(r"[\w+]*\d\w*", texts.filter(misfits)[0].as_py(), re.ASCII)
+            if 2 * max(like, misfits.false_count) >= len(texts) and not is_id:
+                sorts["odd"] = misfits
         for sort, mask in sorts.items():
             if sort not in self.seen and (at := pc.index(mask, True).as_py()) >= 0:
                 where = place(pc.index(cells, distinct[at]).as_py())
@@ -122,13 +124,20 @@ class Timestamps(Column):
     def __init__(self, options: FileOptions) -> None:
         super().__init__(options.timestamp_field or "", options, [Kind.DATE])
 
-    def add(self, cells: pa.Array, place: Place) -> None:
-        super().add(cells.fill_null(""), place)
+    def add(self, cells: pa.Array | None, place: Place) -> None:
+        if cells is not None:
+            super().add(cells.fill_null(""), place)
         if not self.readings:
             raise BadFile(
                 f"{self.seen['misfit']} is no timestamp: write a date after the start of 1970, "
                 "with day and month in the others' order, or at least 9 digits since then"
             )
+
+    def stamp(self, rows: Rows, proven: Collection[str] = ()) -> Rows:
+        if rows.time_cells is None:
+            return rows
+        self.settle(proven)
+        return rows._replace(timestamps=self.convert(rows.time_cells).to_pylist())
 
 
 def proven_readings(columns: Iterable[Column], delimiter: str) -> set[str]:

@@ -9,8 +9,8 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millweir.formats.files import json_text
 from millweir.formats.files.cells import Column, Timestamps, proven_readings
+from millweir.formats.files.json_text import as_bytes, objects, unique_names
 from millweir.formats.files.layout import find_layout
 from millweir.formats.files.reading import (
     BadFile,
@@ -35,46 +35,36 @@ def read_delimited(
 ) -> Iterator[Rows]:
     source.make_rereadable()
     table = _Table(source, options, say)
-    names = json_text.unique_names(table.header)
+    names = unique_names(table.header)
     if not names:
         return
     require_fields([*options.fields, *options.text_columns], names)
     for given, name in zip(table.header, names, strict=True):
         if given and given != name:
             say(f"the header repeats {given!r}, so that column is sent as {name!r}")
-    columns = []
-    for name in names:
-        allowed = [kind for kind in Kind if kinds is None or kinds.get(name) is kind]
-        columns.append(Column(name, options, () if name in options.text_columns else allowed))
-    times = Timestamps(options)
+    allowed = {name: [k for k in Kind if kinds is None or kinds.get(name) is k] for name in names}
+    allowed |= {name: [] for name in options.text_columns}
+    columns, times = [Column(name, options, allowed[name]) for name in names], Timestamps(options)
     used = {name for name, given in zip(names, table.header, strict=True) if given}
-    last = None
-    for chunk, place in table.chunks():
-        for column, cells in zip(columns, chunk, strict=True):
-            column.add(cells, place)
-            if column.name == options.timestamp_field:
-                times.add(cells, place)
-            if options.no_header or pc.not_equal(cells, "").true_count:
-                used.add(column.name)
-        last = _TOTAL.fullmatch(chunk[0][-1].as_py()) and place(-1)
+    key, total = next((each for each in columns if each.name == options.key_field), None), None
+    for cells, place in table.chunks(names):
+        for column in columns:
+            column.add(cells[column.name], place)
+        times.add(cells.get(options.timestamp_field), place)
+        used |= {n for n in names if options.no_header or pc.not_equal(cells[n], "").true_count}
+        total = _TOTAL.fullmatch(cells[names[0]][-1].as_py()) and place(-1)
     proven = proven_readings(columns, table.delimiter)
-    for column in (*columns, times):
+    for column in columns:
         column.settle(proven)
-    for odd in (column.seen["odd"] for column in columns if "odd" in column.seen):
-        say(f"{odd} is no plain number or date like the others, so the column stays text")
-    if last:
-        say(f"{last} looks like a row of totals, and is sent like any other row")
-    for chunk, place in table.chunks():
-        fields, keys, timestamps = {}, None, None
-        for column, cells in zip(columns, chunk, strict=True):
-            if column.name in used:
-                fields[column.name] = column.convert(cells, as_json=True)
-            if column.name == options.key_field:
-                keys = column.convert(cells).cast(pa.binary()).to_pylist()
-            if column.name == options.timestamp_field:
-                timestamps = times.convert(cells).to_pylist()
-        values = json_text.objects(fields).cast(pa.binary()).to_pylist()
-        yield Rows(values, place, keys, timestamps, are_cells=True)
+        if odd := column.seen.get("odd"):
+            say(f"{odd} is no plain number or date like the others, so the column stays text")
+    if total:
+        say(f"{total} looks like a row of totals, and is sent like any other row")
+    for cells, place in table.chunks(names):
+        fields = {c.name: c.convert(cells[c.name], as_json=True) for c in columns if c.name in used}
+        keys = key and as_bytes(key.convert(cells[key.name]))
+        rows = Rows(as_bytes(objects(fields)), place, keys, are_cells=True)
+        yield times.stamp(rows._replace(time_cells=cells.get(options.timestamp_field)), proven)
 
 
 class _Table:
@@ -93,7 +83,11 @@ class _Table:
         line = "".join(head[self._first - 1 : self._first])
         self._is_padded = 0 < line.count(self.delimiter) == line.count(f"{self.delimiter} ")
         rows, _ = next(self._rows(), ([[]], []))
-        width = max(map(len, rows)) if options.no_header and options.short_rows else len(rows[0])
+        width = len(rows[0])
+        if options.no_header and options.short_rows:
+            width = max((max(map(len, chunk)) for chunk, _ in self._rows()), default=0)
+        if options.header_line and not width:
+            raise BadFile(f"it ends before line {options.header_line}, which --header-line names")
         self.header = [""] * width if options.no_header else [name.strip() for name in rows[0]]
         if width > MAX_COLUMNS:
             raise BadFile(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
@@ -141,7 +135,7 @@ class _Table:
             raise BadFile(f"the row or the quotes on line {line} are broken: {cause}") from None
         yield from [(rows, lines)] if rows else []
 
-    def chunks(self) -> Iterator[tuple[list[pa.Array], Place]]:
+    def chunks(self, names: list[str]) -> Iterator[tuple[dict[str | None, pa.Array], Place]]:
         width = len(self.header)
         for number, (rows, lines) in enumerate(self._rows()):
             if number == 0 and not self._options.no_header:
@@ -156,7 +150,7 @@ class _Table:
                 if at.as_py() >= 0:
                     line = lines[at.as_py() // width]
                     raise BadFile(f"line {line} has a cell in quotes; {_TSV_OR_CSV}")
-            yield [cells[index::width] for index in range(width)], on_lines(lines)
+            yield {name: cells[index::width] for index, name in enumerate(names)}, on_lines(lines)
 
     def _fit(self, cells: list[str], line: int) -> list[str]:
         width = len(self.header)

@@ -1,11 +1,12 @@
 """Which format a file has, and the reader for each."""
 
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import webencodings
 
+from millweir.formats.files.cells import Timestamps
 from millweir.formats.files.delimited import read_delimited
 from millweir.formats.files.json_rows import OPENS_JSON, read_json
 from millweir.formats.files.parquet import read_parquet
@@ -35,7 +36,8 @@ def read_rows(
         if source.head.startswith(magic) and chosen != "lines":
             raise BadFile(f"it is {what}")
     if chosen == "parquet" or (not options.format and source.head.startswith(b"PAR1\x15")):
-        return read_parquet(source, options)
+        source.make_rereadable(unpacked=True)
+        return _checked_first(source, options, partial(read_parquet, source, options))
     head = webencodings.decode(source.head, codec(options.encoding))[0].lstrip()
     if "\0" in (head.partition("\n")[0] if chosen else head) and chosen != "lines":
         raise BadFile(
@@ -45,13 +47,24 @@ def read_rows(
     chosen = chosen or _guess(head, options, say)
     if chosen in ("csv", "tsv"):
         return read_delimited(source, options, say, kinds)
-    if chosen == "lines" and options.fields:
-        raise BadFile("plain lines have no fields for --key-field and --timestamp-field")
+    if chosen in ("lines", "records") and options.fields:
+        raise BadFile(f"--format {chosen} has no fields for --key-field and --timestamp-field")
     if chosen == "lines":
-        if source.progress is not None:
-            deque(_read_lines(source, options.encoding), maxlen=0)  # Check it all first.
-        return _read_lines(source, options.encoding)
-    return read_json(source, options, head, named_as_lines=chosen == "jsonl")
+        return _checked_first(source, options, lambda _: _read_lines(source, options.encoding))
+    return _checked_first(source, options, lambda _: read_json(source, options, head, chosen))
+
+
+def _checked_first(
+    source: Source, options: FileOptions, read: Callable[[bool], Iterator[Rows]]
+) -> Iterator[Rows]:
+    """Reads all but a pipe twice. `read` is told when its rows are only checked."""
+    times, is_pipe = Timestamps(options), source.progress is None
+    for rows in () if is_pipe else read(True):
+        times.add(rows.time_cells, rows.place)
+    for rows in read(False):
+        if is_pipe:
+            times.add(rows.time_cells, rows.place)
+        yield times.stamp(rows)
 
 
 def _guess(head: str, options: FileOptions, say: Say) -> str:

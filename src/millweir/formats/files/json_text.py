@@ -11,6 +11,10 @@ def join(*parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*parts, "")
 
 
+def as_bytes(column: pa.Array) -> list[bytes | None]:
+    return list(column.cast(pa.binary()).to_pylist())
+
+
 def objects(fields: Mapping[str, pa.Array]) -> pa.Array:
     parts: list[str | pa.Array] = []
     for name, column in fields.items():

@@ -40,11 +40,16 @@ def find_layout(
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     at = next(at for at, row in enumerate(rows) if len(row.cells) >= width)
     header, below = rows[at], rows[at + 1 :]
-    has_data = any(map(_DATA.fullmatch, header.cells))
-    if at and not has_data and any(map(_DATA.fullmatch, below[0].cells if below else ())):
+    recurs = any(
+        a == b != "" for row in below for a, b in zip(header.cells, row.cells, strict=False)
+    )
+    has_data = recurs or any(map(_DATA.fullmatch, header.cells))
+    is_title = at and (len(rows[at - 1].cells) == 1 or rows[at - 1].line < header.line - 1)
+    if is_title and not has_data and any(map(_DATA.fullmatch, below[0].cells if below else ())):
         say(f"took line {header.line} as the header, and skipped what is above it")
     elif at or has_data:
-        cause = f"has fewer cells than line {header.line}" if at else "looks like data"
+        cause = "has a cell that recurs below it" if recurs else "looks like data"
+        cause = f"has fewer cells than line {header.line}" if at else cause
         raise BadFile(
             f"line {rows[0].line} {cause}, so it may not be the header; "
             "pass --header-line with the header's line, or --no-header"

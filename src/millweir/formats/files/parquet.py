@@ -9,54 +9,54 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from millweir.formats.files.cells import Timestamps
 from millweir.formats.files.dates import rewrite
-from millweir.formats.files.json_text import join, objects, quoted, unique_names
-from millweir.formats.files.reading import BadFile, FileOptions, Rows, require_fields
+from millweir.formats.files.json_text import as_bytes, join, objects, quoted, unique_names
+from millweir.formats.files.reading import BadFile, FileOptions, Place, Rows, require_fields
 from millweir.formats.files.source import Source
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
+_BINARY, _TIMED = (pa.binary(), pa.large_binary()), "timestamp|date"
 _NOT_FINITE = {"^(-?)inf$": r'"\1Infinity"'}
 
 
-def read_parquet(source: Source, options: FileOptions) -> Iterator[Rows]:
-    opened = partial(pq.ParquetFile, source.make_rereadable(unpacked=True), buffer_size=1 << 20)
+def read_parquet(source: Source, options: FileOptions, is_check: bool) -> Iterator[Rows]:
     try:
-        # INT96 needs two readings: microseconds reach any year, and nanoseconds have every digit.
-        file, fine = (opened(pre_buffer=False, coerce_int96_timestamp_unit=u) for u in ("us", "ns"))
-        names, times = unique_names(file.schema_arrow.names), Timestamps(options)
-        require_fields(options.fields, names)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        widest = max((each.total_byte_size // (each.num_rows or 1) for each in groups), default=0)
-        size = min(16_384, (4 << 20) // (widest or 1) + 1)
-        timed = [f.name for f in file.schema_arrow if re.search("timestamp|date", str(f.type))]
-        checked = list({*timed, *filter(None, [options.timestamp_field])})
-        for number, batch in enumerate(file.iter_batches(size, columns=checked) if checked else ()):
-            for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                text = _as_text(column, column)
-                if name == options.timestamp_field:
-                    times.add(text, partial(_place, number * size))
-        times.settle(())
-        batches, twins = (each.iter_batches(size, use_threads=False) for each in (file, fine))
-        done = 0
-        for batch in batches:
-            twin = batch if file.schema_arrow == fine.schema_arrow else next(twins)
-            pairs = dict(zip(names, zip(batch.columns, twin.columns, strict=True), strict=True))
-            values = objects({name: _as_json(*pair) for name, pair in pairs.items()})
-            keys = timestamps = None
-            if options.key_field is not None:
-                key, fine_key = pairs[options.key_field]
-                key = (
-                    key if key.type in (pa.binary(), pa.large_binary()) else _as_text(key, fine_key)
-                )
-                keys = key.cast(pa.binary()).to_pylist()
-            if options.timestamp_field is not None:
-                timestamps = times.convert(_as_text(*pairs[options.timestamp_field])).to_pylist()
-            place, done = partial(_place, done), done + len(batch)
-            source.progress = done / file.metadata.num_rows
-            yield Rows(values.cast(pa.binary()).to_pylist(), place, keys, timestamps)
+        for fields, place in _chunks(source, options, is_check):
+            values = objects({name: _as_json(*pair) for name, pair in fields.items()})
+            keys = times = None
+            if key := fields.get(options.key_field or ""):
+                keys = as_bytes(key[0] if key[0].type in _BINARY else _as_text(*key))
+            if time := fields.get(options.timestamp_field or ""):
+                times = _as_text(*time)
+            yield Rows(as_bytes(values), place, keys, time_cells=times)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise BadFile(f"it cannot be read as Parquet: {error}") from None
+
+
+def _chunks(
+    source: Source, options: FileOptions, only_times: bool
+) -> Iterator[tuple[dict[str, tuple[pa.Array, pa.Array]], Place]]:
+    """Each column twice, since INT96 reaches any year in microseconds, and has nanoseconds."""
+    opened = partial(
+        pq.ParquetFile, source.make_rereadable(), buffer_size=1 << 20, pre_buffer=False
+    )
+    file, fine = (opened(coerce_int96_timestamp_unit=unit) for unit in ("us", "ns"))
+    schema, done = file.schema_arrow, 0
+    require_fields(options.fields, schema.names)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    widest = max((each.total_byte_size // (each.num_rows or 1) for each in groups), default=0)
+    size = min(16_384, (4 << 20) // (widest or 1) + 1)
+    timed = [f.name for f in schema if f.name in options.fields or re.search(_TIMED, str(f.type))]
+    columns = list(dict.fromkeys(timed)) if only_times else None
+    batches, twins = (
+        f.iter_batches(size, columns=columns, use_threads=False) for f in (file, fine)
+    )
+    for batch in batches if columns != [] else ():
+        twin = batch if schema == fine.schema_arrow else next(twins)
+        pairs = zip(batch.columns, twin.columns, strict=True)
+        source.progress = (done + len(batch)) / file.metadata.num_rows
+        yield dict(zip(unique_names(batch.schema.names), pairs, strict=True)), partial(_place, done)
+        done += len(batch)
 
 
 def _place(rows_before: int, index: int) -> str:
@@ -79,9 +79,8 @@ def _as_json(column: pa.Array, fine: pa.Array) -> pa.Array:
         text = objects(dict(zip(unique_names(kind.names), children, strict=True)))
     elif types.is_map(kind):
         (keys, items), (_, fine_items) = column.values.flatten(), fine.values.flatten()
-        pairs = join(
-            quoted(_as_text(keys, keys)), ":", _as_json(items, fine_items).fill_null("null")
-        )
+        items = _as_json(items, fine_items).fill_null("null")
+        pairs = join(quoted(_as_text(keys, keys)), ":", items)
         text = join("{", pc.binary_join(pa.ListArray.from_arrays(column.offsets, pairs), ","), "}")
     elif types.is_nested(kind):
         items = _as_json(column.flatten(), fine.flatten()).fill_null("null")

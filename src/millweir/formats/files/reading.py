@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from enum import StrEnum
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -64,6 +64,8 @@ class Rows(NamedTuple):
     keys: Sequence[bytes | None] | None = None
     timestamps: Sequence[int] | None = None
     headers: Sequence[Headers] | None = None
+    time_cells: Any = None
+    """The timestamp field as an Arrow array of text, until it has become `timestamps`."""
     are_cells: bool = False
     """Whether the values come from CSV or TSV, where a null is an empty cell."""
 
