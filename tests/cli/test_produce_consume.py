@@ -171,7 +171,8 @@ def test_old_records_get_a_warning_only_where_retention_goes_by_their_time(cli, 
 def test_a_failure_says_exactly_how_many_were_written(cli, unique_name, saved, name, last, cause):
     cli.text("topic", "create", unique_name, "-p", 2)
     good = json.dumps({"padding": "x" * 40}) if name != "a.csv" else "a,b"
-    line = cli.error("produce", unique_name, saved(f"{good}\n" * 30_000 + last + "\n", name))
+    lines = [good if name != "a.csv" else "one,two", *[good] * 29_999, last, ""]
+    line = cli.error("produce", unique_name, saved("\n".join(lines), name))
     [written] = re.findall(rf"{name}: {cause}.*\(([\d,]+) records were written\)$", line)
     assert int(written.replace(",", "")) == end_offset(cli, unique_name)
     assert (written == "0") == (name != "a.txt")

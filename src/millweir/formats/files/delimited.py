@@ -62,7 +62,7 @@ def read_delimited(
         say(f"{total} looks like a row of totals, and is sent like any other row")
     for cells, place in table.chunks(names):
         fields = {c.name: c.convert(cells[c.name], as_json=True) for c in columns if c.name in used}
-        keys = key and as_bytes(key.convert(cells[key.name]))
+        keys = as_bytes(key.convert(cells[key.name])) if key else None
         rows = Rows(as_bytes(objects(fields)), place, keys, are_cells=True)
         yield times.stamp(rows._replace(time_cells=cells.get(options.timestamp_field)), proven)
 
