@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
 import psutil
+from pyspark.sql import functions as f
 
 from bench.scenario import Row, Sample, scenario
 from bench.side import Side
@@ -20,11 +22,26 @@ from millweir.pipelines import session
 from tools.peer.spark_kafka import connector_jars
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 
 PARTITIONS = 4
 VALUE_BYTES = 100
 MAX_GROWTH = 1.25
+ORDER = (
+    "id bigint, customer string, total decimal(10, 2), weight double, paid boolean,"
+    " placed timestamp, status string, lines array<struct<sku: string, quantity: int>>"
+)
+_ORDERS = (
+    "id",
+    "concat('customer-', id % 10000) AS customer",
+    "CAST(id % 100000 / 100 AS decimal(10, 2)) AS total",
+    "id % 5000 / 8 AS weight",
+    "id % 3 = 0 AS paid",
+    "timestamp_millis(1893456000000 + id * 37) AS placed",
+    "elt(int(id % 3) + 1, 'placed', 'shipped', 'delivered') AS status",
+    "transform(sequence(0, int(id % 3)), n -> named_struct("
+    "'sku', concat('sku-', (id + n) % 1000), 'quantity', n + 1)) AS lines",
+)
 JAVA_CLIENTS = {
     "kafka.batch.size": "524288",
     "kafka.linger.ms": "10",
@@ -55,6 +72,51 @@ def rows_a_second(side: Side) -> dict[str, Sample]:
                 count / (time.monotonic() - written), side.cpu_seconds() - cpu_between
             ),
         }
+
+
+@scenario(Row("spark_read_json", "rows/s", "higher", goal=2.0), runs=3, warmups=1)
+def json_rows_a_second(side: Side) -> dict[str, Sample]:
+    def ours(reader: DataFrameReader) -> DataFrame:
+        return reader.schema(ORDER).load(valueFormat="json")
+
+    def theirs(value: Column) -> Column:
+        return f.from_json(value.cast("string"), ORDER, {"mode": "FAILFAST"})
+
+    def fill(orders: DataFrame, writer: Callable[[DataFrame], None]) -> None:
+        writer(orders.select(f.to_json(f.struct("*")).alias("value")))
+
+    return {"spark_read_json": _read_orders(side, fill, ours, theirs)}
+
+
+def _read_orders(
+    side: Side,
+    fill: Callable[[DataFrame, Callable[[DataFrame], None]], None],
+    ours: Callable[[DataFrameReader], DataFrame],
+    theirs: Callable[[Column], Column],
+) -> Sample:
+    """Every column is used, so that neither side can skip one. Only the reading is timed."""
+    count = side.scaled(4_000_000)
+    name, options = _connector(side)
+    made = _spark().range(count, numPartitions=PARTITIONS).selectExpr(*_ORDERS)
+    checksum = "count(*)", "bit_xor(xxhash64(*))"
+    with side.topic(PARTITIONS) as topic:
+        fill(
+            made,
+            lambda rows: (
+                rows.write.format(name).options(**options, topic=topic).save(mode="append")
+            ),
+        )
+        began, cpu_before = time.monotonic(), side.cpu_seconds()
+        reader = _spark().read.format(name).options(**options, subscribe=topic)
+        if side.name == "kafka":
+            orders = reader.load().select(theirs(f.col("value")).alias("order")).select("order.*")
+        else:
+            orders = ours(reader)
+        found = orders.select(made.columns).selectExpr(*checksum).collect()
+        sample = Sample(count / (time.monotonic() - began), side.cpu_seconds() - cpu_before)
+    if found != made.selectExpr(*checksum).collect():
+        raise RuntimeError(f"the orders that {side.name} read are not those that were written")
+    return sample
 
 
 @scenario(Row("spark_driver_memory", "x at 10x rows", "lower"), runs=1, warmups=0)

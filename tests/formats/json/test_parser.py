@@ -125,7 +125,6 @@ def test_a_declared_type_takes_what_it_holds(kind, text, value):
         (pa.decimal128(2, 2), Rule.UNSCALED, '"/2o="', MISFIT),
         (pa.decimal256(50, 2), Rule.UNSCALED, "1.5", Decimal("1.50")),
         (pa.string(), Rule.JSON_TEXT, '"a"', '"a"'),
-        (pa.int8(), Rule.UNREAD, '"a"', None),
     ],
     ids=str,
 )
@@ -227,6 +226,12 @@ def test_a_field_without_a_column_may_hold_anything_that_is_json():
     values = column('{"x": "\\ud800", "x": 1e999, "n": 1, "y": [{"n": 2}]}', '{"x": 01, "n": 1}')
     rows, problems = JsonParser([pa.field("n", pa.int8())], strict=False).parse(values)
     assert (rows.to_pylist(), list(problems)) == ([{"n": 1}, None], [1])
+
+
+def test_an_open_struct_takes_new_fields_and_anything_in_one_that_is_unread():
+    inner = [with_rule(pa.field("a", pa.int8()), Rule.UNREAD), ("b", pa.struct({"n": "int8"}))]
+    texts = ['{"a": "x", "a": 1, "new": 1, "b": {"n": 1}}', '{"b": {"new": 1}}']
+    assert read(pa.struct(inner), texts, Rule.OPEN) == [{"a": None, "b": {"n": 1}}, MISFIT]
 
 
 def test_a_default_stands_for_an_absent_field_but_not_for_null():

@@ -22,6 +22,7 @@ from millweir.server.tasks import spawn
 from tests.support.apis import endpoints
 from tests.support.logs import DIRECTORY, Rig, stored_batches
 from tests.support.samples import NOW, records_in
+from tests.system.fuzz.json_values import json_value, json_value_seeds
 
 
 def request(data):
@@ -199,4 +200,5 @@ TARGETS = {
     "request": (request, request_seeds),
     "batch": (batch, batch_seeds),
     "recovery": (recovery, recovery_seeds),
+    "json_value": (json_value, json_value_seeds),
 }

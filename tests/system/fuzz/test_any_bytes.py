@@ -13,7 +13,7 @@ from tests.support.repository import ROOT
 from tests.support.uncompiled import uncompiled_environment
 from tests.system.fuzz.targets import TARGETS
 
-INPUTS = {"request": 20_000, "batch": 8000, "recovery": 1200}
+INPUTS = {"request": 20_000, "batch": 8000, "recovery": 1200, "json_value": 1500}
 SOAK_SECONDS = int(os.environ.get("MILLWEIR_FUZZ_SECONDS", "120"))
 EDGES = [b"\0", b"\1", b"\x7f", b"\x80", b"\xff", b"\x7f\xff\xff\xff", b"\xff" * 8, bytes(8)]
 EDGES += [b"\xff\xff\xff\xff\x07", b"\xfe\xff\xff\xff\x0f", b"\x80" * 9 + b"\1"]
@@ -54,7 +54,15 @@ def test_any_bytes_are_refused_cleanly_or_read_truly(name):
 
 @pytest.mark.soak
 @pytest.mark.parametrize(
-    ("name", "compiled"), [("request", True), ("batch", False), ("batch", True), ("recovery", True)]
+    ("name", "compiled"),
+    [
+        ("request", True),
+        ("batch", False),
+        ("batch", True),
+        ("recovery", True),
+        ("json_value", False),
+        ("json_value", True),
+    ],
 )
 def test_a_fuzzer_guided_by_coverage_finds_nothing(name, compiled, tmp_path):
     if importlib.util.find_spec("atheris") is None:

@@ -102,15 +102,13 @@ class _Reader:
         kind, rules = field.type, outer & INHERITED | rules_of(field)
         if pa.types.is_struct(kind):
             array, status = self._structs(tokens, kind, rules, path)
-        elif Rule.UNREAD in rules:
-            return pa.nulls(len(tokens), kind)
         elif pa.types.is_map(kind):
             array, status = self._maps(tokens, kind, rules, path)
         elif pa.types.is_list(kind):
             array, status = self._lists(tokens, kind, rules, path)
         else:
             array, status = scalar_column(self._tape, tokens, kind, rules)
-        for row in misfits(status) if Rule.UNREAD not in rules else ():
+        for row in misfits(status):
             token = tokens[row].as_py()
             problem = _PROBLEMS[Status(status[row])]
             self.blame(
@@ -133,20 +131,21 @@ class _Reader:
         return array
 
     def _structs(self, tokens: Tokens, kind: pa.StructType, rules: Rule, path: _Path) -> Column:
-        is_read = Rule.UNREAD not in rules
-        strict = is_read and Rule.CLOSED in rules and Rule.OPEN not in rules
-        columns, status, blamed = self._tape.members(tokens, kind.names, strict=strict)
+        names = list(dict.fromkeys(f.name for f in kind if Rule.UNREAD not in rules_of(f)))
+        strict = Rule.CLOSED in rules and Rule.OPEN not in rules
+        columns, status, blamed = self._tape.members(tokens, names, strict=strict)
         for row in misfits(status):
             if blamed[row]:
                 name = self._tape.shown(blamed[row])[1:].removesuffix('"')
-                if is_read:
-                    self.blame(blamed[row], (*path, name), _PROBLEMS[Status(status[row])])
+                self.blame(blamed[row], (*path, name), _PROBLEMS[Status(status[row])])
                 status[row] = Status.FITS
         valid = validity(status)
         parents = pc.if_else(having(status, Status.FITS), tokens, ABSENT) if valid else tokens
         children = [
-            self.member(column, parents, field, rules, (*path, field.name))
-            for column, field in zip(columns, kind, strict=True)
+            self.member(columns[field.name], parents, field, rules, (*path, field.name))
+            if field.name in columns
+            else pa.nulls(len(tokens), field.type)
+            for field in kind
         ]
         return Column(pa.Array.from_buffers(kind, len(tokens), [valid], children=children), status)
 

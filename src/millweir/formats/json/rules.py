@@ -23,7 +23,7 @@ class Rule(enum.Flag):
     OPEN = enum.auto()
     """Lifts `CLOSED` from this struct, though not from those inside it."""
     UNREAD = enum.auto()
-    """The column is null, whatever the values are."""
+    """The column is null, and its values count as those of a field that has none."""
     COUNT = enum.auto()
     """A number is a count of the type's unit, as Kafka Connect writes dates and times."""
     UNSCALED = enum.auto()
@@ -38,7 +38,7 @@ class Rule(enum.Flag):
     """The field may be absent but not null, so a null is written by leaving it out."""
 
 
-INHERITED = Rule.INFERRED | Rule.ANY_ZONE | Rule.EXACT_TIME | Rule.CLOSED | Rule.UNREAD
+INHERITED = Rule.INFERRED | Rule.ANY_ZONE | Rule.EXACT_TIME | Rule.CLOSED
 """These hold for all that is inside a field."""
 
 

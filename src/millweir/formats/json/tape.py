@@ -105,7 +105,7 @@ class Texts(NamedTuple):
 
 
 class Members(NamedTuple):
-    columns: list[Tokens]
+    columns: dict[str, Tokens]
     status: bytearray
     blamed: memoryview
     """For each row, the name that is unknown or repeated."""
@@ -180,8 +180,8 @@ class Tape:
         table = Names([name.encode() for name in names])
         self._gatherer.members(numbers_of(tokens), table, strict, found, blamed, status)
         every = as_array(found, pa.int64())
-        first = {name: at for at, name in reversed(list(enumerate(names)))}
-        return Members([every.slice(first[name] * rows, rows) for name in names], status, blamed)
+        columns = {name: every.slice(at * rows, rows) for at, name in enumerate(names)}
+        return Members(columns, status, blamed)
 
     def children(self, tokens: Tokens, kind: bytes) -> Children:
         offsets, status = zeros(len(tokens) + 1), bytearray(len(tokens))
