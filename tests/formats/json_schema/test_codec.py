@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from millweir.failure import MillweirError
 from millweir.formats.json_schema.codec import JsonSchemaCodec
+from millweir.formats.registry.codec import codec_class
 from millweir.formats.value_format import BadValue
 from millweir.schemas.schema import InvalidSchema, Linked, Schema
 from tests.support.json_values import column
@@ -47,7 +48,7 @@ COLUMNS = {
 
 def codec_of(schema, **imports):
     linked = tuple((name, Schema("JSON", json.dumps(each))) for name, each in imports.items())
-    return JsonSchemaCodec(Linked(Schema("JSON", json.dumps(schema)), linked))
+    return codec_class("JSON")(Linked(Schema("JSON", json.dumps(schema)), linked))
 
 
 def record(required=(), **properties):
@@ -162,6 +163,7 @@ def test_an_older_value_gets_the_readers_default_and_keeps_its_own_scale():
     new = codec_of(record(price=connect_decimal(2), unit=STRING | {"default": "EUR"}))
     value, wanted = b'{"price": "Dw==", "gone": "x"}', {"price": Decimal("1.5"), "unit": "EUR"}
     assert new.parser(old).parse(column(value)).rows.to_pylist() == [wanted]
+    assert new.parser(old, columns=["unit"]).parse(column(value)).rows[0].as_py() == {"unit": "EUR"}
     assert new.to_object(value, old) == wanted | {"gone": "x"}
 
 

@@ -69,7 +69,9 @@ class JsonParser:
         reader.problems |= {row: BadValue(why) for row, why in tape.syntax_errors().items()}
         present = pc.not_equal(tape.roots, ABSENT)
         if self._whole:
-            columns = [reader.member(tape.roots, tape.roots, self._type[0], self._rules, ())]
+            columns = [
+                reader.member(tape.roots, tape.roots, f, self._rules, ()) for f in self._type
+            ]
         else:
             others = pc.and_not(present, having(tape.kinds(tape.roots), OBJECTS[0]))
             for token in tape.roots.filter(others).to_pylist():

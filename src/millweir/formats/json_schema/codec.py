@@ -49,14 +49,15 @@ class JsonSchemaCodec:
     def fields(self) -> list[pa.Field]:
         return [_without_rules(field) for field in self._row]
 
-    def parser(self, writer: Self, *, skip: int = 0) -> _Parser:
+    def parser(
+        self, writer: Self, *, skip: int = 0, columns: Iterable[str] | None = None
+    ) -> _Parser:
         """Fields are matched by name, and one that is absent has our default."""
         root = _as_written(self._root, writer._root)
-        if self._is_record:
-            parser = JsonParser(root.type, strict=False)
-        else:
-            parser = JsonParser([root], strict=False, whole=True)
-        return _Parser(parser, pa.struct(self.fields), skip)
+        written, ours = root.type if self._is_record else pa.struct([root]), pa.struct(self.fields)
+        names = ours.names if columns is None else list(columns)
+        parser = JsonParser(map(written.field, names), strict=False, whole=not self._is_record)
+        return _Parser(parser, pa.struct(map(ours.field, names)), skip)
 
     def encode_rows(self, rows: pa.RecordBatch, *, prefix: bytes = b"") -> Encoded:
         if self._is_record:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 CODECS: dict[SchemaType, str] = {
     "AVRO": "millweir.formats.avro.codec:AvroCodec",
     "PROTOBUF": "millweir.formats.protobuf.codec:ProtobufCodec",
-    "JSON": "millweir.formats.json.codec:JsonSchemaCodec",
+    "JSON": "millweir.formats.json_schema.codec:JsonSchemaCodec",
 }
 
 
@@ -40,10 +40,13 @@ class Codec(Protocol):
     def fields(self) -> list[pa.Field]:
         """The columns. A schema that is not a record has one, named `value`."""
 
-    def parser(self, writer: Self, *, skip: int = 0) -> Parser:
+    def parser(
+        self, writer: Self, *, skip: int = 0, columns: Iterable[str] | None = None
+    ) -> Parser:
         """Reads what `writer` wrote as our `fields`, by the language's rules of resolution.
 
-        The first `skip` bytes of each value are passed over.
+        The first `skip` bytes of each value are passed over. With `columns`, only those are read,
+        in that order.
         """
 
     def encode_rows(self, rows: pa.RecordBatch, *, prefix: bytes = b"") -> Encoded:
