@@ -185,3 +185,10 @@ def test_a_schema_reads_itself_and_no_pass_is_refuted_by_a_value(count=600):
             writes, reads = (jsonschema.Draft202012Validator(x).is_valid for x in (writer, reader))
             assert [each for each in values if writes(each) and not reads(each)] == [], reader
     assert passes > count / 4
+
+
+def test_a_large_constant_deep_in_lists_does_not_hang_the_check():
+    value = list(range(8000))
+    for _ in range(90):
+        value = [value]
+    assert problems({"const": value}, {"items": {"$ref": "#"}, "maxItems": 8000}) == []

@@ -25,7 +25,7 @@ from millweir.schemas.json.questions import (
     Work,
     parts,
 )
-from millweir.schemas.json.values import KINDS, Written, identity, kind_of, kinds_of
+from millweir.schemas.json.values import KINDS, Written, kind_of, kinds_of
 
 MAX_PROBLEMS = 20
 _STEPS_OF_A_QUESTION = 8
@@ -105,6 +105,8 @@ class _Comparison:
         if any(self._work.alike(node, reader) for node in nodes):
             return []
         if any("enum" in node.keywords for node in nodes[settled:]):
+            if "enum" in reader.keywords and not (yield from self._compare_rules(written, reader)):
+                return []
             problems = []
             for value in self._work.values(written):
                 problems += yield Question((*nodes, value), reader, kind, len(nodes) + 1)
@@ -131,6 +133,7 @@ class _Comparison:
         if kind not in kinds_of([reader]):
             takes = " or ".join(rules["type"])
             return [Problem("", f"may be {_kinds(written)}, but the reader's type is {takes}")]
+        self._work.spend(2 * len(written.nodes))
         broken = list(written.broken_limits(reader))
         if "enum" in rules:
             broken += self._unlisted(written, reader)
@@ -159,14 +162,18 @@ class _Comparison:
             values = min(enums, key=len)
         elif written.kind in ("null", "boolean"):
             all_of_kind = [None] if written.kind == "null" else [False, True]
-            values = {identity(value): value for value in all_of_kind}
+            values = {self._work.identity(value): value for value in all_of_kind}
         else:
-            return [f"is limited to the enum {spelled(reader.keywords['enum'][:9])} by the reader"]
+            return [f"is limited to the enum {spelled(reader.keywords['enum'])} by the reader"]
         self._work.spend(len(values))
-        return [
-            f"may be {spelled(value)}, which the reader's enum lacks"
+        lacking = [
+            value
             for key, value in values.items()
             if key not in listed and kind_of(value) == written.kind
+        ]
+        return [
+            f"may be {spelled(each)}, which the reader's enum lacks"
+            for each in lacking[:MAX_PROBLEMS]
         ]
 
     def _follows_pattern(self, written: Written, pattern: str | None) -> bool:

@@ -204,4 +204,7 @@ def _compare_contains(written: Written, reader: Node) -> Asking:
 
 def _at(step: str, ours: Iterable[Node], theirs: Node) -> Asking:
     problems = yield Question(tuple(ours) or (ANYTHING,), theirs)
-    return [Problem((step + path)[:_MAX_PATH_LENGTH], rule) for path, rule in problems]
+    return [
+        Problem((step[:_MAX_PATH_LENGTH] + path)[:_MAX_PATH_LENGTH], rule)
+        for path, rule in problems
+    ]

@@ -6,7 +6,7 @@ registry, this takes slips that leave the meaning clear, such as a name that is 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 DEFAULT_DRAFT = 7
 """Confluent's, for a missing or unknown `$schema`."""
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
+_MAX_SHOWN = 80
 _TOO_DEEP = f"the schema is nested more than {MAX_DEPTH} deep; move inner parts to definitions"
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _REGEX = jsonschema_rs.Draft7Validator({"format": "regex"}, validate_formats=True, offline=True)
@@ -74,8 +75,29 @@ def check_keywords(schema: Any, place: str) -> None:
 
 def spelled(value: Any) -> str:
     """A value in a message."""
-    text = msgspec.json.Encoder(decimal_format="number").encode(value).decode()
-    return text if len(text) <= 80 else f"{text[:80]}..."
+    text = ""
+    for piece in _pieces(value):
+        if len(text := text + piece) > _MAX_SHOWN:
+            return f"{text[:_MAX_SHOWN]}..."
+    return text
+
+
+def _pieces(value: Any) -> Iterator[str]:
+    """Its JSON bit by bit, so that showing the start of a large value takes no time."""
+    if isinstance(value, dict | list):
+        opening, closing = "{}" if isinstance(value, dict) else "[]"
+        yield opening
+        for at, each in enumerate(value):
+            yield ", " * bool(at)
+            yield from _pieces(each)
+            if isinstance(value, dict):
+                yield ": "
+                yield from _pieces(value[each])
+        yield closing
+    elif isinstance(value, Decimal):
+        yield str(value)
+    else:
+        yield msgspec.json.encode(value[:_MAX_SHOWN] if isinstance(value, str) else value).decode()
 
 
 def _is_number(value: Any) -> bool:

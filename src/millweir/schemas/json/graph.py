@@ -146,7 +146,7 @@ class _Linker:
         self._by_identity[id(schema)] = located
 
         def index(subschema: Any, pointer: str) -> None:
-            self._index(located._replace(contents=subschema, place=(place + pointer)[-300:]))
+            self._index(located._replace(contents=subschema, place=(place + pointer[:300])[-300:]))
 
         map_subschemas(schema, index)
         for name in _DEFINITIONS & schema.keys():

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterable
+from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
 import re2
 
 from millweir.schemas.json.graph import RULES, Node, map_subschemas
-from millweir.schemas.json.values import Written, identity, kind_of, only
+from millweir.schemas.json.values import Written, kind_of, only
 
 MAX_STEPS = 2_000_000
 _STEPS_OF_A_PATTERN = 1000
+_STEPS_OF_A_VALUE = 5
 
 
 class Problem(NamedTuple):
@@ -48,11 +50,12 @@ class Work:
 
     def __init__(self) -> None:
         self._steps = 0
-        self._enums: dict[Node, dict[Hashable, Any]] = {}
-        self._values: dict[Hashable, Node] = {}
+        self._enums: dict[Node, dict[int, Any]] = {}
+        self._identities: dict[Hashable, int] = {}
+        self._containers: dict[int, tuple[int, Any]] = {}
+        self._values: dict[int, Node] = {}
         self._patterns: dict[str, Any] = {}
         self._outlines: dict[Node, tuple[int, list[Node]]] = {}
-        self._outline_numbers: dict[Hashable, int] = {}
         self._alike: dict[tuple[Node, Node], bool] = {}
 
     def spend(self, steps: int) -> None:
@@ -105,14 +108,31 @@ class Work:
             rules = {name: node.keywords[name] for name in sorted(RULES & node.keywords.keys())}
             if "$ref" in rules:
                 rules["$ref"] = set_aside(rules["$ref"], "")
-            numbers = self._outline_numbers
-            number = numbers.setdefault(identity(map_subschemas(rules, set_aside)), len(numbers))
-            self._outlines[node] = number, inner
+            self._outlines[node] = self.identity(map_subschemas(rules, set_aside)), inner
         return self._outlines[node]
 
-    def enum(self, node: Node) -> dict[Hashable, Any]:
+    def identity(self, value: Any) -> int:
+        """Equal for values that JSON calls equal: 1 and 1.0, but not 1 and true."""
+        if id(value) in self._containers:
+            return self._containers[id(value)][0]
+        self.spend(1)
+        key: Hashable
+        if isinstance(value, dict):
+            key = frozenset((name, self.identity(each)) for name, each in value.items())
+        elif isinstance(value, list):
+            key = tuple(map(self.identity, value))
+        else:
+            # As text, since numbers can be chosen so that their hashes are all the same.
+            kind = kind_of(value)
+            key = kind, str(Fraction(value)) if kind in ("integer", "number") else value
+        number = self._identities.setdefault(key, len(self._identities))
+        if isinstance(value, dict | list):
+            self._containers[id(value)] = number, value  # which keeps its id from being reused
+        return number
+
+    def enum(self, node: Node) -> dict[int, Any]:
         if node not in self._enums:
-            self._enums[node] = {identity(value): value for value in node.keywords["enum"]}
+            self._enums[node] = {self.identity(value): value for value in node.keywords["enum"]}
         return self._enums[node]
 
     def values(self, written: Written) -> Iterable[Node]:
@@ -121,14 +141,18 @@ class Work:
         for key, value in first.items():
             self.spend(1 + len(others))
             if kind_of(value) == written.kind and all(key in other for other in others):
-                if key not in self._values:
-                    self._values[key] = only(value)
-                yield self._values[key]
+                yield self._only(value)
+
+    def _only(self, value: Any) -> Node:
+        if (key := self.identity(value)) not in self._values:
+            self.spend(_STEPS_OF_A_VALUE)
+            self._values[key] = only(value, self.identity, self._only)
+        return self._values[key]
 
     def matches(self, pattern: str, text: str) -> bool | None:
         """None for a pattern that can't be run in linear time, such as one that looks ahead."""
         if pattern not in self._patterns:
-            self.spend(_STEPS_OF_A_PATTERN)
+            self.spend(_STEPS_OF_A_PATTERN + 5 * len(pattern))
             options = re2.Options()
             options.log_errors, options.max_mem = False, 1 << 18
             try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -38,26 +38,21 @@ def kind_of(value: Any) -> str:
     return _KIND_OF_CLASS.get(type(value)) or ("integer" if value == int(value) else "number")
 
 
-def identity(value: Any) -> Hashable:
-    """Equal for values that JSON calls equal: 1 and 1.0, but not 1 and true."""
-    if isinstance(value, dict):
-        return frozenset((name, identity(each)) for name, each in value.items())
-    if isinstance(value, list):
-        return tuple(map(identity, value))
-    return kind_of(value), value
-
-
-def only(value: Any) -> Node:
-    """A schema that says all that there is to say of one value."""
+def only(value: Any, identity: Callable[[Any], int], inner: Callable[[Any], Node]) -> Node:
+    """A schema that says all that there is to say of one value, given such for its parts."""
     kind = kind_of(value)
     keywords: dict[str, Any] = {"type": [kind], "enum": [value]}
     if kind in _SIZES:
         keywords |= {f"min{_SIZES[kind]}": len(value), f"max{_SIZES[kind]}": len(value)}
     if kind == "array":
         unique = len(set(map(identity, value))) == len(value)
-        keywords |= {"prefixItems": list(map(only, value)), "items": NOTHING, "uniqueItems": unique}
+        keywords |= {
+            "prefixItems": list(map(inner, value)),
+            "items": NOTHING,
+            "uniqueItems": unique,
+        }
     elif kind == "object":
-        keywords["properties"] = {name: only(each) for name, each in value.items()}
+        keywords["properties"] = {name: inner(each) for name, each in value.items()}
         keywords |= {"required": list(value), "additionalProperties": NOTHING}
     elif kind in ("integer", "number"):
         keywords |= {"minimum": value, "maximum": value, "multipleOf": abs(value)}
