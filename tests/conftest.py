@@ -93,6 +93,28 @@ def bootstrap(request, against_kafka):
 
 
 @pytest.fixture
+def typed(shared_broker, unique_name):
+    """Topics whose schemas are in their own broker's registry."""
+    from tests.support.typed import TypedTopics
+
+    url = shared_broker.schema_registry_url
+    return TypedTopics(shared_broker.bootstrap_servers, unique_name, url)
+
+
+@pytest.fixture(scope="session")
+def other_registry():
+    with millweir.Broker(settings=NO_SWEEPS) as broker:
+        yield broker.schema_registry_url
+
+
+@pytest.fixture
+def foreign(typed, other_registry):
+    """The same, with their schemas in someone else's."""
+    typed.url = other_registry
+    return typed
+
+
+@pytest.fixture
 def start_broker(against_kafka):
     """Starts brokers that one test may configure or kill: `start_broker(nodes, settings)`."""
     with ExitStack() as started:

@@ -5,9 +5,12 @@ header of the record. Readers put a header's bytes before the data, and then hav
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Literal, TypeAlias
 from uuid import UUID
+
+import msgspec
 
 Part: TypeAlias = Literal["key", "value"]
 SchemaId: TypeAlias = int | UUID
@@ -39,8 +42,15 @@ def prefix_size(id: SchemaId) -> int:
     return GUID_SIZE if isinstance(id, UUID) else ID_SIZE
 
 
-def with_header(data: bytes, headers: Iterable[tuple[str, bytes | None]], part: Part) -> bytes:
-    return (dict(headers).get(HEADERS[part]) or b"") + data
+def framed(data: bytes, headers: Iterable[tuple[str, bytes | None]], part: Part) -> bytes | None:
+    """The data behind its schema's name. None if it has none, or can be read without: as JSON."""
+    if header := dict(headers).get(HEADERS[part]):
+        if data[:1] == b"{":
+            with suppress(ValueError, RecursionError):
+                msgspec.json.decode(data, type=msgspec.Raw)
+                return None
+        data = header + data
+    return None if schema_id(data) is None else data
 
 
 def subject_for(topic: str, part: Part) -> str:

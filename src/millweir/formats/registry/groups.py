@@ -37,6 +37,10 @@ def with_headers(values: pa.BinaryArray, headers: pa.ListArray, part: Part) -> p
     return pc.binary_join_element_wise(prefixes.fill_null(b""), values, b"")
 
 
+def without_prefix(values: pa.BinaryArray, size: int) -> pa.BinaryArray:
+    return pc.binary_replace_slice(values, 0, size, b"")
+
+
 def by_prefix(values: pa.BinaryArray) -> Iterator[tuple[bytes, Group]]:
     """Without the nulls. The prefix of values that begin as no framed one does is empty."""
     prefixes = pc.binary_slice(values, 0, ID_SIZE)

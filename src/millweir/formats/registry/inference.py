@@ -9,8 +9,11 @@ import pyarrow as pa
 
 from millweir.formats.json.format import JSON
 from millweir.formats.registry.catalog import Catalog, Version
+from millweir.formats.registry.framing import prefix_size
+from millweir.formats.registry.groups import without_prefix
+from millweir.formats.registry.nanoseconds import columns_with_nanoseconds, in_nanoseconds
 from millweir.formats.registry.parser import Written, by_writer
-from millweir.formats.registry.versions import merged, nullable
+from millweir.formats.registry.versions import filled_type, merged, nullable
 from millweir.schemas.schema import NotRegistered
 
 _NO_COLUMNS = pa.struct([])
@@ -21,6 +24,7 @@ class RegistryInference:
         self._catalog = catalog
         self._seen: dict[tuple[object, str | None], Written] = {}
         self._known = pa.struct(known)
+        self._nanoseconds: set[str] = set()
         self._plain = JSON.inference()
 
     def add(self, values: pa.BinaryArray) -> None:
@@ -29,6 +33,15 @@ class RegistryInference:
                 self._plain.add(group.values)
             elif isinstance(written, Written):
                 self._seen[written.id, written.writer.message] = written
+                self._look_into(written, group.values)
+
+    def _look_into(self, written: Written, values: pa.BinaryArray) -> None:
+        """For what the schema leaves open."""
+        skip, language = prefix_size(written.id), written.writer.linked.schema.type
+        if written.writer.may_have_other_members:
+            self._plain.add(without_prefix(values, skip))
+        elif language == "PROTOBUF":
+            self._nanoseconds |= columns_with_nanoseconds(written.writer.codec, values, skip)
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -39,8 +52,12 @@ class RegistryInference:
             for version in history:
                 kind = merged(kind, pa.struct(version.codec.fields), related=True)
             table = merged(table, kind, related=False)
-        plain = [field for field in self._plain.fields if field.name not in table.names]
-        return list(merged(self._known, pa.struct([*nullable(table), *plain]), related=False))
+        table = pa.struct(
+            f.with_type(in_nanoseconds(f.type)) if f.name in self._nanoseconds else f for f in table
+        )
+        plain = pa.struct(self._plain.fields)
+        table = filled_type(nullable(table), plain, merged(table, plain, related=False))
+        return list(merged(self._known, table, related=False))
 
     def _histories(self) -> list[list[Version]]:
         """For each subject and message, the versions that may have records, newest first."""

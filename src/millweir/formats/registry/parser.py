@@ -1,15 +1,9 @@
-"""Reads a column in which each value names its own schema, or is plain JSON, as one table.
-
-A value is decoded by the schema that wrote it, so nothing is changed on the way. A column that this
-schema lacks comes from the newest version of the subject that can read the value and has the
-column, which gives its default. Then all is converted to the wanted types, exactly.
-"""
+"""Reads a column in which each value names its own schema, or is plain JSON, as one table."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,15 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from millweir.failure import MillweirError
-from millweir.formats.exact import convert
 from millweir.formats.json.format import JSON
 from millweir.formats.registry.catalog import Catalog, Version
-from millweir.formats.registry.framing import SchemaId, message_indexes, prefix_size, schema_id
+from millweir.formats.registry.framing import SchemaId, message_indexes, schema_id
 from millweir.formats.registry.groups import Group, by_prefix
-from millweir.formats.registry.versions import filled, lacking, renamed
+from millweir.formats.registry.resolution import Resolution, without
 from millweir.formats.value_format import BadValue, Parsed, Parser
-from millweir.schemas import language
-from millweir.schemas.schema import InvalidSchema
 
 _log = logging.getLogger("millweir.formats")
 
@@ -72,7 +63,8 @@ class RegistryParser:
         self._type = pa.struct(fields)
         self._strict = strict
         self._warns = warns and not strict
-        self._parsers: dict[tuple[SchemaId, str | None], _VersionParser] = {}
+        self._resolutions: dict[tuple[SchemaId, str | None], Resolution] = {}
+        self._warned: set[object] = set()
 
     def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
         rows, problems = self.parse(values)
@@ -99,85 +91,48 @@ class RegistryParser:
         if isinstance(written, BadValue):
             return self._misfits(values, str(written))
         key = written.id, written.writer.message
-        if key not in self._parsers:
-            self._parsers[key] = _VersionParser(self._catalog, written, self._type)
-            if self._warns and (unread := self._parsers[key].unread):
-                _warn(f"the schema {written.id} has the field {', '.join(unread)}")
-        parser = self._parsers[key]
-        if self._strict and parser.unread:
-            return self._misfits(values, f"the field {parser.unread[0]} is not in the schema")
-        return parser.parse(values)
+        if key not in self._resolutions:
+            self._resolutions[key] = Resolution(self._catalog, *written, self._type)
+        resolution = self._resolutions[key]
+        if self._strict and resolution.unread:
+            return self._misfits(values, f"the field {resolution.unread[0]} is not in the schema")
+        rows, problems = resolution.parse(values)
+        if self._strict and (more := resolution.unread_members(values)):
+            return Parsed(without(rows, more), more | problems)
+        if self._warns and key not in self._warned:
+            if resolution.unread:
+                self._warn(key, f"the schema {written.id} has {', '.join(resolution.unread)}")
+            else:
+                self._warn_of_any(key, resolution.unread_members(values), problems)
+        return Parsed(rows, problems)
 
     def _parse_plain(self, values: pa.BinaryArray) -> Parsed:
         try:
             checked, lenient = self._json
         except MillweirError as error:
             return self._misfits(values, f"the value names no schema, and {error}")
+        if not self._warns or None in self._warned:
+            return (checked if self._strict else lenient).parse(values)
         parsed = checked.parse(values)
-        if self._warns and parsed.problems:
-            before, parsed = parsed.problems, lenient.parse(values)
-            if passed := before.keys() - parsed.problems.keys():
-                _warn(f"in a value of plain JSON, {before[min(passed)]}")
-                self._json = lenient, lenient
+        if found := parsed.problems:
+            parsed = lenient.parse(values)
+            self._warn_of_any(None, found, parsed.problems)
         return parsed
+
+    def _warn_of_any(self, key: object, found: dict[int, str], misfits: dict[int, str]) -> None:
+        if passed := found.keys() - misfits.keys():
+            self._warn(key, found[min(passed)])
+
+    def _warn(self, key: object, what: str) -> None:
+        self._warned.add(key)
+        _log.warning(
+            "millweir: a field has no column, and is left out until the job is started again: %s",
+            what,
+        )
 
     @cached_property
     def _json(self) -> tuple[Parser, Parser]:
-        strict = self._strict or self._warns
-        return JSON.parser(self._type, strict=strict), JSON.parser(self._type, strict=False)
+        return JSON.parser(self._type, strict=True), JSON.parser(self._type, strict=False)
 
     def _misfits(self, values: pa.BinaryArray, why: str) -> Parsed:
         return Parsed(pa.nulls(len(values), self._type), dict.fromkeys(range(len(values)), why))
-
-
-class _VersionParser:
-    """For the values of one writer's schema."""
-
-    def __init__(self, catalog: Catalog, written: Written, wanted: pa.StructType) -> None:
-        (id, writer), self._wanted = written, wanted
-        skip, own = prefix_size(id), pa.struct(writer.codec.fields)
-        versions = catalog.versions_beside(id, writer) if self._lacks(own) else []
-        kinds = [pa.struct(each.codec.fields) for each in versions]
-        have = renamed(own, wanted, kinds)
-        self.unread = list(lacking(have, wanted))
-        self._readings = [(writer.codec.parser(writer.codec, skip=skip), have)]
-        for reader, kind in zip(versions, kinds, strict=True):
-            kind = renamed(kind, wanted, kinds)
-            if self._lacks(have) - self._lacks(more := _filled_type(have, kind, wanted)):
-                with suppress(InvalidSchema):
-                    if _can_read(reader, writer):
-                        self._readings.append((reader.codec.parser(writer.codec, skip=skip), kind))
-                        have = more
-
-    def parse(self, values: pa.BinaryArray) -> Parsed:
-        rows = None
-        problems: dict[int, str] = {}
-        for parser, kind in self._readings:
-            reading, found = parser.parse(values)
-            reading = reading if reading.type == kind else reading.view(kind)
-            rows = reading if rows is None else filled(rows, reading, self._wanted)
-            problems = found | problems
-        rows, misfits = convert(rows, self._wanted)
-        if len(self._readings) > 1 and problems:
-            is_bad = pc.is_in(pa.arange(0, len(rows)), pa.array(problems, pa.int64()))
-            rows = pc.if_else(is_bad, pa.scalar(None, rows.type), rows)
-        return Parsed(rows, {at: str(error) for at, error in misfits.items()} | problems)
-
-    def _lacks(self, kind: pa.DataType) -> set[str]:
-        return set(lacking(self._wanted, kind, shapes=True))
-
-
-def _filled_type(own: pa.DataType, other: pa.DataType, wanted: pa.DataType) -> pa.DataType:
-    return filled(pa.nulls(0, own), pa.nulls(0, other), wanted).type
-
-
-def _can_read(reader: Version, writer: Version) -> bool:
-    return not language.parse(reader.linked).problems_reading(language.parse(writer.linked))
-
-
-def _warn(what: str) -> None:
-    _log.warning(
-        "millweir: %s, for which this read has no column; it is left out until the job is"
-        " started again",
-        what,
-    )

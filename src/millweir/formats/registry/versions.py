@@ -83,12 +83,17 @@ def filled(own: pa.Array, other: pa.Array, wanted: pa.DataType) -> pa.Array:
     if shape_of(own.type) != shape_of(wanted):
         return other
     parts, other_parts, fields = taken_apart(own), taken_apart(other), parts_of(own.type)
+    other_fields = parts_of(other.type)
     for name, field in parts_of(wanted).items():
         if name in other_parts:
             found = other_parts[name]
             parts[name] = filled(parts[name], found, field.type) if name in parts else found
-            fields[name] = fields.get(name, field).with_type(parts[name].type)
+            fields[name] = (fields.get(name) or other_fields[name]).with_type(parts[name].type)
     return put_together(own, with_parts(own.type, list(fields.values())), list(parts.values()))
+
+
+def filled_type(own: pa.DataType, other: pa.DataType, wanted: pa.DataType) -> pa.DataType:
+    return filled(pa.nulls(0, own), pa.nulls(0, other), wanted).type
 
 
 def _is_renamed(new: pa.Field, old: pa.Field) -> bool:

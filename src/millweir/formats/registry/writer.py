@@ -5,23 +5,30 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 
-from millweir.formats.exact import convert
-from millweir.formats.nested import parts_of, shape_of, with_parts
+from millweir.failure import MillweirError
+from millweir.formats.nested import parts_of
+from millweir.formats.registry.catalog import Catalog
 from millweir.formats.registry.codec import Codec, Encoded, codec, codec_class
 from millweir.formats.registry.framing import prefix_for
-from millweir.formats.registry.versions import lacking, nullable
-from millweir.schemas.schema import Registered, Registry, SchemaType
+from millweir.formats.registry.versions import lacking, merged
+from millweir.schemas.schema import Linked, Registry, Schema, SchemaType
 
 
 @dataclass
 class RegistryWriter:
     """Can be pickled until it is used, and needs the registry no more."""
 
-    schema: Registered
+    linked: Linked
+    id: int | None
+    """None writes the bare data."""
+
+    @classmethod
+    def of_plain_json(cls, fields: Sequence[pa.Field]) -> RegistryWriter:
+        return cls(Linked(codec_class("JSON").schema_for(fields, "Row")), None)
 
     @classmethod
     def of(
@@ -31,46 +38,60 @@ class RegistryWriter:
         fields: Sequence[pa.Field],
         language: SchemaType | None = None,
     ) -> RegistryWriter:
-        """Follows the subject's latest version if it has all these fields.
+        """Follows the subject's newest version that has all these fields.
 
         Otherwise it registers a schema for them, in the subject's language or else in Avro. The
         registry refuses one that breaks the subject's readers.
         """
-        if registry.versions(subject):
-            latest = registry.version(subject)
-            language = language or latest.linked.schema.type
-            if language == latest.linked.schema.type:
-                known = pa.struct(codec(latest.linked).fields)
-                if not any(lacking(pa.struct(fields), known)):
-                    return cls(latest)
-        schema = codec_class(language or "AVRO").schema_for(fields, _type_name(subject))
-        return cls(registry.register(subject, schema))
+        wanted, latest = pa.struct(fields), None
+        for version in Catalog(registry, "value", []).versions_of(subject):
+            language = language or version.linked.schema.type
+            if language == version.linked.schema.type:
+                known = pa.struct(codec(version.linked).fields)
+                if not any(lacking(wanted, known)):
+                    return cls(version.linked, version.id)
+                latest = known if latest is None else latest
+        try:
+            version = registry.register(subject, _derived(subject, language, wanted, latest))
+        except MillweirError as error:
+            if latest is not None:
+                new = ", ".join(lacking(wanted, latest))
+                error.args = (
+                    f"the schema {subject} lacks {new}, and can't be given that: {error}",
+                )
+            raise
+        return cls(version.linked, version.id)
 
     def encode(self, rows: pa.RecordBatch) -> Encoded:
         """A field that the rows lack gets its default."""
-        given = rows.to_struct_array()
-        typed, misfits = convert(given, _as_in(given.type, pa.struct(self._codec.fields)))
-        values, problems = self._codec.encode_rows(
-            pa.RecordBatch.from_struct_array(typed), prefix=prefix_for(self.schema.id)
-        )
-        return Encoded(values, problems | {at: str(error) for at, error in misfits.items()})
+        return self._codec.encode_rows(rows, prefix=prefix_for(self.id) if self.id else b"")
 
     @cached_property
     def _codec(self) -> Codec:
-        return codec(self.schema.linked)
+        return codec(self.linked)
 
 
-def _as_in(given: pa.DataType, schema: pa.DataType) -> pa.DataType:
-    """The schema's types, for the fields that are given."""
-    if shape_of(given) != shape_of(schema):
-        return nullable(schema)
-    own = parts_of(given)
-    parts = [
-        field.with_type(_as_in(own[name].type, field.type))
-        for name, field in parts_of(nullable(schema)).items()
-        if name in own
-    ]
-    return with_parts(schema, parts)
+def _derived(
+    subject: str, language: SchemaType | None, wanted: pa.StructType, latest: pa.StructType | None
+) -> Schema:
+    """Protobuf's fields are numbered by position, and a number must never get another meaning."""
+    schema_for = partial(codec_class(language or "AVRO").schema_for, name=_type_name(subject))
+    if language != "PROTOBUF" or latest is None:
+        return schema_for(wanted)
+    schema = schema_for(merged(latest, wanted, related=False))
+    if not _numbers(latest) <= _numbers(pa.struct(codec(Linked(schema)).fields)):
+        raise MillweirError(
+            "its fields have numbers of their own; register the next version yourself"
+        )
+    return schema
+
+
+def _numbers(kind: pa.DataType) -> set[tuple[object, ...]]:
+    found: set[tuple[object, ...]] = set()
+    for name, field in parts_of(kind).items():
+        found.add((name, (field.metadata or {}).get(b"number")))
+        found |= {(name, *inner) for inner in _numbers(field.type)}
+    return found
 
 
 def _type_name(subject: str) -> str:
