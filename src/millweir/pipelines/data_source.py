@@ -22,13 +22,12 @@ class MillweirDataSource(DataSource):
 
     def schema(self) -> StructType:
         from millweir.pipelines.source.columns import inferred_schema, record_schema
-        from millweir.pipelines.source.settings import ReadSettings
+        from millweir.pipelines.source.settings import ReadSettings, for_inferred_columns
 
         settings = ReadSettings.of(Options(self.options))
         if settings.values is None:
             return record_schema(settings.include_headers)
-        # Nobody chose these columns, so a field that they lack must not vanish unnoticed.
-        self.options.setdefault("unknownFields", "fail")
+        self.options.setdefault("unknownFields", for_inferred_columns(settings.values.format))
         return inferred_schema(settings, settings.values)
 
     def reader(self, schema: StructType) -> DataSourceReader:

@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from millweir.client.brokers import Brokers
 from millweir.client.cluster import parse_bootstrap
 from millweir.client.config_file import with_configured
+from millweir.client.registry import is_registry_setting, registry_of
 from millweir.failure import MillweirError
+from millweir.schemas.schema import Registry
 from millweir.security.client_settings import Security
 
 # Spark adds these by itself.
@@ -78,6 +80,15 @@ class Options:
         found = self._values.items()
         return {name[6:]: value for name, value in found if name.startswith("kafka.")}
 
+    def for_the_registry(self) -> dict[str, str]:
+        """The `schema.registry.` options, with or without `kafka.` before that."""
+        found = {name.removeprefix("kafka."): name for name in self._values}
+        return {
+            setting: self.text(name) or ""
+            for setting, name in found.items()
+            if is_registry_setting(setting)
+        }
+
     def ignore(self, *names: str) -> None:
         self._known |= {name.lower(): name for name in names}
 
@@ -108,3 +119,9 @@ def brokers_of(options: Options) -> Brokers:
         timeout_ms / 1000 if timeout_ms else Brokers.timeout_s,
         Security.of(with_configured(options.for_the_client())),
     )
+
+
+def registry_in(options: Options) -> Registry:
+    """The brokers' own, unless another is named. Nothing connects to it yet."""
+    url = options.text("schemaRegistryUrl")
+    return registry_of(brokers_of(options), url, options.for_the_registry())

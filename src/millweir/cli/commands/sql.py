@@ -21,6 +21,7 @@ from millweir.cli.options import (
     ClientSettings,
     Output,
     OutputFormat,
+    SchemaRegistryUrl,
     key_values,
 )
 from millweir.cli.spark_options import Master, SparkSettings
@@ -52,6 +53,10 @@ def sql(
     key: Annotated[
         str | None, _option("COLUMNS", "A table's key to upsert by, or the key of each record.")
     ] = None,
+    into_format: Annotated[
+        Literal["json", "avro", "protobuf", "json-schema"] | None,
+        typer.Option(help="For a topic. By default its registered schema's, or else json."),
+    ] = None,
     schema: Annotated[
         list[str] | None, _option("TOPIC=COLUMNS", "As in orders='id bigint, total double'.")
     ] = None,
@@ -73,12 +78,13 @@ def sql(
         bool, typer.Option("--skip-lost", help="Go on if unread records were deleted or lost.")
     ] = False,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    schema_registry_url: SchemaRegistryUrl = None,
     extra: ClientSettings = None,
     output: Output = OutputFormat.TEXT,
     master: Master = None,
     conf: SparkSettings = None,
 ) -> None:
-    """Query topics: JSON fields are columns, beside _key, _partition, _offset and _timestamp."""
+    """Query topics: fields are columns, beside _key, _partition, _offset and _timestamp."""
     from millweir.pipelines import session
     from millweir.pipelines.requirements import require_pyspark
 
@@ -88,12 +94,16 @@ def sql(
     from millweir.pipelines.sql.query import run_query
     from millweir.pipelines.sql.tables import QueryOptions
 
-    if not into and (table or key):
-        raise MillweirError("--table and --key describe a sink; name one with --into")
+    if not into and (table or key or into_format):
+        raise MillweirError(
+            "--table, --key and --into-format describe a sink; name one with --into"
+        )
     if not follow and (watermark or group or checkpoint or start == "end"):
         raise MillweirError("--watermark, --from, --group and --checkpoint need --follow")
     checkpoint = checkpoint and local_path(checkpoint, "--checkpoint").absolute()
     settings = {"bootstrap.servers": bootstrap, **key_values(extra)}
+    if schema_registry_url:
+        settings["schema.registry.url"] = schema_registry_url
     query_options = QueryOptions(
         client={f"kafka.{name}": value for name, value in settings.items()},
         follow=follow,
@@ -105,7 +115,8 @@ def sql(
         group=group,
         skip_lost=skip_lost,
     )
-    target = Into(into, table, key) if into else partial(_print, output=output, follow=follow)
+    shown = partial(_print, output=output, follow=follow)
+    target = Into(into, table, key, into_format) if into else shown
     cluster_id = _cluster_id(query_options.client)
     if follow and isinstance(target, Into) and checkpoint is None:
         checkpoint = target.checkpoint_for(query, cluster_id)

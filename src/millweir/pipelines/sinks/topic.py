@@ -33,11 +33,11 @@ _ABORT_TIMEOUT_S = 15
 
 class TopicSink:
     def __init__(self, options: Options, rows: pa.Schema) -> None:
-        self._rows = TopicRows.of(options, rows)
         self._brokers = brokers_of(options)
         self._settings = _producer_settings(options)
         guarantee = options.choice("deliveryGuarantee", "exactlyOnce", "atLeastOnce")
         self._is_exact = guarantee == "exactlyOnce"
+        self._rows = TopicRows.of(options, rows)  # last, since it may register a schema
 
     def stage(self, rows: Iterator[pa.RecordBatch], attempt: TaskAttempt) -> SinkMember | None:
         if (first := next(rows, None)) is None:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
+from millweir.pipelines.sinks.typed_values import TypedValues
 from millweir.protocol.names import topic_name_problem
 from millweir.records.arrow import HEADERS_TYPE
 
@@ -28,6 +29,7 @@ class TopicRows:
     """None where each row names its own."""
     columns: dict[str, str]
     """For each part of a record, the column that holds it."""
+    typed: TypedValues | None
 
     @classmethod
     def of(cls, options: Options, rows: pa.Schema) -> "TopicRows":
@@ -36,27 +38,19 @@ class TopicRows:
             raise MillweirError("name a topic with the option topic, or a table with into")
         if topic is not None and (problem := topic_name_problem(topic)):
             raise MillweirError(problem)
-        if "value" not in rows.names:
-            raise MillweirError(
-                f"a topic needs a column named value, and the rows have {', '.join(rows.names)};"
-                ' try selectExpr("to_json(struct(*)) AS value")'
-            )
-        columns = {name: name for name in _KINDS if name in rows.names}
-        if topic is not None:
-            columns.pop("topic", None)
-        for name in columns:
-            kinds, wanted = _KINDS[name]
-            if (kind := rows.field(name).type) not in kinds:
-                raise MillweirError(f"the column {name} is {kind}, and must be {wanted}")
+        columns = {}
         if time_column is not None:
             index = rows.get_field_index(time_column)
             if index < 0 or not pa.types.is_timestamp(rows.types[index]):
                 raise options.bad("timestampColumn", "the name of a timestamp column")
             columns["timestamp"] = time_column
-        return cls(topic, columns)
+        if (typed := TypedValues.of(options, rows)) is None:
+            columns |= _record_columns(rows, has_topic=topic is not None)
+        return cls(topic, columns, typed)
 
     def records(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.record_batch({part: rows[name] for part, name in self.columns.items()})
+        parts = {part: rows[name] for part, name in self.columns.items()}
+        return pa.record_batch(parts | (self.typed.records(rows) if self.typed else {}))
 
     def by_topic(self, records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         if self.topic is not None:
@@ -68,3 +62,19 @@ class TopicRows:
             if problem := topic_name_problem(topic):
                 raise MillweirError(problem)
             yield topic, records.filter(pc.equal(records["topic"], topic))
+
+
+def _record_columns(rows: pa.Schema, *, has_topic: bool) -> dict[str, str]:
+    if "value" not in rows.names:
+        raise MillweirError(
+            f"a topic needs a column named value, and the rows have {', '.join(rows.names)};"
+            " to write them as its fields, set the option valueFormat to json or registry"
+        )
+    columns = {name: name for name in _KINDS if name in rows.names}
+    if has_topic:
+        columns.pop("topic", None)
+    for name in columns:
+        kinds, wanted = _KINDS[name]
+        if (kind := rows.field(name).type) not in kinds:
+            raise MillweirError(f"the column {name} is {kind}, and must be {wanted}")
+    return columns

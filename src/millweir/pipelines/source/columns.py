@@ -9,7 +9,6 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from millweir.client.cluster import Cluster
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.formats.json.format import JSON
 from millweir.pipelines.source.settings import ReadSettings, ValueSettings
 
 Rows = Callable[[TopicIdPartition, pa.RecordBatch], pa.RecordBatch]
@@ -39,13 +38,14 @@ def record_column(name: str, partition: TopicIdPartition, records: pa.RecordBatc
 
 
 def inferred_schema(settings: ReadSettings, values: ValueSettings) -> types.StructType:
-    from millweir.pipelines.source.sample import inferred_fields, with_record_columns
+    from millweir.pipelines.source.sample import Sample, with_record_columns
 
-    if not (fields := inferred_fields(settings, values.format, values.sample_size)):
-        raise MillweirError("there is no JSON object yet to infer columns from; give schema(...)")
+    sample = Sample(settings)
+    if not (fields := sample.fields(values)):
+        raise MillweirError(sample.why_no_fields(values))
     topics = settings.subscription.topics
     more = ["_topic"] * (len(topics) != 1) + ["_headers"] * settings.include_headers
-    return from_arrow_schema(with_record_columns(fields, *more))
+    return from_arrow_schema(with_record_columns(fields, sample.key_type(values), *more))
 
 
 class TypedColumns:
@@ -54,14 +54,14 @@ class TypedColumns:
     def __init__(self, schema: types.StructType) -> None:
         self._schema = to_arrow_schema(schema.toNullable(), timezone="UTC")
 
-    def for_task(self, cluster: Cluster, settings: ReadSettings) -> Rows:
+    def for_task(self, cluster: Cluster, settings: ReadSettings, topics: list[str]) -> Rows:
         from millweir.client.dead_letters import DeadLetterProducer
         from millweir.pipelines.source.typed_rows import TypedRows
 
         assert settings.values is not None
         topic = settings.values.dead_letter_topic
         dead_letters = DeadLetterProducer(cluster, settings.fetching, topic) if topic else None
-        return TypedRows(self._schema, JSON, settings.values.strict, dead_letters).rows
+        return TypedRows(self._schema, settings.values, topics, dead_letters).rows
 
 
 class RecordColumns:
@@ -69,10 +69,10 @@ class RecordColumns:
 
     def __init__(self, schema: types.StructType, include_headers: bool) -> None:
         if schema != record_schema(include_headers):
-            raise MillweirError("a schema needs the option valueFormat=json; set it, or give none")
+            raise MillweirError("a schema needs the option valueFormat; set it, or give none")
         self._schema = to_arrow_schema(schema, timezone="UTC")
 
-    def for_task(self, cluster: Cluster, settings: ReadSettings) -> Rows:
+    def for_task(self, cluster: Cluster, settings: ReadSettings, topics: list[str]) -> Rows:
         return self._rows
 
     def _rows(self, partition: TopicIdPartition, records: pa.RecordBatch) -> pa.RecordBatch:

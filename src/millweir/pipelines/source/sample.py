@@ -1,48 +1,108 @@
-"""Infers a topic's columns from its first and last records."""
+"""Finds a topic's formats and columns in its first and last records."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
 from millweir.client.cluster import EARLIEST, LATEST
 from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Range, list_offsets
-from millweir.formats.json.format import JSON
-from millweir.pipelines.source.settings import ReadSettings
-from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for
+from millweir.client.registry import NoRegistry
+from millweir.failure import MillweirError
+from millweir.formats.choice import DEFAULT_FORMAT, detect_format
+from millweir.formats.registry.framing import Part, subject_for
+from millweir.pipelines.source.settings import ReadSettings, ValueSettings
+from millweir.pipelines.source.spark_types import for_spark
+from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for, framing_of
+from millweir.schemas.schema import Registry
 
 _FIRST_LOOK = 100
 
 
-def inferred_fields(settings: ReadSettings, format: str, size: int) -> list[pa.Field]:
-    """Empty if no value in the sample has a field."""
-    inference = JSON.inference()
-    for values in _sample(settings, size):
-        # A few one by one first, so that the rest can be checked natively.
-        inference.add(values[:_FIRST_LOOK])
-        inference.add(values[_FIRST_LOOK:])
-    return [column_for(field) for field in inference.fields]
+class Sample:
+    def __init__(self, settings: ReadSettings) -> None:
+        self._settings = settings
+
+    def format(self, part: Part, registry: Registry) -> str:
+        """A topic without records is typed if it has a subject."""
+        try:
+            if self._first_look is not None:
+                return detect_format(self._first_look, registry, part=part, topics=self._topics)
+            is_typed = any(registry.versions(subject_for(topic, part)) for topic in self._topics)
+        except NoRegistry:
+            is_typed = False
+        return "registry" if is_typed else DEFAULT_FORMAT
+
+    def fields(self, values: ValueSettings) -> list[pa.Field]:
+        """Empty if no value in the sample has a field."""
+        return list(map(column_for, self._inferred(values, "value")))
+
+    def key_type(self, values: ValueSettings) -> pa.DataType:
+        if not values.has_typed_key:
+            return RECORD_COLUMNS["_key"]
+        if not (fields := self._inferred(values, "key")):
+            raise MillweirError("no key names a schema of the registry; leave keyFormat out")
+        return (
+            fields[0].type if [field.name for field in fields] == ["value"] else pa.struct(fields)
+        )
+
+    def framing(self) -> str | None:
+        """How the first value that seems to name a schema does so."""
+        records = [] if self._first_look is None else self._first_look.to_pylist()
+        return next(filter(None, map(framing_of, records)), None)
+
+    def why_no_fields(self, values: ValueSettings) -> str:
+        framing = self.framing()
+        if values.format == "registry" and framing:
+            return (
+                f"a value {framing}, which the registry does not have; name the topic's registry"
+                " with the option schemaRegistryUrl"
+            )
+        if values.format == "registry":
+            return "no value names a schema yet, and none is registered; give schema(...)"
+        if framing:
+            return f"a value {framing}, and is not JSON; set the option valueFormat to registry"
+        return "there is no JSON object yet to infer columns from; give schema(...)"
+
+    def _inferred(self, values: ValueSettings, part: Part) -> list[pa.Field]:
+        format = values.format_of(part, self._topics)
+        inference = format.inference()
+        for column in map(format.values, self._records(values.sample_size)):
+            # A few one by one first, so that the rest can be checked natively.
+            inference.add(column[:_FIRST_LOOK])
+            inference.add(column[_FIRST_LOOK:])
+        return list(map(for_spark, inference.fields))
+
+    @cached_property
+    def _topics(self) -> list[str]:
+        with self._settings.brokers.connect() as cluster:
+            return sorted({each.topic for each in self._settings.subscription.required(cluster)})
+
+    @cached_property
+    def _first_look(self) -> pa.Table | None:
+        batches = list(self._records(_FIRST_LOOK))
+        return pa.Table.from_batches(batches) if batches else None
+
+    def _records(self, size: int) -> Iterator[pa.RecordBatch]:
+        settings = self._settings
+        # The read itself stops at lost records, if they are in its range.
+        fetching = replace(settings.fetching, skips_damage=True, include_headers=True)
+        with settings.brokers.connect() as cluster:
+            partitions = settings.subscription.required(cluster)
+            first = list_offsets(cluster, dict.fromkeys(partitions, EARLIEST), settings.isolation)
+            last = list_offsets(cluster, dict.fromkeys(partitions, LATEST), settings.isolation)
+            filled = [each for each in partitions if first[each] < last[each]]
+            for partition in filled:
+                share = -(-size // (2 * len(filled)))
+                start, end = first[partition], last[partition]
+                head = Range(partition, start, min(start + share, end), from_earliest=True)
+                tail = Range(partition, max(head.end, end - share), end, from_earliest=True)
+                for part in (head, tail):
+                    yield from fetch(cluster, part, fetching)
 
 
-def _sample(settings: ReadSettings, size: int) -> Iterator[pa.BinaryArray]:
-    # The read itself stops at lost records, if they are in its range.
-    fetching = replace(settings.fetching, skips_damage=True)
-    with settings.brokers.connect() as cluster:
-        partitions = settings.subscription.required(cluster)
-        first = list_offsets(cluster, dict.fromkeys(partitions, EARLIEST), settings.isolation)
-        last = list_offsets(cluster, dict.fromkeys(partitions, LATEST), settings.isolation)
-        filled = [each for each in partitions if first[each] < last[each]]
-        for partition in filled:
-            share = -(-size // (2 * len(filled)))
-            start, end = first[partition], last[partition]
-            head = Range(partition, start, min(start + share, end), from_earliest=True)
-            tail = Range(partition, max(head.end, end - share), end, from_earliest=True)
-            for part in (head, tail):
-                for records in fetch(cluster, part, fetching):
-                    yield records["value"]
-
-
-def with_record_columns(fields: list[pa.Field], *more: str) -> pa.Schema:
-    names = ("_key", "_partition", "_offset", "_timestamp", *more)
-    return pa.schema([*fields, *((name, RECORD_COLUMNS[name]) for name in names)])
+def with_record_columns(fields: list[pa.Field], key: pa.DataType, *more: str) -> pa.Schema:
+    names = ("_partition", "_offset", "_timestamp", *more)
+    return pa.schema([*fields, ("_key", key), *((name, RECORD_COLUMNS[name]) for name in names)])

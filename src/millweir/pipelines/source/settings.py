@@ -1,6 +1,7 @@
 """Everything that the options of a read say, checked once."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from millweir.client.brokers import Brokers
@@ -8,9 +9,13 @@ from millweir.client.cluster import READ_COMMITTED, READ_UNCOMMITTED
 from millweir.client.ranges.fetching import FetchSettings
 from millweir.client.ranges.subscription import Subscription
 from millweir.failure import MillweirError
-from millweir.pipelines.options import Options, brokers_of
+from millweir.formats.choice import VALUE_FORMATS, value_format
+from millweir.formats.registry.framing import Part
+from millweir.formats.value_format import ValueFormat
+from millweir.pipelines.options import Options, brokers_of, registry_in
 from millweir.pipelines.source.bounds import Bound
 from millweir.protocol.names import topic_name_problem
+from millweir.schemas.schema import Registry
 
 _ASSIGNMENT = 'JSON such as {"orders": [0, 1]}'
 SAMPLE_SIZE = 200_000
@@ -29,23 +34,44 @@ class ValueSettings:
     """The options of a read whose values become columns."""
 
     format: str
-    dead_letter_topic: str | None = None
-    sample_size: int = SAMPLE_SIZE
-    strict: bool = False
+    registry: Registry
+    has_typed_key: bool
+    dead_letter_topic: str | None
+    sample_size: int
+    strict: bool
     """Whether a record with a field outside the schema does not fit."""
+    warns: bool
+    """Whether such a field of a registered schema is logged."""
 
     @classmethod
     def of(cls, options: Options) -> "ValueSettings | None":
-        if (format := options.choice("valueFormat", "bytes", "json")) == "bytes":
-            for name in ("deadLetterTopic", "sampleSize", "unknownFields"):
+        has_typed_key = options.choice("keyFormat", "bytes", "registry") == "registry"
+        if (format := options.choice("valueFormat", "bytes", *VALUE_FORMATS)) == "bytes":
+            names = ["deadLetterTopic", "sampleSize", "unknownFields", "schemaRegistryUrl"]
+            for name in names + ["keyFormat"] * has_typed_key:
                 if options.text(name) is not None:
-                    raise MillweirError(f"the option {name} needs the option valueFormat=json")
+                    raise MillweirError(
+                        f"the option {name} needs the option valueFormat=json or registry"
+                    )
             return None
         topic = options.text("deadLetterTopic")
         if topic is not None and (problem := topic_name_problem(topic)):
             raise MillweirError(problem)
-        strict = options.choice("unknownFields", "ignore", "fail") == "fail"
-        return cls(format, topic, options.number("sampleSize") or SAMPLE_SIZE, strict)
+        choices = ("ignore", "warn", "fail") if format == "registry" else ("ignore", "fail")
+        unknown_fields = options.choice("unknownFields", *choices)
+        return cls(
+            format,
+            registry_in(options),
+            has_typed_key,
+            topic,
+            options.number("sampleSize") or SAMPLE_SIZE,
+            strict=unknown_fields == "fail",
+            warns=unknown_fields == "warn",
+        )
+
+    def format_of(self, part: Part, topics: Sequence[str]) -> ValueFormat:
+        name = self.format if part == "value" else "registry"
+        return value_format(name, self.registry, part=part, topics=topics, warns=self.warns)
 
 
 @dataclass(frozen=True)
@@ -126,3 +152,11 @@ def _assignment(options: Options) -> dict[str, list[int]]:
         if not isinstance(indexes, list) or {type(index) for index in indexes} != {int}:
             raise options.bad("assign", _ASSIGNMENT)
     return assigned
+
+
+def for_inferred_columns(format: str) -> str:
+    """The option unknownFields. Nobody chose the columns, so no field may vanish unnoticed.
+
+    A new version of a registered schema is no surprise, though, and must not stop a stream.
+    """
+    return "warn" if format == "registry" else "fail"

@@ -58,8 +58,7 @@ class Tasks:
             self._columns = RecordColumns(schema, settings.include_headers)
         else:
             self._columns = TypedColumns(schema)
-            wanted = "_headers" in schema.names or settings.values.dead_letter_topic is not None
-            settings = replace(settings, include_headers=wanted)
+            settings = replace(settings, include_headers=True)  # one may name the value's schema
         self._settings = settings
 
     def prepare(self, cluster: Cluster, partitions: Iterable[TopicIdPartition]) -> None:
@@ -76,7 +75,8 @@ class Tasks:
         if task.value is None:  # Spark makes up one task for a batch read that plans none
             return
         with self._settings.brokers.connect() as cluster:
-            rows = self._columns.for_task(cluster, self._settings)
+            topics = sorted({each.partition.topic for each in task.value})
+            rows = self._columns.for_task(cluster, self._settings, topics)
             for wanted in task.value:
                 for records in fetch(cluster, wanted, self._settings.fetching):
                     yield rows(wanted.partition, records)

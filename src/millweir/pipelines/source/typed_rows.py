@@ -1,12 +1,17 @@
 """Fetched records as rows: the fields of each value, and the columns that describe its record."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.formats.json.format import JsonFormat
+from millweir.formats.registry.framing import HEADERS, Part, framed, schema_id
+from millweir.formats.value_format import Parser, ValueFormat
+from millweir.pipelines.source.settings import ValueSettings
 from millweir.records.arrow import HEADERS_TYPE
 
 RECORD_COLUMNS = {
@@ -31,8 +36,18 @@ def _is_reserved(name: str) -> bool:
     return name.rstrip("_") in RECORD_COLUMNS
 
 
-def _field_name(column: str) -> str:
+def field_name(column: str) -> str:
     return column[:-1] if _is_reserved(column) else column
+
+
+def framing_of(record: Mapping[str, Any]) -> str | None:
+    """Completes "the value ...", if it seems to name a schema."""
+    headers = [(header["key"], header["value"]) for header in record["headers"] or ()]
+    data = framed(record["value"] or b"", headers, "value")
+    if data is None:
+        return None
+    how = "its first bytes" if data == record["value"] else f"the header {HEADERS['value']}"
+    return f"is framed for a schema registry: by {how} it names the schema {schema_id(data)}"
 
 
 class TypedRows:
@@ -41,37 +56,73 @@ class TypedRows:
     def __init__(
         self,
         schema: pa.Schema,
-        format: JsonFormat,
-        strict: bool,
+        settings: ValueSettings,
+        topics: Sequence[str],
         dead_letters: DeadLetterProducer | None,
     ) -> None:
         self._schema = schema
-        fields = [f.with_name(_field_name(f.name)) for f in schema if f.name not in RECORD_COLUMNS]
-        self._parser = format.parser(fields, strict=strict) if fields else None
+        self._is_json = settings.format == "json"
         self._dead_letters = dead_letters
+        self._parsers: dict[Part, tuple[ValueFormat, Parser]] = {}
+        fields = [f.with_name(field_name(f.name)) for f in schema if f.name not in RECORD_COLUMNS]
+        if fields:
+            format = settings.format_of("value", topics)
+            self._parsers["value"] = format, format.parser(fields, strict=settings.strict)
+        if settings.has_typed_key and "_key" in schema.names:
+            format, key = settings.format_of("key", topics), schema.field("_key")
+            if pa.types.is_struct(key.type):
+                parser = format.parser(key.type, strict=settings.strict)
+            else:  # strictly, or a key that is a record would be read as null
+                parser = format.parser([key.with_name("value")], strict=True)
+            self._parsers["key"] = format, parser
         for name, kind in RECORD_COLUMNS.items():
             allowed = (kind, pa.binary()) if name in ("_key", "_value") else (kind,)
-            if name in schema.names and schema.field(name).type not in allowed:
+            is_free = name == "_key" and settings.has_typed_key
+            if name in schema.names and schema.field(name).type not in allowed and not is_free:
                 raise MillweirError(f"the column {name} has the type {kind}; correct the schema")
 
     def rows(self, partition: TopicIdPartition, records: pa.RecordBatch) -> pa.RecordBatch:
         if "_deleted" not in self._schema.names and records["value"].null_count:
             records = records.filter(records["value"].is_valid())
-        parsed = {}
-        if self._parser is not None:
-            fields, problems = self._parser.parse(records["value"])
-            if problems:
-                set_aside(self._dead_letters, partition, records, problems, _WAY_OUT)
-                kept = pc.or_(fields.is_valid(), records["value"].is_null())
-                records, fields = records.filter(kept), fields.filter(kept)
-            parsed = dict(zip(fields.type.names, fields.flatten(), strict=True))
+        parsed, problems = self._parse(records)
+        self._set_aside(partition, records, problems)
         columns = [
-            _record_column(column, partition, records)
-            if column.name in RECORD_COLUMNS
-            else parsed[_field_name(column.name)]
+            parsed[column.name]
+            if column.name in parsed
+            else _record_column(column, partition, records)
             for column in self._schema
         ]
-        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        rows = pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        if not problems:
+            return rows
+        is_misfit = pc.is_in(pa.arange(0, rows.num_rows), pa.array(problems, pa.int64()))
+        return rows.filter(pc.invert(is_misfit))
+
+    def _parse(self, records: pa.RecordBatch) -> tuple[dict[str, pa.Array], dict[int, str]]:
+        columns: dict[str, pa.Array] = {}
+        problems: dict[int, str] = {}
+        for part, (format, parser) in self._parsers.items():
+            rows, found = parser.parse(format.values(records))
+            if part == "value":
+                columns |= zip((column_for(f).name for f in rows.type), rows.flatten(), strict=True)
+                problems |= found
+            else:
+                is_record = pa.types.is_struct(self._schema.field("_key").type)
+                columns["_key"] = rows if is_record else rows.flatten()[0]
+                problems = {at: f"in the key, {why}" for at, why in found.items()} | problems
+        return columns, dict(sorted(problems.items()))
+
+    def _set_aside(
+        self, partition: TopicIdPartition, records: pa.RecordBatch, problems: dict[int, str]
+    ) -> None:
+        way_out = _WAY_OUT
+        if self._is_json and problems:
+            misfits = records.take(list(problems)).to_pylist()
+            for number, (at, record) in enumerate(zip(list(problems), misfits, strict=True)):
+                if framing := framing_of(record):
+                    problems[at] = f"the value {framing}, and is not JSON"
+                    way_out = way_out if number else "set the option valueFormat to registry"
+        set_aside(self._dead_letters, partition, records, problems, way_out)
 
 
 def _record_column(

@@ -2,16 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as f
+from pyspark.sql.types import StructType
 
+from millweir.client.registry import NoRegistry
 from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
+from millweir.formats.registry.framing import Part, subject_for
+from millweir.pipelines.options import Options, registry_in
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 from millweir.pipelines.sql.tables import quoted
 from millweir.tables.kinds import address_forms, is_directory, kind_of
@@ -26,10 +30,14 @@ class Into:
     address: str
     table: str | None = None
     key: str | None = None
+    format: str | None = None
+    """Of a topic's values. By default its subject's, or JSON if it has none."""
 
     def __post_init__(self) -> None:
         if self.kind != "topic" and kind_of(self.address) is None:
             raise MillweirError(f"--into takes topic:NAME, {address_forms()}")
+        if self.format and self.kind != "topic":
+            raise MillweirError("--into-format is for --into topic:NAME")
         if is_directory(self.address):
             local_path(self.address.partition(":")[2], f"--into {self.kind}:DIR")
 
@@ -44,20 +52,42 @@ class Into:
             return "append", "update"
         return ("append", "update", "complete") if self.key else ("append", "complete")
 
-    def prepared(self, rows: DataFrame) -> tuple[DataFrame, dict[str, str]]:
+    def prepared(
+        self, rows: DataFrame, client: Mapping[str, str]
+    ) -> tuple[DataFrame, dict[str, str]]:
         """The rows as the sink takes them, and its options."""
         if self.kind != "topic":
             options = {"into": self.address, "table": self.table, "key": self.key}
             return rows, {name: value for name, value in options.items() if value}
+        topic = self.address.partition(":")[2]
         fields = [name for name in rows.columns if name not in RECORD_COLUMNS]
         if not fields and "_value" not in rows.columns:
             raise MillweirError("the query has no column for a record's value; name one with AS")
-        columns = [(_as_json(fields) if fields else f.col("_value")).alias("value")]
         keys = [name.strip() for name in (self.key or "_key").split(",")]
-        if self.key or "_key" in rows.columns:
-            key = _as_json(keys) if len(keys) > 1 else f.col(quoted(keys[0])).cast("string")
-            columns.append(key.alias("key"))
-        return rows.select(columns), {"topic": self.address.partition(":")[2]}
+        if not self.key and "_key" not in rows.columns:
+            keys = []
+        if fields and self.format != "json" and (self.format or _is_typed(client, topic, "value")):
+            return self._typed(rows, fields, keys, client)
+        columns = [(_as_json(fields) if fields else f.col("_value")).alias("value")]
+        if keys:
+            columns.append(_as_text(rows, keys).alias("key"))
+        return rows.select(columns), {"topic": topic}
+
+    def _typed(
+        self, rows: DataFrame, fields: list[str], keys: list[str], client: Mapping[str, str]
+    ) -> tuple[DataFrame, dict[str, str]]:
+        topic, columns = self.address.partition(":")[2], [f.col(quoted(name)) for name in fields]
+        options = {"topic": topic, "valueFormat": "registry"}
+        if self.format:
+            options["schemaType"] = self.format.removesuffix("-schema")
+        if keys and (len(keys) > 1 or _is_struct(rows, keys) or _is_typed(client, topic, "key")):
+            options["keyFormat"] = "registry"
+            is_whole = keys == ["_key"] or _is_struct(rows, keys)
+            key = f.col(quoted(keys[0])) if is_whole else f.struct(*map(quoted, keys))
+            columns.append(key.alias("_key"))
+        elif keys:
+            columns.append(_as_text(rows, keys).alias("_key"))
+        return rows.select(columns), options
 
     def checkpoint_for(self, *what: str) -> Path:
         """The same command finds it again. A directory's goes when the directory does."""
@@ -86,3 +116,24 @@ def text_rows(rows: DataFrame) -> Iterator[tuple[str | None, ...]]:
 
 def _as_json(names: list[str]) -> Column:
     return f.to_json(f.struct(*map(quoted, names)), _JSON)
+
+
+def _as_text(rows: DataFrame, keys: list[str]) -> Column:
+    if len(keys) > 1:
+        return _as_json(keys)
+    key = f.col(quoted(keys[0]))
+    return (
+        f.to_json(key, _JSON) if keys == ["_key"] and _is_struct(rows, keys) else key.cast("string")
+    )
+
+
+def _is_struct(rows: DataFrame, keys: list[str]) -> bool:
+    kinds = [field.dataType for field in rows.select(*map(quoted, keys)).schema]
+    return len(kinds) == 1 and isinstance(kinds[0], StructType)
+
+
+def _is_typed(client: Mapping[str, str], topic: str, part: Part) -> bool:
+    try:
+        return bool(registry_in(Options(client)).versions(subject_for(topic, part)))
+    except NoRegistry:
+        return False

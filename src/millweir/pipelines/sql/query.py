@@ -46,7 +46,7 @@ def run_query(
         elif query_options.follow:
             raise MillweirError("there is nothing to follow: no topic is read as a stream")
         elif isinstance(target, Into):
-            rows, options = target.prepared(rows)
+            rows, options = target.prepared(rows, query_options.client)
             rows.write.format("millweir").options(**query_options.client, **options).mode(
                 "append"
             ).save()
@@ -73,7 +73,7 @@ def _start(
     place: Path,
 ) -> StreamingQuery:
     if isinstance(target, Into):
-        rows, options = target.prepared(rows)
+        rows, options = target.prepared(rows, query_options.client)
         options |= query_options.client
         direct = rows.writeStream.format("millweir").options(**options)
         if target.kind != "topic":  # in complete mode, each batch replaces the table's rows

@@ -1,27 +1,21 @@
 """Makes a table of each topic that a query names, when Spark first misses it."""
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as f
-from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType, TimestampNTZType
+from pyspark.sql.types import TimestampNTZType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
-from millweir.pipelines.options import Options
-from millweir.pipelines.source.sample import inferred_fields, with_record_columns
-from millweir.pipelines.source.settings import SAMPLE_SIZE, ReadSettings
+from millweir.pipelines.sql.columns import columns_of
 from millweir.protocol.names import topic_name_problem
 
 LATE_ROWS = "late rows of "
 """Before a topic's name, the observed metric that counts them."""
-_COLUMNS = "millweir-columns-v1"
 _RECORDS_A_BATCH = 500_000
 
 
@@ -90,22 +84,10 @@ def _table(
     if problem := topic_name_problem(topic):
         raise MillweirError(problem)
     options = {**query_options.client, "subscribe": topic}
-    settings = ReadSettings.of(Options(options))
-    format = "json"
     is_latest = topic in query_options.latest
-    more = ["_deleted"] if is_latest else []
-    if topic in query_options.schemas:
-        schema = StructType.fromDDL(query_options.schemas[topic])
-        if not isinstance(schema, StructType):
-            raise MillweirError(f"write the schema of {topic} as in: id bigint, name string")
-        described = from_arrow_schema(with_record_columns([], *more))
-        schema = StructType([*schema, *(c for c in described if c.name not in schema.names)])
-    else:
-        fields = inferred_fields(settings, format, SAMPLE_SIZE)
-        schema = from_arrow_schema(with_record_columns(fields, *more, *["_value"] * (not fields)))
-        schema = _remembered(schema, checkpoint / _COLUMNS / topic, is_inferred=bool(fields))
-        options["unknownFields"] = "fail"
-    options["valueFormat"] = format
+    schema = columns_of(
+        topic, options, checkpoint, query_options.schemas.get(topic), is_latest=is_latest
+    )
     options["failOnDataLoss"] = str(not query_options.skip_lost)
     if query_options.dead_letter_topic:
         options["deadLetterTopic"] = query_options.dead_letter_topic
@@ -131,17 +113,6 @@ def _with_zone(rows: DataFrame, column: str) -> DataFrame:
     """Spark keeps a watermark only on times that have one. It is the session's."""
     [name] = rows.select(column).columns
     return rows.withColumn(name, f.col(column).cast("timestamp"))
-
-
-def _remembered(schema: StructType, file: Path, *, is_inferred: bool) -> StructType:
-    """A stream keeps its columns when retention has left no record to infer them from."""
-    with suppress(OSError, ValueError):  # the checkpoint may be on another machine
-        if is_inferred:
-            file.parent.mkdir(exist_ok=True)
-            file.write_text(schema.json())
-        else:
-            return StructType.fromJson(json.loads(file.read_text()))
-    return schema
 
 
 def _latest_of_each_key(rows: DataFrame) -> DataFrame:
