@@ -25,7 +25,7 @@ NESTED_AFTER_A_MAP = proto3(
 )
 
 
-def test_a_nested_message_goes_from_their_serializer_to_columns_and_back(shared_broker, unique_name):
+def test_a_nested_message_goes_from_their_client_to_columns_and_back(shared_broker, unique_name):
     url = shared_broker.schema_registry_url
     kind = message_class(NESTED_AFTER_A_MAP, "A.Sale")
     sale = kind(at={"seconds": 86_400}, price={"value": b"\xff", "precision": 5, "scale": 2})

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from importlib import import_module
 
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
@@ -46,6 +47,12 @@ def test_text_and_descriptor_are_one_schema_and_protoc_agrees(text):
     ):
         assert parsed(other).canonical() == schema.canonical() == schema.formatted("other")
     assert ('json_name = "ID"' in schema.canonical()) == ("json_name" in text)
+
+
+def test_an_option_is_the_same_whether_or_not_its_generated_code_is_loaded():
+    import_module("confluent_kafka.schema_registry.confluent.meta_pb2")
+    serialized = in_base64(compiled(ALL["proto3"])[-1])
+    assert '{ params: { key: "precision" value: "9" } params:' in parsed(serialized).canonical()
 
 
 def test_normalizing_sorts_all_but_the_messages():

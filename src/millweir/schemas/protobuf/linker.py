@@ -86,6 +86,8 @@ def _read(serialized: bytes) -> Source:
 
 def _check_texts(descriptor: Any) -> None:
     for field, value in descriptor.ListFields():
+        if field.is_extension:  # a custom option whose generated code this process has imported
+            continue
         for each in value if field.is_repeated else [value]:
             if field.message_type:
                 _check_texts(each)
