@@ -10,8 +10,9 @@ NATIVE = Path("src/millweir/native")
 # A module is compiled if it has a .pxd beside it; `types` only names C types for the others.
 MODULES = sorted(path.stem for path in NATIVE.glob("*.pxd") if path.stem != "types")
 
-# Their error paths make the parser's steps look too large to inline, which costs a third.
-MACROS = {"cursor": [("CYTHON_INLINE", "inline __attribute__((always_inline))")]}
+# Their error paths make the parsers' steps look too large to inline, which costs a third.
+ALWAYS_INLINE = [("CYTHON_INLINE", "inline __attribute__((always_inline))")]
+MACROS = dict.fromkeys(["cursor", "builder", "avro_decoder"], ALWAYS_INLINE)
 
 extensions = cythonize(
     [

@@ -1,6 +1,6 @@
 cimport cython
 
-from millweir.native.builder cimport Builder, Floats, Halves
+from millweir.native.builder cimport Builder, Bytes, Floats, Halves
 from millweir.native.types cimport I64, U64, Flag, Input, Numbers
 
 cdef enum Read:
@@ -9,14 +9,13 @@ cdef enum Read:
 
 
 @cython.final
-cdef class Source:
-    cdef Input data
+cdef class Source(Bytes):
     cdef I64 position, end, items_left
 
     cdef inline I64 number(self) except? -0x7FFFFFFF nogil
     cdef I64 long_number(self) except? -0x7FFFFFFF nogil
     cdef inline I64 take(self, I64 size) except -1 nogil
-    cdef U64 little_endian(self, I64 size) except? 0x7FFFFFFF nogil
+    cdef inline U64 little_endian(self, I64 size) except? 0x7FFFFFFF nogil
     cdef inline I64 block(self) except -1 nogil
 
 
@@ -31,7 +30,7 @@ cdef class AvroDecoder:
     cdef I64 root, skip
     cdef public I64 row, step
 
-    cdef I64 read(self, Source source, I64 step, I64 index, I64 depth) except -1 nogil
+    cdef inline I64 read(self, Source source, I64 step, I64 index, I64 depth) except -1 nogil
     cdef I64 nested(self, Source source, I64 step, I64 index, I64 depth) except -1 nogil
     cdef I64 blocks(self, Source source, I64 step, I64 index, I64 depth) except -1 nogil
     cdef I64 symbol(self, Source source, I64 step, I64 index) except -1 nogil

@@ -1,3 +1,4 @@
+# cython: initializedcheck=False
 """Avro's binary encoding to Arrow's columns, by a plan that has resolved the two schemas.
 
 A step of the plan is a `Read`, its column, and then its arguments. A step that only passes over
@@ -15,11 +16,11 @@ if not TYPE_CHECKING and cython.compiled:
     import cython
 if not cython.compiled:
     from millweir.native.avro_steps import Read
-    from millweir.native.builder import Builder
+    from millweir.native.builder import Builder, Bytes
     from millweir.native.types import I64, U64, Input, Numbers
 
 
-class Source:
+class Source(Bytes):
     def __init__(self, data: Input) -> None:
         self.data = data
         self.position = self.end = self.items_left = 0
@@ -141,7 +142,7 @@ class AvroDecoder:
             self.step = step
         if action == Read.TEXT:
             number = source.take(-1)
-            return self.out.put_text(column, index, source.data, number, source.position - number)
+            return self.out.put_text(column, index, source, number, source.position - number)
         elif action in (Read.INTEGER, Read.INTEGER_AS_REAL):
             number = source.number()
             if number < self.plan[step + 2] or number > self.plan[step + 3]:
@@ -163,7 +164,7 @@ class AvroDecoder:
             return self.out.put_real(column, index, self.float_value[0])
         elif action == Read.BYTES:
             number = source.take(self.plan[step + 2])
-            return self.out.put_bytes(column, index, source.data, number, source.position - number)
+            return self.out.put_bytes(column, index, source, number, source.position - number)
         elif action == Read.ENUM:
             return self.symbol(source, step, index)
         elif action == Read.DECIMAL:
@@ -239,7 +240,7 @@ class AvroDecoder:
         size: I64 = self.plan[step + 4 + 2 * number]
         if size < 0:
             raise Misfit("")
-        return self.out.put_bytes(self.plan[step + 1], index, self.constants.data, start, size)
+        return self.out.put_bytes(self.plan[step + 1], index, self.constants, start, size)
 
     def decimal(self, source: Source, step: I64, index: I64) -> I64:
         """The constant is 10 ** precision and its negative, big-endian in `width` bytes each."""
@@ -298,4 +299,4 @@ class AvroDecoder:
         self.out.open(column, index)
         for at in range(8):
             self.out.add_byte(column, index, (self.row if at < 4 else step) >> 8 * (at & 3))
-        return self.out.add_bytes(column, index, source.data, start, source.position - start)
+        return self.out.add_bytes(column, index, source, start, source.position - start)

@@ -42,8 +42,13 @@ class Writer:
             for index in range(size):
                 self.room[at + index] = data[start + index]
         else:
-            self.room[at : at + size] = data[start : start + size]
+            self.copy_slice(data, start, size)
         self.position = at + size
+        return 0
+
+    def copy_slice(self, data: Input, start: I64, size: I64) -> I64:
+        """Stands apart, since a function that has slices pays for them at every call."""
+        self.room[self.position : self.position + size] = data[start : start + size]
         return 0
 
 

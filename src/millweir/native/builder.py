@@ -1,3 +1,4 @@
+# cython: initializedcheck=False
 """Arrow's nested columns, filled value by value by a decoder of any format.
 
 All buffers lie in one arena, and `table` says where: it has `Slot.COUNT` numbers for each column,
@@ -25,6 +26,13 @@ class Misfit(Exception):
 
 class Full(Exception):
     """Has a column, and the room that it needs."""
+
+
+class Bytes:
+    """Passes as a pointer. A memoryview is copied at each call, which costs more than a string."""
+
+    def __init__(self, data: Input) -> None:
+        self.data = data
 
 
 class Builder:
@@ -127,48 +135,60 @@ class Builder:
         self.data[self.table[column + Slot.DATA] + at] = value & 0xFF
         return 0
 
-    def add_bytes(self, column: I64, index: I64, source: Input, start: I64, size: I64) -> I64:
-        at: I64 = self.extend(column, index, size)
-        return _copy(source, start, self.data, self.table[column + Slot.DATA] + at, size)
+    def add_bytes(self, column: I64, index: I64, source: Bytes, start: I64, size: I64) -> I64:
+        """Returns under 0x80 only if it saw that all of them are ASCII."""
+        at: I64 = self.extend(column, index, size) + self.table[column + Slot.DATA]
+        if not cython.compiled or size >= 64:
+            self.copy(source, start, at, size)
+            return 0xFF
+        return _copy_few(source.data, start, self.data, at, size)
 
-    def put_bytes(self, column: I64, index: I64, source: Input, start: I64, size: I64) -> I64:
+    def copy(self, source: Bytes, start: I64, at: I64, size: I64) -> I64:
+        """Stands apart, since a function that has slices pays for them at every call."""
+        # Slices clamp where an index would raise.
+        if start < 0 or size < 0 or start + size > len(source.data) or at + size > len(self.data):
+            raise IndexError("copy out of bounds")
+        self.data[at : at + size] = source.data[start : start + size]
+        return 0
+
+    def put_bytes(self, column: I64, index: I64, source: Bytes, start: I64, size: I64) -> I64:
         self.open(column, index)
         return self.add_bytes(column, index, source, start, size)
 
-    def put_text(self, column: I64, index: I64, source: Input, start: I64, size: I64) -> I64:
-        if not _is_utf8(source, start, start + size):
+    def put_text(self, column: I64, index: I64, source: Bytes, start: I64, size: I64) -> I64:
+        bits: I64 = self.put_bytes(column, index, source, start, size)
+        if bits >= 0x80 and not _is_utf8(source, start, start + size):
             raise Misfit("is not valid UTF-8")
-        return self.put_bytes(column, index, source, start, size)
+        return 0
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(-1)
-def _copy(source: Input, start: I64, target: Output, at: I64, size: I64) -> I64:
+def _copy_few(source: Input, start: I64, target: Output, at: I64, size: I64) -> I64:
+    """Returns the bits that are set in any of the bytes."""
+    bits: I64 = 0
+    byte: I64
     index: I64
-    # Slices clamp where an index would raise. With this, the C compiler drops the loop's checks.
-    if start < 0 or at < 0 or size < 0 or start + size > len(source) or at + size > len(target):
-        raise IndexError("copy out of bounds")
-    if cython.compiled and size < 64:
-        for index in range(size):
-            target[at + index] = source[start + index]
-    else:
-        target[at : at + size] = source[start : start + size]
-    return 0
+    for index in range(size):
+        byte = source[start + index]
+        target[at + index] = byte
+        bits |= byte
+    return bits
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(-1)
-def _is_utf8(text: Input, at: I64, end: I64) -> I64:
+def _is_utf8(text: Bytes, at: I64, end: I64) -> I64:
     lead: I64
     more: I64
     low: I64
     high: I64
     while at < end:
-        lead = text[at]
+        lead = text.data[at]
         at += 1
         if lead < 0x80:
             continue
@@ -179,7 +199,7 @@ def _is_utf8(text: Input, at: I64, end: I64) -> I64:
         low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
         high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
         while more:
-            if text[at] < low or text[at] > high:
+            if text.data[at] < low or text.data[at] > high:
                 return 0
             low, high = 0x80, 0xBF
             at += 1
