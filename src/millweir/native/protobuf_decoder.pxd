@@ -1,6 +1,6 @@
 cimport cython
 
-from millweir.native.builder cimport Builder, Slot
+from millweir.native.builder cimport Builder, Bytes, Slot
 from millweir.native.protobuf_known cimport WideInteger, days, duration, time_of_day, timestamp
 from millweir.native.protobuf_wire cimport Wire, WireReader
 from millweir.native.types cimport I64, U64, Flag, Input, Numbers, NumbersOut
@@ -23,7 +23,8 @@ cdef enum Part:
 cdef class ProtobufDecoder:
     cdef Numbers plan, starts
     cdef NumbersOut notes
-    cdef Input names, present
+    cdef Input present
+    cdef Bytes names
     cdef WireReader wire
     cdef WideInteger wide
     cdef Builder out

@@ -17,7 +17,7 @@ from millweir.native.builder import Misfit
 if not TYPE_CHECKING and cython.compiled:
     import cython
 if not cython.compiled:
-    from millweir.native.builder import Builder
+    from millweir.native.builder import Builder, Bytes
     from millweir.native.builder_table import Slot
     from millweir.native.protobuf_known import WideInteger, days, duration, time_of_day, timestamp
     from millweir.native.protobuf_steps import Absent, Part, Read, Spelling, Wire
@@ -43,7 +43,7 @@ class ProtobufDecoder:
         skip: I64,
     ) -> None:
         self.plan = plan
-        self.names = names
+        self.names = Bytes(names)
         self.root = root
         self.indexes = indexes
         self.present = present
@@ -239,11 +239,11 @@ class ProtobufDecoder:
         column: I64 = self.plan[step + Part.INTO]
         start: I64 = self.wire.position
         if action == Read.TEXT:
-            self.out.put_text(column, index, self.wire.data, start, end - start)
+            self.out.put_text(column, index, self.wire, start, end - start)
         elif action == Read.BYTES or (action == Read.CAPTURE and fresh):
-            self.out.put_bytes(column, index, self.wire.data, start, end - start)
+            self.out.put_bytes(column, index, self.wire, start, end - start)
         elif action == Read.CAPTURE:
-            self.out.add_bytes(column, index, self.wire.data, start, end - start)
+            self.out.add_bytes(column, index, self.wire, start, end - start)
         elif action <= Read.MARK:
             self.message(step, index, end, fresh)
             if action == Read.MARK:

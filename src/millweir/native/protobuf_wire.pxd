@@ -1,5 +1,6 @@
 cimport cython
 
+from millweir.native.builder cimport Bytes
 from millweir.native.types cimport I64, U64, Input
 
 cdef enum Wire:
@@ -7,8 +8,7 @@ cdef enum Wire:
 
 
 @cython.final
-cdef class WireReader:
-    cdef Input data
+cdef class WireReader(Bytes):
     cdef I64 position
 
     cdef inline U64 varint(self, I64 end) except? 0x7FFFFFFF nogil

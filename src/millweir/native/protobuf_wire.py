@@ -10,11 +10,12 @@ from millweir.native.builder import Misfit
 if not TYPE_CHECKING and cython.compiled:
     import cython
 if not cython.compiled:
+    from millweir.native.builder import Bytes
     from millweir.native.protobuf_steps import Wire
     from millweir.native.types import I64, U64, Input
 
 
-class WireReader:
+class WireReader(Bytes):
     """No method moves `position` past the `end` that it is given."""
 
     def __init__(self, data: Input) -> None:
