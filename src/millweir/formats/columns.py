@@ -165,7 +165,8 @@ class _Arena:
         if self._used > len(old):
             self._buffer = pa.allocate_buffer(2 * self._used)
             self._memory = _bytes(self._buffer)
-            self._memory[: len(old)] = old
+            kept = self._moves[0][1]  # what lies beyond has never been written
+            self._memory[:kept] = old[:kept]
             self.builder = Builder(self._table, self._memory)
         for source, target, size in self._moves:
             self._memory[target : target + 4] = bytes(4)  # the first offset

@@ -268,6 +268,21 @@ def test_columns_grow_when_later_rows_are_far_larger():
     assert rows.to_pylist(maps_as_pydicts="strict") == values
 
 
+def test_a_batch_too_large_for_a_column_stops_and_blames_no_record(monkeypatch):
+    monkeypatch.setattr("millweir.formats.columns.MAX_BATCH_BYTES", 1000)
+    with pytest.raises(MillweirError, match="read smaller batches"):
+        parsed("string", [written("string", "a" * 400)] * 3)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [record(a=(["R", "null"], {})), record(a=(["R", "null"], {"a": None}), b=("string", None))],
+)
+def test_a_default_that_has_no_value_is_refused(reader):
+    with pytest.raises(MillweirError, match="the default of the field a"):
+        parsed(reader, [b""], record())
+
+
 def test_an_unknown_column_is_refused_and_aliases_are_shown():
     schema = record(total="int")
     schema["fields"][0]["aliases"] = ["sum", "amount"]

@@ -22,7 +22,7 @@ from millweir.server.tasks import spawn
 from tests.support.apis import endpoints
 from tests.support.logs import DIRECTORY, Rig, stored_batches
 from tests.support.samples import NOW, records_in
-from tests.system.fuzz import protobuf_targets
+from tests.system.fuzz import avro_targets, protobuf_targets
 from tests.system.fuzz.json_values import json_value, json_value_seeds
 
 
@@ -202,6 +202,8 @@ TARGETS = {
     "batch": (batch, batch_seeds),
     "recovery": (recovery, recovery_seeds),
     "json_value": (json_value, json_value_seeds),
+    "avro": (avro_targets.value, avro_targets.value_seeds),
+    "avro_schema": (avro_targets.schema, avro_targets.schema_seeds),
     "protobuf": (protobuf_targets.value, protobuf_targets.value_seeds),
     "proto_schema": (protobuf_targets.schema, protobuf_targets.schema_seeds),
 }

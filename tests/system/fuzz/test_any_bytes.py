@@ -14,7 +14,7 @@ from tests.support.uncompiled import uncompiled_environment
 from tests.system.fuzz.targets import TARGETS
 
 INPUTS = {"request": 20_000, "batch": 8000, "recovery": 1200, "json_value": 1500}
-INPUTS |= {"protobuf": 600, "proto_schema": 500}
+INPUTS |= {"avro": 2000, "avro_schema": 3000, "protobuf": 600, "proto_schema": 500}
 SOAK_SECONDS = int(os.environ.get("MILLWEIR_FUZZ_SECONDS", "120"))
 EDGES = [b"\0", b"\1", b"\x7f", b"\x80", b"\xff", b"\x7f\xff\xff\xff", b"\xff" * 8, bytes(8)]
 EDGES += [b"\xff\xff\xff\xff\x07", b"\xfe\xff\xff\xff\x0f", b"\x80" * 9 + b"\1"]
@@ -62,6 +62,9 @@ def test_any_bytes_are_refused_cleanly_or_read_truly(name):
         ("batch", True),
         ("recovery", True),
         ("json_value", False),
+        ("avro", False),
+        ("avro", True),
+        ("avro_schema", True),
         ("protobuf", False),
         ("protobuf", True),
         ("proto_schema", True),

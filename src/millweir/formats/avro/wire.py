@@ -98,8 +98,10 @@ def default_bytes(field: Field) -> bytes:
             return b"".join(parts)
         if isinstance(last := waiting.pop(), bytes):
             parts.append(last)
-        else:
+        elif check.fits(*last):
             waiting += reversed(_default_parts(*last, check))
+        else:
+            raise InvalidSchema(f"the default of the field {field.name} does not fit its type")
     raise InvalidSchema(f"the default of the field {field.name} is too large, or holds itself")
 
 
@@ -108,10 +110,8 @@ def _default_parts(
 ) -> list[tuple[AvroType, Any] | bytes]:
     match kind.kind:
         case "union":
-            for index, branch in enumerate(kind.children):
-                if check.fits(branch, value):
-                    return [varint(index), (branch, value)]
-            raise InvalidSchema(f"a default does not fit {kind}")
+            index = [check.fits(branch, value) for branch in kind.children].index(True)
+            return [varint(index), (kind.children[index], value)]
         case "record":
             return [(field.type, value.get(field.name, field.default)) for field in kind.fields]
         case "array" | "map" if not value:

@@ -71,6 +71,7 @@ class _Printer:
                 node["default"] = kind.default_symbol
         node |= self._type_properties(kind)
         if kind.aliases:
+            # Java leaves out the dot, which moves the alias into the type's namespace.
             node["aliases"] = [
                 _relative(alias, kind.namespace)
                 if "." in alias or not kind.namespace
