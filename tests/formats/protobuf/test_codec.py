@@ -150,6 +150,29 @@ def test_proto2_keeps_a_new_enum_number_and_needs_its_required_fields():
     }
 
 
+def test_an_edition_s_features_decide_presence_and_encoding():
+    text = """edition = "2023"; option features.field_presence = IMPLICIT;
+        message A {
+          message B { int32 n = 1; }
+          int32 a = 1 [features.field_presence = EXPLICIT]; int32 b = 2;
+          B inner = 3 [features.message_encoding = DELIMITED];
+          repeated int32 c = 4 [features.repeated_field_encoding = EXPANDED];
+        }"""
+    codec, row = ProtobufCodec(linked(text)), {"a": None, "b": 0, "inner": {"n": 1}, "c": [1, 2]}
+    value = b"\0" + message_class(text, "A")(**row).SerializeToString()
+    assert read(codec, value) == ([row], {})
+    assert codec.encode_rows(pa.RecordBatch.from_pylist([row])).values.to_pylist() == [value]
+    assert (codec.to_object(value, codec), codec.from_object(row)) == (row, value)
+
+
+def test_only_the_columns_that_are_asked_for_are_decoded():
+    codec = codec_of("string a = 1; int32 b = 2;")
+    rows = codec.parser(codec, skip=2, columns=["b"]).parse_natively(
+        pa.array([b"id\0\n\1\xff\x10\7"])
+    )
+    assert rows.to_pylist() == [{"b": 7}]
+
+
 def test_any_message_of_a_file_is_found_by_its_indexes():
     many = "".join(f"message M{n} {{}}" for n in range(70))
     last = "message B { map<int32, B> m = 1; message C { bool x = 1; } }"
