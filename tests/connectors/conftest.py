@@ -6,6 +6,7 @@ import pytest
 
 from millweir.connectors.status import statuses
 from tests.support.postgres import postgres, postgres_server  # noqa: F401
+from tests.support.sink_connector import sink_to, topics  # noqa: F401
 from tests.support.waiting import wait_until
 
 

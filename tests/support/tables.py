@@ -1,6 +1,7 @@
 """A table of each kind, written as Spark writes it and read as another program reads it."""
 
 import os
+import shutil
 
 import deltalake
 import duckdb
@@ -40,6 +41,11 @@ class Table:
         else:
             found = duckdb.read_parquet(f"{self.directory}/**/*.parquet").fetchall()
         return sorted(found, key=lambda row: [(each is not None, each) for each in row])
+
+    def exists(self):
+        if self.kind == "postgres":
+            return self.database.execute("SELECT to_regclass(%s)", [self.sql_name]) != [(None,)]
+        return self.directory.exists()
 
     def types(self):
         """By column, as PostgreSQL or DuckDB names them."""
@@ -83,6 +89,16 @@ class Table:
     def write(self, number, *tasks, schema=NUMBERS, writer="query", **options):
         staged = [self.stage(number, rows, schema, writer, **options) for rows in tasks]
         self.sink(schema, **options).commit(list(filter(None, staged)), Batch(writer, number))
+
+
+def back_up(table):
+    """Returns what puts the copy back."""
+    if table.kind == "postgres":
+        dump = table.database.dump()
+        fresh = "DROP SCHEMA public CASCADE; CREATE SCHEMA public;"
+        return lambda: table.database.execute(fresh + dump)
+    copy = shutil.copytree(table.directory, table.directory.with_name("copy"))
+    return lambda: shutil.rmtree(table.directory) or copy.rename(table.directory)
 
 
 @pytest.fixture(params=["parquet", "delta", "postgres"])

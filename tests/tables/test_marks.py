@@ -7,7 +7,7 @@ import pytest
 
 from millweir.tables.sink import Batch, Mark, OutOfStep
 from millweir.tables.spec import TableSpec
-from tests.support.tables import NUMBERS
+from tests.support.tables import NUMBERS, back_up
 
 APPEND, UPSERT = TableSpec(NUMBERS), TableSpec(NUMBERS, ("n",))
 
@@ -20,16 +20,6 @@ def batch(number, position=None):
 def write(table, *numbers, spec=APPEND):
     for number in numbers:
         table.change(batch(number), spec, [(number,)])
-
-
-def back_up(table):
-    """Returns what puts the copy back."""
-    if table.kind == "postgres":
-        dump = table.database.dump()
-        fresh = "DROP SCHEMA public CASCADE; CREATE SCHEMA public;"
-        return lambda: table.database.execute(fresh + dump)
-    copy = shutil.copytree(table.directory, table.directory.with_name("copy"))
-    return lambda: shutil.rmtree(table.directory) or copy.rename(table.directory)
 
 
 def test_a_table_that_was_restored_takes_only_the_batch_that_it_lacks(table):

@@ -21,9 +21,13 @@ class Context:
     directory: Path
     """Where relative paths start: beside the TOML file."""
     stopping: threading.Event = field(default_factory=threading.Event)
+    registry: Mapping[str, str] = field(default_factory=dict)
+    """Settings for the client of someone else's schema registry."""
     detail: str | None = None
     """None until this run has reported."""
     records: int = 0
+    dead_letters: int = 0
+    """In all of a sink's runs."""
     topics: tuple[str, ...] = ()
     """Set by a connector that learns its topics' exact names only as it runs."""
 

@@ -1,12 +1,14 @@
 """The compacted topic in which connectors keep their positions and their status.
 
-Keys are `position/NAME/PART`, `status/NAME` and `expired/NAME`. Values are JSON objects with a
-`version`.
+Keys are `position/NAME/PART`, `status/NAME`, `expired/NAME` and `lost/OFFSET`. Values are JSON
+objects with a `version`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+import time
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, TypeVar
 
 import msgspec
@@ -20,10 +22,14 @@ from millweir.client.errors import Refused
 from millweir.failure import MillweirError
 from millweir.protocol.configs import Resource
 from millweir.protocol.errors import ErrorCode
+from millweir.protocol.names import CONNECTORS_TOPIC
 from millweir.records.build import Record
+from millweir.records.lost import describe_lost
 
-TOPIC = "_millweir_connectors"
+TOPIC = CONNECTORS_TOPIC
 STATUS, EXPIRED = "status/", "expired/"
+_POSITION, _LOST = "position/", "lost/"
+_log = logging.getLogger(__name__)
 _CONFIG = {"segment.bytes": str(1 << 20)}
 _VERSION = 1
 
@@ -37,14 +43,18 @@ EntryT = TypeVar("EntryT", bound=Entry)
 
 
 class Expired(Entry):
-    """While the ledger was not compacted, retention may have taken this connector's positions."""
+    """Damage may have taken this connector's positions, or retention if it was not compacted."""
 
     before_ms: int
+    lost: tuple[int, int] = (0, 0)
+    """The first offset that damage took, and the one after the last."""
 
 
-def ensure(cluster: Cluster) -> None:
+def ensure(cluster: Cluster, starting: Iterable[str] = ()) -> None:
+    """`starting` names connectors that may have run before, though no entry shows it."""
     if exists(cluster):
         _note_expiry(cluster)
+        _note_damage(cluster, starting)
     ensure_topic(cluster, TOPIC, Keep.LATEST, configs=_CONFIG)
 
 
@@ -68,6 +78,19 @@ def read(
             raise MillweirError(f"can't read {TOPIC} to its end, {cause}") from None
         raise
     return decode_all(latest, prefix, kind)
+
+
+def lost_positions(cluster: Cluster, name: str) -> str | None:
+    """After `ensure`: why a connector's positions may be old, until it has written them all."""
+    note = read(cluster, EXPIRED, Expired, committed=False).get(name)
+    if note is None or not note.lost[1]:
+        return None
+    latest, _ = _scan(cluster)
+    prefix = f"{_POSITION}{name}/"
+    own = [each for key, each in latest.items() if key.startswith(prefix) and each.value]
+    if own and all(each.offset >= note.lost[1] for each in own):
+        return None
+    return f"{describe_lost(TOPIC, 0, range(*note.lost))}, which may have held this one's position"
 
 
 def exists(cluster: Cluster) -> bool:
@@ -100,6 +123,33 @@ def _note_expiry(cluster: Cluster) -> None:
     if before_ms and names:
         note = msgspec.json.encode(Expired(before_ms=before_ms))
         records.write(cluster, TOPIC, 0, [Record(EXPIRED.encode() + name, note) for name in names])
+
+
+def _note_damage(cluster: Cluster, starting: Iterable[str]) -> None:
+    """For each connector that is known by now. One that begins later has nothing to lose."""
+    latest, lost = _scan(cluster)
+    if not lost or f"{_LOST}{lost.stop}" in latest:
+        return
+    _log.warning("%s, which may have held connectors' positions", describe_lost(TOPIC, 0, lost))
+    after = [each.timestamp for each in latest.values() if each.offset >= lost.stop]
+    before_ms = min(after, default=time.time_ns() // 1_000_000)
+    note = msgspec.json.encode(Expired(before_ms=before_ms, lost=(lost.start, lost.stop)))
+    names = {key.split("/")[1] for key in latest if key.startswith((_POSITION, STATUS))}
+    notes = [Record(f"{EXPIRED}{name}".encode(), note) for name in {*names, *starting}]
+    done = Record(f"{_LOST}{lost.stop}".encode(), msgspec.json.encode(Entry()))
+    records.write(cluster, TOPIC, 0, [*notes, done])
+
+
+def _scan(cluster: Cluster) -> tuple[dict[str, Record], range]:
+    """Each key's latest committed record, and the last offsets that damage took."""
+    offsets, lost = records.bounds(cluster, TOPIC).get(0, range(0)), range(0)
+    latest: dict[str, Record] = {}
+    while offsets:
+        fetched = records.fetch(cluster, TOPIC, 0, offsets)
+        latest |= {(each.key or b"").decode(errors="replace"): each for each in fetched.records}
+        lost = fetched.lost or lost
+        offsets = range(fetched.next_offset, offsets.stop)
+    return latest, lost
 
 
 def _decode(key: str, value: bytes, kind: type[EntryT]) -> EntryT:

@@ -14,6 +14,7 @@ from confluent_kafka import KafkaException, Producer
 
 from millweir.backoff import delay_after
 from millweir.client.librdkafka import CommandClient, cluster_of, describe
+from millweir.client.registry import is_registry_setting
 from millweir.connectors import ledger
 from millweir.connectors.config import kind_of
 from millweir.connectors.connector import Connector, Context
@@ -67,6 +68,7 @@ class _Supervised(threading.Thread):
             state=state,
             detail=(detail or self._problem or "")[:_MAX_DETAIL],
             records=self._context.records,
+            dead_letters=self._context.dead_letters,
             restarts=self._restarts,
             host=socket.gethostname(),
             topics=self._context.topics or self._connector.topics(self.name),
@@ -81,11 +83,13 @@ def run(
     stopping: threading.Event,
 ) -> None:
     """Returns once `stopping` is set and every connector has stopped."""
+    registry = {name: value for name, value in client.items() if is_registry_setting(name)}
+    client = {name: value for name, value in client.items() if name not in registry}
     with cluster_of(bootstrap, client) as cluster:
-        ledger.ensure(cluster)
+        ledger.ensure(cluster, connectors)
     producer = CommandClient(Producer, bootstrap, client).client
     threads = [
-        _Supervised(connector, Context(name, bootstrap, client, directory, stopping))
+        _Supervised(connector, Context(name, bootstrap, client, directory, stopping, registry))
         for name, connector in connectors.items()
     ]
     for thread in threads:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from enum import StrEnum
 
+from millweir.client import records
 from millweir.client.admin import rights
 from millweir.client.cluster import Cluster
 from millweir.client.librdkafka import cluster_of
@@ -36,6 +37,8 @@ class Status(ledger.Entry):
     updated: float = 0.0
     topics: tuple[str, ...] | None = None
     """Those that it reads or writes. None from a runner that did not say."""
+    dead_letters: int = 0
+    """The records that a sink has set aside, in all its runs."""
 
 
 def statuses(bootstrap: str, client: Mapping[str, str]) -> dict[str, Status]:
@@ -43,6 +46,12 @@ def statuses(bootstrap: str, client: Mapping[str, str]) -> dict[str, Status]:
         if not ledger.exists(cluster):
             return {}
         return as_of_now(visible(cluster, ledger.read(cluster, PREFIX, Status, committed=False)))
+
+
+def read_as_visitor(cluster: Cluster) -> dict[str, Status]:
+    """With no wait for open transactions."""
+    entries = records.latest_by_key(cluster, ledger.TOPIC)
+    return as_of_now(visible(cluster, ledger.decode_all(entries, PREFIX, Status)))
 
 
 def visible(cluster: Cluster, found: Mapping[str, Status]) -> dict[str, Status]:

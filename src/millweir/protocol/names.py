@@ -14,6 +14,7 @@ OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
 ALERTS_TOPIC = "_millweir_alerts"
 """What the lag webhook was last told of each group. To the broker it is an ordinary topic."""
+CONNECTORS_TOPIC = "_millweir_connectors"
 SCHEMAS_TOPIC = "_schemas"
 """The schema registry's records. To clients it is an ordinary topic, as it is with Confluent."""
 

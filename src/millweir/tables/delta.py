@@ -100,6 +100,11 @@ class DeltaSink:
             table = self._open()
             return sum(map(len, _scan(table, _columns(table).names[:1]))) if table else 0
 
+    def types(self) -> dict[str, pa.DataType]:
+        with self._explained():
+            table = self._open()
+            return {field.name: field.type for field in _columns(table)} if table else {}
+
     def look_up(self, keys: pa.Table, columns: Sequence[str]) -> pa.Table:
         names = [*keys.column_names, *columns]
         with self._explained():

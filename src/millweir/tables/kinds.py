@@ -9,8 +9,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from millweir.failure import MillweirError, require_extra
 from millweir.formats.files.paths import local_path
 from millweir.tables.sink import Table
@@ -20,8 +18,7 @@ from millweir.tables.spec import TableSpec
 class TableKind(NamedTuple):
     """A sink is in a directory, and made as `sink(directory, spec)`, unless it has `schemes`.
 
-    Then it is in a database, is made as `sink(url, table, spec)`, and has a static method
-    `existing_types(url, table)`.
+    Then it is in a database, and is made as `sink(url, table, spec)`.
     """
 
     title: str
@@ -71,11 +68,6 @@ def table_sink(into: str, table: str | None, spec: TableSpec) -> Table[Any]:
     if is_directory(into):
         return make(_directory(into.partition(":")[2]), spec)
     return make(into, table, spec)
-
-
-def existing_types(into: str, table: str | None) -> dict[str, pa.DataType]:
-    """The types that a database's table calls for, where the values do not show them."""
-    return {} if is_directory(into) else dict(_sink_class(into).existing_types(into, table))
 
 
 def _sink_class(into: str) -> Any:

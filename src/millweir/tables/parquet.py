@@ -95,6 +95,11 @@ class ParquetSink:
     def count(self) -> int:
         return sum(pq.read_metadata(path).num_rows for path in self._files())
 
+    def types(self) -> dict[str, pa.DataType]:
+        return {
+            field.name: field.type for path in self._files()[:1] for field in pq.read_schema(path)
+        }
+
     def look_up(self, keys: pa.Table, columns: Sequence[str]) -> pa.Table:
         names = [*keys.column_names, *columns]
         pieces = (piece for path in self._files() for piece in row_groups(path, names))

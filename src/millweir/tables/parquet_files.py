@@ -18,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from millweir.formats.identity import identities
 from millweir.tables.columns import Columns
-from millweir.tables.merge import MergeByKey, MergeByValue, identities, merge_of
+from millweir.tables.merge import MergeByKey, MergeByValue, merge_of
 from millweir.tables.sink import Batch
 from millweir.tables.spec import TableSpec
 from millweir.tables.staging import Staging, published_name, row_groups

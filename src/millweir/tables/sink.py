@@ -35,6 +35,10 @@ class RowsRefused(MillweirError):
     """The table does not take some of the rows, and may take the others."""
 
 
+class RowsClash(RowsRefused):
+    """A row has a unique value that another has."""
+
+
 class Mark(NamedTuple):
     """A writer's last batch in a table."""
 
@@ -89,6 +93,9 @@ class Table(Sink[T], Protocol):
         """By writer. Raises `OutOfStep` if the rows are not those that this writer's mark is of."""
 
     def count(self) -> int: ...
+
+    def types(self) -> dict[str, pa.DataType]:
+        """By column, the type to read JSON as, where that cannot be left to the values."""
 
     def look_up(self, keys: pa.Table, columns: Sequence[str]) -> pa.Table:
         """The key and these columns, of the rows that have one of the keys."""

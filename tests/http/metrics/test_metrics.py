@@ -3,9 +3,15 @@
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from millweir.client import records
+from millweir.client.cluster import Cluster
+from millweir.connectors import ledger
+from millweir.connectors.status import State, Status
 from millweir.protocol.messages import alter_client_quotas as quotas
+from millweir.records.build import Record
 from tests.support.http import Http
 from tests.support.programs import require, run
 from tests.support.repository import ROOT
@@ -28,6 +34,17 @@ def scrape_with_a_group(scene, http):
     scene.group(topic).commit({0: 1})
     assert scene.lag()
     return http.scrape()
+
+
+def test_a_sink_connectors_dead_letters_are_counted(scene, http):
+    facts = {"state": State.RUNNING, "detail": "", "records": 1, "restarts": 0, "host": "h"}
+    status = Status(kind="delta sink", topics=(), dead_letters=7, **facts)
+    with Cluster(scene.broker.bootstrap_servers) as cluster:
+        ledger.ensure(cluster)
+        records.write(
+            cluster, ledger.TOPIC, 0, [Record(b"status/lake", msgspec.json.encode(status))]
+        )
+    assert http.scrape()("millweir_connector_dead_letters_total", connector="lake") == 7
 
 
 def test_throughput_and_latency_are_counted(scene, http):

@@ -53,7 +53,7 @@ def list_connectors(
     """Show the state of every connector that has run against this cluster."""
     from millweir.connectors.status import statuses
 
-    columns = ("kind", "state", "records", "restarts", "host", "detail")
+    columns = ("kind", "state", "records", "dead_letters", "restarts", "host", "detail")
     rows = [
         {"name": name, **{column: getattr(status, column) for column in columns}}
         for name, status in statuses(bootstrap, key_values(extra)).items()

@@ -1,237 +1,241 @@
-"""Copies a topic into a table, exactly once.
+"""Copies a topic into a table, exactly once: each commit stores rows and the position after them.
 
-A micro-batch's number and end go into the ledger before the table is touched, and the table stores
-the number with the rows. After a crash the same batch is made again, and the table takes it only
-if it has not got it yet.
+A truncation or a new snapshot begins a generation of the source's table. The older rows go at once,
+or, where the new ones can be written over them, only those that are left when the snapshot ends.
 """
 
 from __future__ import annotations
 
 import time
-import uuid
-from collections.abc import Iterator
-from typing import Any
 
-import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
 
-from millweir.client.admin.configs import read_configs
-from millweir.client.admin.letter_topics import ensure_letter_topic
-from millweir.client.brokers import Brokers
-from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
-from millweir.client.config_file import with_configured
-from millweir.client.dead_letters import DeadLetterProducer, set_aside
-from millweir.client.lag import LagGroup, LagPublisher
-from millweir.client.ranges import loss, offsets
-from millweir.client.ranges.fetching import FetchSettings, fetch
-from millweir.client.ranges.offsets import Offsets, Range, TopicIdPartition, list_offsets
-from millweir.client.ranges.subscription import Subscription
-from millweir.client.records import has_gap
+from millweir.client.ranges import offsets
+from millweir.client.ranges.offsets import Offsets
 from millweir.connectors.connector import Context
-from millweir.connectors.ledger import TOPIC, Entry
-from millweir.connectors.sinks.rows import SinkState, rows_of
+from millweir.connectors.sinks.alteration import alteration, as_rows, spec_of
+from millweir.connectors.sinks.backlog import PARTITION
+from millweir.connectors.sinks.epochs import start_of_later_epoch
+from millweir.connectors.sinks.own_rows import OwnRows
+from millweir.connectors.sinks.position import SinkPosition, Span
+from millweir.connectors.sinks.rows import Rows, Step
 from millweir.connectors.sinks.settings import SinkSettings
-from millweir.connectors.sinks.truncation import UnknownRows, as_deletes
-from millweir.connectors.writer import TransactionalWriter
+from millweir.connectors.sinks.target import Letters, Target
+from millweir.connectors.sinks.topic import SinkTopic, last_records
 from millweir.failure import MillweirError
-from millweir.protocol.configs import Resource
-from millweir.security.client_settings import Security
-from millweir.tables.columns import ColumnMismatch
-from millweir.tables.kinds import existing_types, table_sink
-from millweir.tables.sink import Batch, TaskAttempt
+from millweir.formats.changes.shape import Shape
+from millweir.tables.sink import RowsClash, RowsRefused
+from millweir.tables.spec import TableSpec
 
-_BYTES_A_BATCH = 64 << 20
-_PART = "table"
-_WAY_OUT = "set the column's type in columns, or name a dead_letter_topic"
+_MARKERS_ARRIVE_S = 0.5
 
 
-class SinkPosition(Entry):
-    writer: str
-    batch: int = 0
-    done: dict[str, Any] = msgspec.field(default_factory=lambda: offsets.encode({}))
-    end: dict[str, Any] | None = None
-    """Where the batch ends that may or may not be in the table."""
-    layout: SinkState = SinkState()
-    is_partial: bool = False
-    """Whether the topic had lost its first records before this sink began."""
-    caught_up_ms: int = 0
-    """When a batch last reached the topic's end, or 0."""
-
-
-def copy(sink: SinkSettings, context: Context) -> None:
-    brokers = Brokers(
-        context.client.get("bootstrap.servers", context.bootstrap),
-        context.client.get("client.id") or Brokers.client_id,
-        security=Security.of(with_configured(context.client)),
-    )
-    try:
-        with TransactionalWriter(context) as writer, brokers.connect() as cluster:
-            copier = _Copier(sink, context, brokers, writer, cluster)
-            while not context.stopping.is_set():
-                if not copier.copy_one_batch():
-                    context.stopping.wait(sink.interval_seconds)
-    except loss.LostToDamage as error:
-        raise MillweirError(
-            f"{error.what}; to go on without them, set allow_partial = true"
-        ) from None
-    except loss.DataLoss as error:
-        raise MillweirError(f"{error.what}; give this sink a new name and a new table") from None
-    except ColumnMismatch as error:
-        raise MillweirError(
-            f"{error.difference}; name every field in columns, and then give this sink a new name"
-            " and a new table, or add the column to a Delta table"
-        ) from None
-
-
-class _Copier:
+class Copier:
     def __init__(
         self,
         sink: SinkSettings,
         context: Context,
-        brokers: Brokers,
-        writer: TransactionalWriter,
-        cluster: Cluster,
+        topic: SinkTopic,
+        target: Target,
+        rows: Rows,
+        position: SinkPosition,
     ) -> None:
+        self.position = position
         self._sink = sink
         self._context = context
-        is_dirty = context.client.get("isolation.level", "").lower() == "read_uncommitted"
-        self._settings = FetchSettings(
-            READ_UNCOMMITTED if is_dirty else READ_COMMITTED,
-            bool(sink.dead_letter_topic),
-            skips_damage=sink.allow_partial,
+        self._topic = topic
+        self._target = target
+        self._rows = rows
+        self._own_rows = OwnRows(topic, rows.reader)
+        done, later = offsets.decode(position.done), None
+        if position.layout.is_envelope is not False and position.end is None:
+            later = start_of_later_epoch(topic, rows.reader, done, position.generation.epoch)
+        if later is not None:
+            self.position = replace(position, is_partial=False)
+        self._backlog = topic.backlog(later or done)
+        self._has_clashed = False
+
+    def copy_one_batch(self) -> tuple[int, bool]:
+        """Returns how many changes it has applied, and whether more are waiting."""
+        position, now_ms = self.position, time.time_ns() // 1_000_000
+        done = offsets.decode(position.done)
+        goal = offsets.decode(position.end) if position.end else self._topic.latest(done)
+        if (due := self._due(goal)) is None:
+            self.position = replace(self.position, done=offsets.encode(goal), end=None)
+            return 0, position.end is not None or self._follow_description()
+        step = self._rows.step(due, self.position.layout, position.generation)
+        after = replace(
+            self.position,
+            done=offsets.encode(end := self._backlog.done_after(step.records)),
+            last_records=position.last_records | last_records(step.records),
+            layout=step.layout,
+            generation=step.generation,
+            caught_up_ms=now_ms if end == goal else position.caught_up_ms,
         )
-        self._writer = writer
-        self._cluster = cluster
-        stored = writer.positions(SinkPosition).get(_PART)
-        if stored is None and writer.expired_before_ms():
-            raise loss.DataLoss(f"this sink's position in {TOPIC} has expired")
-        self._position = stored or SinkPosition(writer=str(uuid.uuid4()))
-        self._require_deletes()
-        if sink.dead_letter_topic:
-            ensure_letter_topic(cluster, sink.dead_letter_topic, [sink.topic])
-        self._lag = LagPublisher(LagGroup(f"millweir-connector-{context.name}", brokers))
+        if position.end is not None:  # the table has these already
+            self.position = after
+        elif not self._apply(step, after):
+            return 0, True
+        self._backlog.remove(step.records)
+        return len(step.changes.rows), end != goal or position.end is not None
 
-    def copy_one_batch(self) -> bool:
-        """Returns whether more is waiting."""
-        position = self._position
-        done = offsets.decode(position.done)
-        is_replay, now_ms = position.end is not None, time.time_ns() // 1_000_000
-        goal = self._latest(done) if position.end is None else offsets.decode(position.end)
-        starts = self._starts(done, goal)
-        read, end = self._read(starts, goal, whole=is_replay, is_first=not done)
-        if not done:
-            position.is_partial = any(starts.values())
-        count = 0
-        if end != done:
-            position.done, position.end = offsets.encode(starts), offsets.encode(end)
-            self._writer.commit({_PART: position})
-            count = self._apply(read) if read else 0
-            position.batch, position.done, position.end = position.batch + 1, position.end, None
-            if end == goal and not is_replay:
-                position.caught_up_ms = now_ms
-            self._writer.commit({_PART: position})
-        self._lag.reached(end)
-        self._context.report(f"copying {self._sink.topic}", count)
-        return is_replay or end != goal
-
-    def _require_deletes(self) -> None:
-        """Compaction drops a tombstone after a time, and its row would stay in the table."""
-        position, topic = self._position, self._sink.topic
-        if not position.layout.key or not position.caught_up_ms or self._sink.allow_partial:
-            return
-        done = offsets.decode(position.done)
-        latest = self._latest(done)
-        configs = read_configs(self._cluster, Resource.TOPIC, topic, defaults=True) or {}
-        away_ms = time.time_ns() // 1_000_000 - position.caught_up_ms
-        is_compacted = "compact" in (configs.get("cleanup.policy") or "")
-        if not is_compacted or away_ms <= int(configs.get("delete.retention.ms") or 0):
-            return
-        for partition, end in latest.items():
-            if has_gap(self._cluster, topic, partition.index, range(done.get(partition, 0), end)):
-                raise MillweirError(
-                    f"this sink was away for longer than the delete.retention.ms of {topic}, and "
-                    f"compaction may have removed deletes from {partition} that it has not seen; "
-                    "give it a new name and a new table, or set allow_partial = true"
-                )
-
-    def _latest(self, done: Offsets) -> Offsets:
-        partitions = Subscription((self._sink.topic,)).required(self._cluster)
-        for partition in sorted(done.keys() - set(partitions)):
-            raise loss.DataLoss(loss.gone(partition, done[partition], recreated=True))
-        latest = list_offsets(self._cluster, dict.fromkeys(partitions, LATEST), READ_COMMITTED)
-        return {partition: max(end, done.get(partition, 0)) for partition, end in latest.items()}
-
-    def _starts(self, done: Offsets, goal: Offsets) -> Offsets:
-        """A new sink takes what is there. After that, a new partition is due from offset 0."""
-        if done:
-            return dict.fromkeys(goal, 0) | done
-        return list_offsets(self._cluster, dict.fromkeys(goal, EARLIEST), READ_COMMITTED)
-
-    def _read(
-        self, starts: Offsets, goal: Offsets, *, whole: bool, is_first: bool
-    ) -> tuple[list[tuple[TopicIdPartition, pa.RecordBatch]], Offsets]:
-        read, end, size = [], dict(goal), 0
-        # In turn, so that no partition's backlog starves the others.
-        order = sorted(goal, key=lambda each: (each.index + self._position.batch) % len(goal))
-        for partition in order:
-            if size > _BYTES_A_BATCH and not whole:
-                end[partition] = starts[partition]
-                continue
-            wanted = Range(partition, starts[partition], goal[partition], is_first)
-            for records in fetch(self._cluster, wanted, self._settings):
-                read.append((partition, records))
-                size += records.nbytes
-                if size > _BYTES_A_BATCH and not whole:
-                    end[partition] = records["offset"][-1].as_py() + 1
-                    break
-        return read, end
-
-    def _apply(self, read: list[tuple[TopicIdPartition, pa.RecordBatch]]) -> int:
-        sink, position = self._sink, self._position
-        records = pa.Table.from_batches([each for _, each in read])
-        into, name = sink.destination(self._context.directory)
-        types = existing_types(into, name) | sink.declared_types()
-        made = rows_of(records, sink, position.layout, types)
-        if made.layout.is_envelope and position.is_partial and not sink.allow_partial:
+    def _due(self, goal: Offsets) -> pa.Table | None:
+        layout = self.position.layout
+        if layout.is_envelope:
+            self._backlog.open_with(self._rows.reader.open)
+        self._backlog.fill(goal)
+        if (due := self._backlog.due()) is None:
+            return None
+        if layout.is_envelope is None and (found := self._rows.is_envelope(due)) is not None:
+            self.position = replace(self.position, layout=replace(layout, is_envelope=found))
+            return self._due(goal)
+        if layout.is_envelope and self.position.is_partial and not self._sink.allow_partial:
             raise MillweirError(
-                f"the first records of {sink.topic} were deleted before this sink began, so the "
-                "table would lack the rows that have not changed since; give the source a new "
-                "name, for a new snapshot in a new topic, and copy that with a new sink, or set "
-                "allow_partial = true"
+                f"the first records of {self._sink.topic} were deleted before this sink began, so "
+                "the table would lack the rows that have not changed since; have the source take a "
+                "new snapshot, or set allow_partial = true"
             )
-        self._reject(read, made.problems)
-        count: int = made.rows.num_rows
-        if made.spec.overwrite and not sink.owns_table:
-            made = as_deletes(made, self._applied_records(), sink, position.layout, types)
-        if made.spec.columns and (made.rows.num_rows or made.spec.overwrite):
-            table = table_sink(into, name, made.spec)
-            batch = Batch(position.writer, position.batch)
-            staged = table.stage(filter(len, [made.rows]), TaskAttempt(batch, 0, 0))
-            table.commit([] if staged is None else [staged], batch)
-        position.layout = made.layout
-        return count
+        return due
 
-    def _applied_records(self) -> Iterator[pa.RecordBatch]:
-        """All that earlier batches have read."""
-        if self._position.layout.is_envelope is None:  # none of them had a value
-            return
+    def _follow_description(self) -> bool:
+        """An empty table, or a change of columns with no row after it, has no record."""
+        position = self.position
+        if (shape := self._rows.described(position.layout, position.generation)) is None:
+            return False
+        done = offsets.decode(position.done)
+        if self._topic.latest(done) != done:  # those come first
+            return True
+        spec = spec_of(position.layout.shape, shape, is_envelope=True)
+        layout = replace(position.layout.with_shape(shape), is_envelope=True)
+        self.position = self._target.commit(spec, pa.table({}), replace(position, layout=layout))
+        return False
+
+    def _apply(self, step: Step, after: SinkPosition) -> bool:
+        """False if it did something else first, and the records are still due."""
+        old, new = self.position.layout.shape, step.layout.shape
+        overwrite, stale = False, None
+        if step.layout.is_envelope:
+            after = self._with_spans(step, after)
+            if self._is_emptied(step, after):
+                overwrite, after = True, replace(after, spans=after.spans[-1:])
+            elif step.begins and len(after.spans) > 1 and not _has_room(old, new):
+                self._remove_older_rows(after.spans, old)
+                return False
+            elif len(after.spans) > 1 and self._is_time_to_remove(step, after):
+                if self._sink.owns_table and not self._own_rows.are_known(after.spans):
+                    self._begin_generation_again()
+                    return False
+                done = offsets.decode(self.position.done)
+                stale = self._own_rows.deletes(after.spans, done, new)
+                after = replace(after, spans=after.spans[-1:])
+        spec = spec_of(old, new, is_envelope=bool(step.layout.is_envelope), overwrite=overwrite)
+        if self.position.spans and not step.begins:
+            _require_key_values(spec, old, self._sink.topic)
         try:
-            for partition, end in offsets.decode(self._position.done).items():
-                yield from fetch(self._cluster, Range(partition, 0, end), self._settings)
-        except loss.LostToDamage:
-            raise
-        except loss.DataLoss:
-            raise UnknownRows(self._sink.topic, "the topic's first records are gone") from None
+            self._write(step, spec, stale, after)
+        except _Clash:
+            self._has_clashed = True
+            self._context.stopping.wait(_MARKERS_ARRIVE_S)
+            return False
+        self._has_clashed = False
+        return True
 
-    def _reject(
-        self, read: list[tuple[TopicIdPartition, pa.RecordBatch]], problems: dict[int, str]
+    def _with_spans(self, step: Step, after: SinkPosition) -> SinkPosition:
+        spans, ends = after.spans, frozenset() if step.begins else after.snapshot_ends
+        if step.begins or not spans:
+            ended = (replace(each, end=each.end or self.position.done) for each in spans)
+            spans = (*ended, Span(offsets.encode(self._backlog.done_after()), step.generation))
+        markers = step.counted.filter(step.counted["ends"].is_valid())
+        return replace(after, spans=spans, snapshot_ends=ends | {*markers[PARTITION].to_pylist()})
+
+    def _is_emptied(self, step: Step, after: SinkPosition) -> bool:
+        """A table that the sink owns is emptied, unless a snapshot can be written over its rows."""
+        if not self._sink.owns_table or not step.begins:
+            return False
+        if len(after.spans) == 1:
+            return bool(step.records["op"][0].as_py() == "t")
+        has_room = _has_room(self.position.layout.shape, step.layout.shape)
+        return not (has_room and _is_snapshot(step) and self._own_rows.are_known(after.spans))
+
+    def _is_time_to_remove(self, step: Step, after: SinkPosition) -> bool:
+        """An older row may also hold a unique value that a newer one has taken."""
+        if self._has_clashed or (step.begins and not _is_snapshot(step)):
+            return True
+        expected = pc.max(step.counted["ends"]).as_py()
+        return expected is not None and len(after.snapshot_ends) >= expected
+
+    def _remove_older_rows(self, spans: tuple[Span, ...], shape: Shape) -> None:
+        """In a commit of its own, since they are found by the columns that they have now."""
+        rows = self._own_rows.deletes(spans, offsets.decode(self.position.done), shape)
+        spec = spec_of(shape, shape, is_envelope=True)
+        self.position = self._target.commit(spec, rows, replace(self.position, spans=()))
+
+    def _begin_generation_again(self) -> None:
+        """Retention has taken the older records while the snapshot was being copied."""
+        position, shape = self.position, self.position.layout.shape
+        spec = spec_of(shape, shape, is_envelope=True, overwrite=True)
+        again = replace(
+            position,
+            done=position.spans[-1].start,
+            spans=position.spans[-1:],
+            snapshot_ends=frozenset(),
+        )
+        self.position = self._target.commit(spec, pa.table({}), again)
+        self._backlog = self._topic.backlog(offsets.decode(again.done))
+
+    def _write(
+        self, step: Step, spec: TableSpec, stale: pa.Table | None, after: SinkPosition
     ) -> None:
-        topic = self._sink.dead_letter_topic
-        letters = DeadLetterProducer(self._cluster, self._settings, topic) if topic else None
-        first = 0
-        for partition, records in read if problems else ():
-            own = {
-                at - first: why for at, why in problems.items() if 0 <= at - first < len(records)
-            }
-            first += len(records)
-            set_aside(letters, partition, records, own, _WAY_OUT)
+        changes, old = step.changes, self.position.layout
+        letters = Letters(self._context.name, self._sink, self._topic, step.counted)
+        while True:
+            letters.send(changes.problems, after)
+            counted = replace(after, dead_letters=after.dead_letters + len(changes.problems))
+            rows = pa.table(as_rows(changes.rows, changes.deletes))
+            rows = rows if stale is None else pa.concat_tables([stale.cast(rows.schema), rows])
+            is_described = step.layout.table is not None and step.layout.table != old.table
+            if not spec.columns or not (len(rows) or spec.overwrite or is_described):
+                layout = replace(old, format=step.layout.format)
+                spans = counted.spans if self.position.spans else ()
+                self.position = replace(counted, layout=layout, spans=spans)
+                break
+            try:
+                self.position = self._target.commit(spec, rows, counted)
+                break
+            except RowsRefused as error:
+                if isinstance(error, RowsClash) and spec.key and not self._has_clashed:
+                    raise _Clash from None
+                refused, first = self._target.refused(spec, rows), len(rows) - len(changes.rows)
+                if not refused or min(refused) < first:
+                    raise
+                changes = changes.without(
+                    {changes.positions[at - first].as_py(): why for at, why in refused.items()}
+                )
+        letters.log()
+
+
+class _Clash(Exception):
+    """The change that frees a unique value may be in a partition that has yet to show it."""
+
+
+def _is_snapshot(step: Step) -> bool:
+    [first] = step.records.select(["op", "epoch", "snapshot"])[:1].to_pylist()
+    return bool(first["op"] == "t" and first["epoch"] and first["snapshot"])
+
+
+def _has_room(old: Shape, new: Shape) -> bool:
+    """Whether new rows can be written over the old ones."""
+    change = alteration(old, new)
+    is_retyped = bool(change.retyped) and new.table is not None
+    return bool(new.key) and change.old_key is None and not is_retyped
+
+
+def _require_key_values(spec: TableSpec, old: Shape, topic: str) -> None:
+    if spec.alteration.old_key is not None:
+        for name in set(spec.key) - {*old.columns.names, *spec.alteration.renamed.values()}:
+            raise MillweirError(
+                f"the key of {topic} now has the new column {name}, which the table's rows lack;"
+                " have the source take a new snapshot in a new topic, and copy that to a new table"
+            )

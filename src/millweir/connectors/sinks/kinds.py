@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import msgspec
 
 from millweir.connectors.connector import Connector, Context
-from millweir.connectors.sinks.copier import copy
+from millweir.connectors.sinks.run import copy
 from millweir.connectors.sinks.settings import SinkSettings
 from millweir.formats.files.paths import local_path
 from millweir.tables.kinds import TABLE_KINDS, TableKind

@@ -29,8 +29,11 @@ class SinkSettings(Connector, kw_only=True):
     key: tuple[str, ...] = ()
     """For changes in Debezium's envelope, the default is the fields of the records' keys."""
     columns: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
-    """Columns for which the inferred type would not do, or that only later records have."""
+    """Types that take the place of a schema's or the inferred ones."""
     envelope: Literal["auto", "debezium", "none"] = "auto"
+    format: Literal["auto", "json", "registry"] = "auto"
+    schema_registry_url: str | None = None
+    """Someone else's registry. Without it, the cluster's own is asked."""
     allow_partial: bool = False
     """Whether to go on though the topic has lost its snapshot, damaged records or some deletes."""
     owns_table: bool = False

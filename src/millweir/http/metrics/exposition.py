@@ -6,7 +6,7 @@ nodes count nothing twice.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -51,21 +51,34 @@ _TOPIC_COUNTERS = {
 
 
 class _Snapshot(Collector):
-    def __init__(self, cluster_id: str, node: NodeReport, lags: list[GroupLag]) -> None:
+    def __init__(
+        self,
+        cluster_id: str,
+        node: NodeReport,
+        lags: list[GroupLag],
+        dead_letters: Mapping[str, int],
+    ) -> None:
         self._cluster_id = cluster_id
         self._node = node
         self._lags = lags
+        self._dead_letters = dead_letters
 
     def collect(self) -> Iterator[Metric]:
         yield from _node_metrics(self._cluster_id, self._node)
         yield from _request_metrics(self._node)
         yield from _exporter_metrics(self._cluster_id, self._lags)
         yield from _trend_metrics(self._lags)
+        letters = (([name], count) for name, count in self._dead_letters.items())
+        doc = "Records that a sink connector has set aside."
+        yield _family(Counter, "millweir_connector_dead_letters", doc, "connector", letters)
 
 
-def exposition(cluster_id: str, node: NodeReport, lags: list[GroupLag]) -> bytes:
+def exposition(
+    cluster_id: str, node: NodeReport, lags: list[GroupLag], dead_letters: Mapping[str, int]
+) -> bytes:
+    """`dead_letters` is by sink connector."""
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Snapshot(cluster_id, node, lags))
+    registry.register(_Snapshot(cluster_id, node, lags, dead_letters))
     return generate_latest(registry)
 
 

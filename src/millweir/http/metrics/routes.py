@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from millweir.client.cluster import Cluster
-from millweir.client.errors import NotSignedIn
+from millweir.client.errors import NoSuchPartition, NotSignedIn, Refused
 from millweir.http.local_node import LocalNode
 from millweir.http.metrics.exposition import CONTENT_TYPE, exposition
 from millweir.http.sign_in import Visitors
 from millweir.http.vitals import ask
+from millweir.protocol.names import CONNECTORS_TOPIC
 from millweir.server.node.monitoring.reports import GroupLag, NodeReport, ReadLag, ReadNode
 
 _ASK_FOR_PASSWORD = {"www-authenticate": 'Basic realm="millweir", charset="UTF-8"'}
@@ -22,7 +25,10 @@ def metrics_routes(node: LocalNode, visitors: Visitors) -> list[BaseRoute]:
         cluster_id = cluster.metadata([]).cluster_id or ""
         connection = cluster.connection(node.id)
         report = ask(connection, ReadNode(), NodeReport)
-        return exposition(cluster_id, report, ask(connection, ReadLag(), list[GroupLag]))
+        lags = ask(connection, ReadLag(), list[GroupLag])
+        has_ledger = CONNECTORS_TOPIC in report.topics
+        letters = _dead_letters(cluster, node.id) if has_ledger else {}
+        return exposition(cluster_id, report, lags, letters)
 
     async def metrics(request: Request) -> Response:
         try:
@@ -31,3 +37,14 @@ def metrics_routes(node: LocalNode, visitors: Visitors) -> list[BaseRoute]:
             return PlainTextResponse(f"{error}\n", 401, _ASK_FOR_PASSWORD)
 
     return [Route("/metrics", metrics)]
+
+
+def _dead_letters(cluster: Cluster, node: int) -> dict[str, int]:
+    """From the node that leads the connectors' topic, if the user may read it."""
+    from millweir.connectors import status  # It brings librdkafka with it.
+
+    with suppress(Refused, NoSuchPartition):
+        if cluster.leader(CONNECTORS_TOPIC, 0) == node:
+            found = status.read_as_visitor(cluster).items()
+            return {name: each.dead_letters for name, each in found if each.kind.endswith(" sink")}
+    return {}

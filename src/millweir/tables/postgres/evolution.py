@@ -9,6 +9,7 @@ import pyarrow as pa
 from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
 
 from millweir.failure import MillweirError
+from millweir.formats.changes.shape import id_of
 from millweir.formats.changes.source_type import source_type
 from millweir.formats.exact import wider
 from millweir.tables.columns import ColumnMismatch
@@ -152,7 +153,8 @@ def _retyped(
     column = before[field.name]
     if (old := spec.alteration.retyped.get(field.name)) is not None:
         was, becomes = column_types(database, [types.of(old), types.of(field)])
-        if was != becomes and (column.is_ours or column.type.base == was.base):
+        is_the_sources = id_of(old) is not None and column.type.base == was.base
+        if was != becomes and (column.is_ours or is_the_sources):
             return types.of(field)
     elif column.is_ours and source_type(field) is None:
         own = number_type(column.type.sql)

@@ -45,12 +45,10 @@ class PostgresSink:
         self._spec = spec
         require_short(spec.columns.names)
 
-    @staticmethod
-    def existing_types(url: str, table: str | None) -> dict[str, pa.DataType]:
+    def types(self) -> dict[str, pa.DataType]:
         """PostgreSQL parses text by a column's type. Only base64 must be decoded first."""
-        target = TargetTable.of(url, table)
-        with target.transaction() as database:
-            columns = target.columns(database) or {}
+        with self._table.transaction() as database:
+            columns = self._table.columns(database) or {}
         kinds = {name: re.sub(r"\(.*\)", "", each.type.base) for name, each in columns.items()}
         return {name: _READ_AS[kind] for name, kind in kinds.items() if kind in _READ_AS}
 

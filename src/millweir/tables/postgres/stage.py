@@ -18,6 +18,7 @@ from millweir.failure import MillweirError
 from millweir.tables.merge import no_equal_row
 from millweir.tables.postgres.evolution import Plan
 from millweir.tables.postgres.target import (
+    CLASHES,
     Connection,
     RefusedRow,
     is_about_a_row,
@@ -31,7 +32,6 @@ from millweir.tables.spec import DELETED
 _ROW = "_millweir_row"
 _INSERT = "INSERT INTO {table} ({written}) OVERRIDING SYSTEM VALUE SELECT {written} FROM "
 _LAST = f"(SELECT DISTINCT ON ({{key}}) * FROM {{rows}} ORDER BY {{key}}, {_ROW} DESC) AS new"
-_CLASHES = (psycopg.errors.UniqueViolation, psycopg.errors.ExclusionViolation)
 
 
 class Stage:
@@ -114,7 +114,7 @@ class Stage:
         try:
             with self._database.transaction():
                 self._apply_by_key(span)
-        except (*_CLASHES, _NewIdentity):
+        except (*CLASHES, _NewIdentity):
             if self._may_reinsert:
                 self._reinsert(span)
                 return

@@ -10,18 +10,20 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Composable, Identifier
 
 from millweir.failure import MillweirError
-from millweir.tables.sink import RowsRefused
+from millweir.tables.sink import RowsClash, RowsRefused
 
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 
 OWN_COLUMN = "Made by millweir, which widens its type as the rows need"
 """The comment on a column whose type no person chose."""
+CLASHES = (psycopg.errors.UniqueViolation, psycopg.errors.ExclusionViolation)
 _CONNECT_TIMEOUT_S = 30
 _MAX_NAME = 63
 # A commit that the server has not flushed can be lost, and Spark would not repeat its batch.
 _SESSION = (
     "SET TIME ZONE 'UTC'; SET lc_monetary = 'C'; SET extra_float_digits = 3;"
     " SET array_nulls = on; SET xmloption = content; SET bytea_output = 'hex';"
+    " SET quote_all_identifiers = off;"
     " SELECT set_config('synchronous_commit', 'local', false)"
     " WHERE current_setting('synchronous_commit') = 'off'"
 )
@@ -95,6 +97,7 @@ class TargetTable:
                 yield database
         except psycopg.Error as error:
             failure = RowsRefused if is_about_a_row(error) else MillweirError
+            failure = RowsClash if isinstance(error, CLASHES) else failure
             cause = " ".join(str(error).split())
             raise failure(f"cannot write to the table {self}: {cause}") from None
 

@@ -9,6 +9,7 @@ const COLUMNS = [
   ["Type", ({ kind }) => tag(kind)],
   ["State", ({ state }) => pill(TONES[state], capital(state))],
   ["Records", ({ records }) => count(records), "number"],
+  ["Dead letters", ({ dead_letters: n }) => (n ? pill("warn", count(n)) : muted("0")), "number"],
   ["Restarts", ({ restarts }) => count(restarts), "number"],
   ["Host", ({ host }) => muted(host), "clip"],
   ["Last heard", ({ updated }) => muted(`${duration(Math.max(0, Math.round(Date.now() / 1000 - updated)))} ago`), "number"],

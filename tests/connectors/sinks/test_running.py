@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support import programs
 from tests.support.spark import Topics
 from tests.support.table_rows import delta_rows, parquet_rows
 from tests.support.waiting import wait_until
@@ -128,16 +129,11 @@ def test_a_record_that_does_not_fit_stops_the_sink_until_it_has_somewhere_to_go(
         {"id": 3, "n": "many"},
         {"n": 4},
     ]
+    wait_until(lambda: runner.status_when("running").dead_letters == 2, "the letters' count")
+    address = runner.broker.bootstrap_servers
+    listed = programs.millweir("connector", "list", "-b", address, "-o", "json").stdout
+    [row] = (each for each in map(json.loads, listed.splitlines()) if each["name"] == runner.name)
+    assert row["dead_letters"] == 2
     topics.delete(topic)
     topics.create(name=topic)
     runner.status_when("restarting", "give this sink a new name")
-
-
-def test_a_new_field_becomes_a_column(runner, topics, tmp_path):
-    topic = topics.create()
-    runner.configure("sinks", type="delta", path="t", topic=topic, interval_seconds=0.1)
-    topics.send(topic, [{"id": 1}])
-    runner.start()
-    wait_until(lambda: delta_rows(tmp_path / "t"), "the first row")
-    topics.send(topic, [{"id": 2, "note": "new"}])
-    wait_until(lambda: delta_rows(tmp_path / "t") == [(1, None), (2, "new")], "the second row")

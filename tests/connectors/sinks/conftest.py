@@ -1,0 +1,1 @@
+from tests.connectors.postgres.conftest import source  # noqa: F401

@@ -1,0 +1,56 @@
+"""A sink connector that runs in the test's own process. Import its fixtures into a conftest.py."""
+
+import threading
+
+import msgspec
+import pytest
+
+from millweir.connectors.connector import Context
+from millweir.connectors.sinks.kinds import sink_connectors
+from tests.support.spark import Topics
+from tests.support.tables import Table
+
+IDLE_S = 99
+KINDS = ("parquet", "delta", "postgres")
+
+
+class _UntilIdle(threading.Event):
+    def wait(self, timeout=None):
+        if timeout == IDLE_S:
+            self.set()
+
+
+class Sink:
+    """A sink connector in this process. Each `copy` is a new run, until it has caught up."""
+
+    def __init__(self, bootstrap, name, table, topic, **keys):
+        self.bootstrap, self.name, self.table = bootstrap, name, table
+        self.keys = {"type": table.kind, "topic": topic, "interval_seconds": IDLE_S, **keys}
+        if table.kind == "postgres":
+            self.keys |= {"url": table.options["into"], "table": table.options["table"]}
+        else:
+            self.keys |= {"path": str(table.directory)}
+
+    def copy(self, **keys):
+        self.keys |= keys
+        [kind] = (k for k in sink_connectors() if k.__struct_config__.tag == self.table.kind)
+        self.context = Context(self.name, self.bootstrap, {}, self.table.directory, _UntilIdle())
+        msgspec.convert(self.keys, kind).run(self.context)
+
+    def rows(self, **keys):
+        self.copy(**keys)
+        return self.table.rows()
+
+
+@pytest.fixture
+def topics(shared_broker, unique_name):
+    return Topics(shared_broker.bootstrap_servers, unique_name)
+
+
+@pytest.fixture
+def sink_to(shared_broker, unique_name, request):
+    def make(kind, topic, **keys):
+        name = f"{kind}{unique_name[-30:]}"
+        return Sink(shared_broker.bootstrap_servers, name, Table(kind, request), topic, **keys)
+
+    return make
