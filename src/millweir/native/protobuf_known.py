@@ -19,7 +19,7 @@ def span(seconds: I64, nanos: I64, unit: I64) -> I64:
     size: I64 = -nanos if nanos < 0 else nanos
     most: I64 = 9_223_372_035
     if size % unit:
-        raise Misfit("has nanoseconds, but its column holds microseconds; see docs/schemas.md")
+        raise Misfit("has nanoseconds, but its column holds microseconds; read it as a string")
     if unit == 1 and (seconds > most or seconds < -most):
         raise Misfit("is beyond what a column of nanoseconds holds, which is 292 years either way")
     return seconds * (1_000_000_000 // unit) + (-(size // unit) if nanos < 0 else size // unit)
