@@ -41,5 +41,4 @@ def test_a_nested_message_goes_from_their_client_to_columns_and_back(shared_brok
     assert rows.to_pylist() == [{"at": datetime(1970, 1, 2, tzinfo=UTC), "price": Decimal("-0.01")}]
 
     again = codec.encode_rows(rows, prefix=value[:5]).values[0].as_py()
-    client = SchemaRegistryClient({"url": url})
     assert ProtobufDeserializer(kind, schema_registry_client=client)(again, context) == sale

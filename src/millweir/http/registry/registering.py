@@ -55,6 +55,11 @@ class _Offer:
             references = tuple(sorted(set(references), key=msgspec.structs.astuple))
         self.canonical = Schema(self.sent.type, text, references)
 
+    @property
+    def is_descriptor(self) -> bool:
+        """Whether it is Protobuf in base64, where text would have a `;` or a brace."""
+        return self.sent.type == "PROTOBUF" and not re.search("[;{]", self.sent.text)
+
     def is_in(self, version: Version) -> bool:
         """Metadata and rules count only if they were sent."""
         return (
@@ -148,6 +153,9 @@ def register(request: Request, subject: str) -> object:
         else:
             version = _registered(request, state, subject, offer, body.version or 0)
         answer = request.version_json(state, version)
+        # Python's client keeps this answer for its deserializer, which can't read `.proto` text.
+        if offer.is_descriptor and not request.query.get("format"):
+            answer["schema"] = offer.sent.text
         if state.at((subject, version.version)) == version:
             return Change(answer)
         _check_room(state, version)
