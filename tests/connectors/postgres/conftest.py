@@ -159,6 +159,24 @@ class Source:
                 raise
 
 
+@pytest.fixture(scope="session")
+def database(postgres_server):
+    return postgres_server.new_database()
+
+
+@pytest.fixture
+def postgres(database):
+    """One database, emptied after each test: that is much quicker than a new one."""
+    yield database
+    # The server has room for only so many slots.
+    drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active"
+    database.execute(drop + " AND database = current_database()")
+    database.execute(f"ALTER DATABASE {database.name} RESET ALL")
+    database.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    for (name,) in database.execute("SELECT pubname FROM pg_publication"):
+        database.execute(f"DROP PUBLICATION {name}")
+
+
 @pytest.fixture
 def source(shared_broker, postgres, unique_name, monkeypatch):
     monkeypatch.setattr(loop, "_CHECK_INTERVAL_S", 0.1)
@@ -167,6 +185,3 @@ def source(shared_broker, postgres, unique_name, monkeypatch):
     yield source
     source.stop()
     source.cluster.close()
-    # The server has room for only so many.
-    drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active"
-    postgres.execute(drop)

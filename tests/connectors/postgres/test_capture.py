@@ -17,7 +17,8 @@ def capture(runner, postgres):
         runner.configure("sources", type="postgres", url=postgres.url, tables=tables)
         runner.start()
 
-    return start
+    yield start
+    runner.kill()
 
 
 def events(runner, table, count):

@@ -4,23 +4,17 @@ import json
 import random
 import subprocess
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
-import httpx
 import pytest
 from confluent_kafka import Producer
 
 import millweir
-from millweir.testing.reserved_port import ReservedPort
 from tests.support.postgres import postgres_server  # noqa: F401
 from tests.support.programs import missing, require
-from tests.support.repository import ROOT
 from tests.support.waiting import wait_until
-from tools.peer import jars
-
-EXAMPLES = ROOT / "examples" / "ecosystem"
-DEBEZIUM_VERSION = "3.6.0.Final"
-LOGGING = "org.slf4j:slf4j-simple:1.7.36"
+from tools.peer import connect, jars
+from tools.peer.connect import EXAMPLES, LOGGING, QUIET
 
 pytestmark = pytest.mark.timeout(600)  # the first run downloads the jars
 
@@ -34,8 +28,7 @@ def obtained(how, *arguments):
 
 @contextmanager
 def java(libs, *arguments):
-    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    command = [require("java"), *jars.QUICK_JVM, quiet, "-cp", libs / "*", *arguments]
+    command = [require("java"), *jars.QUICK_JVM, QUIET, "-cp", libs / "*", *arguments]
     with subprocess.Popen(command) as process:
         try:
             yield process
@@ -45,56 +38,34 @@ def java(libs, *arguments):
 
 @pytest.mark.soak
 def test_connect_copies_a_table_through_debezium_and_its_jdbc_sink(postgres_server, tmp_path):  # noqa: F811
-    runtime = f"org.apache.kafka:connect-runtime:{jars.KAFKA_VERSION}"
-    libs = obtained(jars.download, "connect", [runtime, LOGGING])
-    plugins = [
-        obtained(jars.connect_plugin, name, f"io.debezium:{name}:{DEBEZIUM_VERSION}")
-        for name in ("debezium-connector-postgres", "debezium-connector-jdbc")
-    ]
+    require("java")
+    plugins = ["postgres", "jdbc"]
+    obtained(connect.download, plugins)
     shop, reports = postgres_server.new_database(), postgres_server.new_database()
     shop.execute("CREATE TABLE item (id int PRIMARY KEY, name text)")
     shop.execute("INSERT INTO item SELECT n, 'item ' || n FROM generate_series(1, 100) n")
-    source = json.loads((EXAMPLES / "debezium-source.json").read_text())
-    source |= {"database.port": str(postgres_server.port), "database.dbname": shop.name}
     sink = json.loads((EXAMPLES / "jdbc-sink.json").read_text())
     sink["connection.url"] = f"jdbc:postgresql://127.0.0.1:{postgres_server.port}/{reports.name}"
-    port = ReservedPort()
-
-    def create(name, config):
-        assert worker.poll() is None
-        try:
-            response = rest.put(f"/connectors/{name}/config", json=config)
-        except httpx.TransportError:
-            return False
-        assert response.status_code != 400, response.text
-        return response.is_success
 
     def is_copied():
-        assert "FAILED" not in (status := rest.get("/connectors?expand=status").text), status
+        worker.check()
         everything = "SELECT id, name FROM item ORDER BY id"
         exists = reports.execute("SELECT to_regclass('item')") != [(None,)]
         return exists and reports.execute(everything) == shop.execute(everything)
 
-    rest = httpx.Client(base_url=f"http://{port.address}", timeout=120, trust_env=False)
-    with millweir.Broker() as broker, closing(rest):
-        properties = (EXAMPLES / "worker.properties").read_text()
-        properties = properties.replace("127.0.0.1:9092", broker.bootstrap_servers)
-        properties = properties.replace("/opt/connect-plugins", ",".join(map(str, plugins)))
-        (tmp_path / "worker.properties").write_text(
-            properties.replace("127.0.0.1:8083", port.address)
-        )
-        main = "org.apache.kafka.connect.cli.ConnectDistributed"
-        with java(libs, main, tmp_path / "worker.properties") as worker:
-            wait_until(lambda: create("source", source), "Connect to start", timeout=180)
-            wait_until(lambda: create("sink", sink), "Connect to take the sink")
-            wait_until(is_copied, "the snapshot to arrive", timeout=180)
-            broker.nodes[0].kill()
-            shop.execute("UPDATE item SET name = 'renamed' WHERE id % 2 = 0")
-            shop.execute("DELETE FROM item WHERE id % 5 = 0")
-            broker.nodes[0].restart()
-            shop.execute("INSERT INTO item VALUES (1000, 'new')")
-            wait_until(is_copied, "the changes to arrive", timeout=180)
-    port.release()
+    with (
+        millweir.Broker() as broker,
+        connect.worker(broker.bootstrap_servers, plugins, tmp_path) as worker,
+    ):
+        worker.create("source", connect.debezium_source(postgres_server.port, shop.name))
+        worker.create("sink", sink)
+        wait_until(is_copied, "the snapshot to arrive", timeout=180)
+        broker.nodes[0].kill()
+        shop.execute("UPDATE item SET name = 'renamed' WHERE id % 2 = 0")
+        shop.execute("DELETE FROM item WHERE id % 5 = 0")
+        broker.nodes[0].restart()
+        shop.execute("INSERT INTO item VALUES (1000, 'new')")
+        wait_until(is_copied, "the changes to arrive", timeout=180)
     assert reports.execute("SELECT count(*) FROM item") == [(81,)]
 
 
