@@ -2,7 +2,7 @@
 
 First a snapshot, and then a backlog of as many changes, which builds up while the connector is
 stopped. Each is timed from its first record's arrival to its last one's commit, so neither side's
-start counts. Debezium runs without schemas in its records, which is its quicker way.
+start counts. Debezium is tuned for speed: large batches, and no schemas in its records.
 """
 
 import re
@@ -31,6 +31,17 @@ ROWS_A_TRANSACTION = 100
 TOPIC = "shop.public.item"
 CONNECT_JVM = ["-Xms256M", "-Xmx2G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]
 """What Connect's own start script passes."""
+DEBEZIUM_TUNING = {
+    "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+    "key.converter.schemas.enable": "false",
+    "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    "value.converter.schemas.enable": "false",
+    "max.batch.size": "16384",
+    "max.queue.size": "65536",
+    "poll.interval.ms": "20",
+    "producer.override.batch.size": "1000000",
+    "producer.override.linger.ms": "20",
+}
 _POLL_S = 0.02
 _TIMEOUT_S = 1800
 _TABLE = """
@@ -174,9 +185,6 @@ class _Debezium:
 
 @contextmanager
 def _debezium(side: Side, server: PostgresServer, directory: Path) -> Iterator[_Connector]:
-    config = connect.debezium_source(server.port, "postgres")
-    for part in ("key", "value"):
-        config[f"{part}.converter"] = "org.apache.kafka.connect.json.JsonConverter"
-        config[f"{part}.converter.schemas.enable"] = "false"
+    config = connect.debezium_source(server.port, "postgres") | DEBEZIUM_TUNING
     with connect.worker(side.bootstrap, ["postgres"], directory, CONNECT_JVM) as worker:
         yield _Debezium(worker, config)
