@@ -71,7 +71,8 @@ def test_a_tables_topic_keeps_its_snapshot_unless_it_has_a_retention_of_its_own(
     runner.start()
     assert runner.status_when("running", "following").topics == tuple(names.values())
     found = [settings(runner.broker, topic) for topic in names.values()]
-    assert found == [FOR_EVER, FOR_EVER, FOR_EVER | {"retention.ms": "60000"}]
+    wanted = FOR_EVER | {"max.message.bytes": str(64 << 20)}
+    assert found == [wanted, wanted, wanted | {"retention.ms": "60000"}]
 
 
 def test_a_new_sink_refuses_changes_whose_snapshot_is_gone(runner, topics, tmp_path):

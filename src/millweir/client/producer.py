@@ -94,12 +94,13 @@ class ArrowProducer:
         rows: pa.Table | pa.RecordBatch,
         *,
         partition_count: int | None = None,
-        batch_bytes: int | None = None,
+        settings: ProducerSettings | None = None,
     ) -> None:
         """The columns are those of `from_arrow`. Returns with the last batches on their way.
 
         With a `partition_count`, the rows go to that many of the topic's first partitions.
         """
+        settings = settings or self._settings
         if not partition_count and topic not in self._partition_counts:
             self.flush()
             self._partition_counts[topic] = self._count_partitions(topic)
@@ -109,8 +110,8 @@ class ArrowProducer:
                 rows,
                 partition_count=count,
                 timestamp=time.time_ns() // 1_000_000,
-                codec=self._settings.codec,
-                max_batch_bytes=batch_bytes or self._settings.batch_bytes,
+                codec=settings.codec,
+                max_batch_bytes=settings.batch_bytes,
                 producer_id=self.id,
                 producer_epoch=self.epoch,
                 sequences=sequences,

@@ -84,11 +84,16 @@ def test_a_restored_database_stops_it_however_far_its_log_has_grown(source):
         source.stop()
 
 
-def test_a_dropped_publication_is_repaired(source, postgres):
+@pytest.mark.parametrize(
+    "statement", ["DROP PUBLICATION {}", "ALTER PUBLICATION {} SET (publish = 'insert')"]
+)
+def test_a_publication_that_leaves_changes_out_is_repaired(source, postgres, statement):
     postgres.execute(TABLE)
     source.follow("t")
-    postgres.execute(f"DROP PUBLICATION {slot_of(source)}; DELETE FROM t WHERE id = 1")
-    source.until_equal("t")
+    postgres.execute(statement.format(slot_of(source)))
+    for id in (1, 2):
+        postgres.execute(f"DELETE FROM t WHERE id = {id}")
+        source.until_equal("t")
 
 
 def test_a_topic_that_is_deleted_gets_a_new_snapshot(source, postgres):

@@ -32,6 +32,7 @@ UNLOGGED = {
     "key_renamed": (PLAIN, "ALTER TABLE {0} RENAME id TO nr; UPDATE {0} SET n = 5"),
     "swapped": (PLAIN, "DROP TABLE {0}; CREATE TABLE {0} (x int PRIMARY KEY); INSERT INTO {0} VALUES (9)"),
     "unpublished": (PLAIN, "ALTER PUBLICATION {1} DROP TABLE {0}; DELETE FROM {0} WHERE id = 1; ALTER PUBLICATION {1} ADD TABLE {0}"),
+    "narrowed": (PLAIN, "UPDATE {0} SET s = 'abcde'; ALTER TABLE {0} ALTER s TYPE varchar(1) USING 'x'"),
     "relabelled": (ENUM, "ALTER TYPE {0}_e RENAME VALUE 'a' TO 'z'"),
     "part_truncated": (PARTED, "TRUNCATE {0}_1"),
     "part_dropped": (PARTED, "DROP TABLE {0}_1"),
@@ -73,6 +74,9 @@ def test_a_change_that_the_log_does_not_show_gets_a_new_snapshot(source, is_stop
     for table in UNLOGGED:
         source.until_equal(table)
         assert "t" in source.ops(table), table
+    for record in source.partitions("narrowed")[0]:
+        if b"abcde" in (record.value or b""):
+            assert source.described(record).columns[2].type.modifiers == (5,)
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])

@@ -214,3 +214,15 @@ def test_generated_columns_arrive(source, postgres, identity):
     postgres.execute("UPDATE t SET id = id + 10; DELETE FROM t WHERE id = 11")
     source.until_equal("t")
     assert "t" not in source.ops("t")
+
+
+def test_the_widest_table_and_one_without_columns_arrive(source, postgres):
+    columns = ", ".join(f"a_column_with_the_number_{n} int" for n in range(1599))
+    postgres.execute(f"CREATE TABLE wide (id int PRIMARY KEY, {columns}); CREATE TABLE bare ()")
+    postgres.execute("ALTER TABLE bare REPLICA IDENTITY FULL")
+    insert = "INSERT INTO wide VALUES ({}); INSERT INTO bare DEFAULT VALUES"
+    postgres.execute(insert.format(1))
+    source.follow("wide", "bare")
+    postgres.execute(insert.format(2))
+    source.until_equal("wide")
+    source.until_equal("bare")

@@ -189,7 +189,7 @@ class Catalog:
         column = Column(id, name, kind, nullable, expression is not None)
         is_filled = name in filled
         parts = stamp, collation, is_filled, expression, expression_oid, frozenset(spelling)
-        return Attribute(column, type_oid, *parts)
+        return Attribute(column, type_oid, modifier, *parts)
 
     def _type(self, oid: int, modifier: int, spelling: set[str]) -> Type:
         if (oid, modifier) in self._builtin:

@@ -15,6 +15,7 @@ _LOOSELY_EQUAL = {"float4", "float8", "interval", "jsonb", "numrange", "nummulti
 class Attribute(Struct, frozen=True, omit_defaults=True):
     column: Column
     type_oid: int
+    modifier: int
     stamp: str
     """The transaction that last altered it."""
     collation: str | None = None

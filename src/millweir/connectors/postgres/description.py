@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from millweir.client.cluster import Cluster
-from millweir.client.registry import NoRegistry, RegistryRefused, registry_of
+from millweir.client.registry import NoRegistry, RegistryRefused, RegistryUnavailable, registry_of
 from millweir.connectors.postgres.forms import form_of, json_types
 from millweir.formats.registry.framing import schema_header, subject_for
 from millweir.schemas.captured import ANNOTATION, TABLE_HEADER, Table
@@ -27,7 +27,7 @@ def header_for(cluster: Cluster, topic: str, table: Table) -> tuple[str, bytes]:
             with suppress(RegistryRefused):
                 registry.set_compatibility(subject, "NONE")
         guid = registry.register(subject, schema).guid
-    except (NoRegistry, RegistryRefused) as error:
+    except (NoRegistry, RegistryRefused, RegistryUnavailable) as error:
         _log.warning("each record of %s carries its table's columns, since %s", topic, error)
         guid = None
     return schema_header(guid) if guid else (TABLE_HEADER, msgspec.json.encode(table))

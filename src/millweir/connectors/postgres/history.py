@@ -7,6 +7,7 @@ search has needed.
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections.abc import Collection, Iterator
 from itertools import repeat
 
@@ -23,6 +24,7 @@ from millweir.connectors.postgres.topics import Topic
 from millweir.protocol.errors import ErrorCode
 
 _FIRST_STEP, _MAX_STEP = 256, 1 << 17
+_MAX_SEARCH_S = 60  # a transaction is open meanwhile
 _NEAR = 64  # records that are cheaper to read past than to fetch again
 _NOTE = """
     INSERT INTO latest VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET at = excluded.at
@@ -76,8 +78,10 @@ class History:
                 known = range(offsets.stop, offsets.stop)
             self._add(part, range(known.stop, offsets.stop))
             self._indexed[part] = range(known.start, offsets.stop)
-        step = _FIRST_STEP
-        while len(places := self._places(keys)) < len(keys) and self._go_back(there, step):
+        step, deadline = _FIRST_STEP, time.monotonic() + _MAX_SEARCH_S
+        while len(places := self._places(keys)) < len(keys) and time.monotonic() < deadline:
+            if not self._go_back(there, step):
+                break
             step = min(4 * step, _MAX_STEP)
         for part in there:
             wanted = sorted(at for each, at in places if each == part and at in there[part])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Self, TypeAlias
 
 import msgspec
@@ -24,6 +25,7 @@ from millweir.records.codecs import CODEC_NAMES
 
 Headers: TypeAlias = Sequence[tuple[str, bytes]]
 _BATCH_BYTES = 1_000_000
+_LEDGER = ProducerSettings(CODEC_NAMES.index("lz4"))  # a wide table's state is over a megabyte
 _FRAMING_BYTES = 128  # of a batch and its one record
 _MAX_HEADER_BYTES = 2 << 20  # that are in memory at once
 
@@ -94,7 +96,9 @@ class Output:
         values = [entry and msgspec.json.encode(entry) for entry in entries.values()]
         rows = {"key": list(entries), "value": pa.array(values, pa.binary())}
         self._open()
-        self._producer.send(ledger.TOPIC, pa.record_batch(rows), partition_count=1)
+        self._producer.send(
+            ledger.TOPIC, pa.record_batch(rows), partition_count=1, settings=_LEDGER
+        )
         self.flush()
         self._producer.end_transaction(commit=True)
         count, self.uncommitted, self._opened_at = self.uncommitted, 0, None
@@ -110,9 +114,8 @@ class Output:
         each = pa.array([list(headers)], HEADERS_TYPE)
         rows = records.append_column("headers", each.take(pa.repeat(0, len(records))))
         self._open()
-        self._producer.send(
-            topic.name, rows, partition_count=spread, batch_bytes=self._batch_bytes(topic)
-        )
+        settings = replace(self._settings, batch_bytes=self._batch_bytes(topic))
+        self._producer.send(topic.name, rows, partition_count=spread, settings=settings)
         self.uncommitted += len(records)
 
     def _send_large(

@@ -28,8 +28,8 @@ class Transaction(NamedTuple):
 
 class Relation(NamedTuple):
     oid: int
-    columns: list[tuple[str, int]]
-    """Their names and types."""
+    columns: list[tuple[str, int, int]]
+    """Their names, types and types' modifiers."""
     key: tuple[str, ...] | None
     """None with `REPLICA IDENTITY FULL`, which marks every column as part of the key."""
 
@@ -80,7 +80,7 @@ def relation(message: memoryview) -> Relation:
     for _ in range(count):
         end = data.index(0, position + 1)
         name = data[position + 1 : end].decode()
-        columns.append((name, int.from_bytes(data[end + 1 : end + 5])))
+        columns.append((name, *struct.unpack_from(">Ii", data, end + 1)))
         if data[position] & 1:
             key.append(name)
         position = end + 9

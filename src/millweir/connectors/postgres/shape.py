@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from millweir.connectors.postgres.definition import Definition, has_unknown_order
+from millweir.connectors.postgres.definition import Definition, has_unknown_order, was_rewritten
 from millweir.connectors.postgres.pgoutput import Relation
 from millweir.schemas.captured import Column
 
@@ -21,15 +21,22 @@ def columns_at(
     if ids is None:
         return None
     columns = {}
-    for id, (name, type_oid) in zip(ids, relation.columns, strict=True):
-        before, after = settled.attributes.get(id), seen.attributes.get(id)
-        known = before or after
+    for id, (name, type_oid, modifier) in zip(ids, relation.columns, strict=True):
+        before = settled.attributes.get(id)
+        known = seen.attributes.get(id) or before
+        if known and was_rewritten(settled, seen, id):
+            # Its changes are sent only as long as they surely fit the type that the topic knows.
+            latest, known = known, before or known
+            is_known = (type_oid, modifier) == (known.type_oid, known.modifier)
+            if not is_known or (known.spelling and known.spelling != latest.spelling):
+                return None
         if known is None or not known.has_same_values(type_oid):
             return None
-        is_wider = after and after.has_same_values(type_oid) and after.spelling >= known.spelling
-        column = (after if after and is_wider else known).column
-        nullable = before is None or before.column.nullable or column.nullable
-        columns[id] = replace(column, name=name, nullable=nullable)
+        nullable = any(
+            id not in table.attributes or table.attributes[id].column.nullable
+            for table in (settled, seen)
+        )
+        columns[id] = replace(known.column, name=name, nullable=nullable)
     key = tuple(columns[id].name for id in sorted(settled.key) if id in columns)
     if key != settled.key_names or (relation.key is not None and relation.key != (key or None)):
         return None
@@ -44,7 +51,7 @@ def columns_at(
 
 def _logged_ids(relation: Relation, settled: Definition, seen: Definition) -> list[int] | None:
     before, after = _logged(settled), _logged(seen)
-    names = [name for name, _ in relation.columns]
+    names = [name for name, *_ in relation.columns]
     if has_unknown_order(settled, seen):  # a snapshot follows, and mends a wrong match
         return list(before) if names == list(before.values()) else None
     if len(names) == len(before):

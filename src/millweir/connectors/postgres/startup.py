@@ -51,6 +51,8 @@ class Startup:
         before = self._definitions(names)
         self._subscribe(before.values())
         definitions = self._definitions(names)
+        if any(table.published is None for table in definitions.values()):
+            raise MillweirError("a table was replaced while the source was starting")
         named = self._name_topics(definitions.values(), prefix)
         by_topic: dict[str, FollowedTable] = {}
         for name, table in definitions.items():

@@ -84,9 +84,10 @@ class FollowedTable:
 
     def inspect(self, catalog: Catalog | None = None) -> None:
         """Look at the catalog, through a snapshot's own session if one is given."""
-        new = self._look_up(catalog or self._catalog)
-        if (new.id, str(new)) != (self.state.seen.id, str(self)) or new.published is None:
-            raise MillweirError(f"{self} was replaced, or taken out of its publication")
+        old, new = self.state.seen, self._look_up(catalog or self._catalog)
+        if (new.id, str(new), new.published) != (old.id, str(old), old.published):
+            # The next start puts the publication right.
+            raise MillweirError(f"{self} was replaced, or its publication was changed")
         self.notice(new)
 
     def notice(self, new: Definition) -> None:
