@@ -121,6 +121,20 @@ def test_a_table_that_was_left_out_for_a_while_gets_a_new_snapshot(source, postg
     source.until_equal("t")
 
 
+def test_a_position_that_damage_took_gets_new_snapshots_once(source, postgres):
+    postgres.execute(TABLE)
+    source.follow("t")
+    source.pause()
+    end = records.bounds(source.cluster, ledger.TOPIC)[0].stop
+    note = json.dumps({"before_ms": 0, "lost": [end - 1, end]}).encode()
+    key = (ledger.EXPIRED + source.name).encode()
+    records.write(source.cluster, ledger.TOPIC, 0, [Record(key, note)])
+    for _ in range(2):
+        source.follow()
+        source.pause()
+    assert source.ops("t") == "rrtrr"
+
+
 def test_a_new_source_on_an_old_topic_begins_a_higher_epoch(source, postgres):
     postgres.execute(TABLE)
     source.follow("t")

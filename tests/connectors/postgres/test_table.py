@@ -29,6 +29,7 @@ UNLOGGED = {
     "generated": (PLAIN, "ALTER TABLE {0} ADD b int GENERATED ALWAYS AS (n + 1) STORED"),
     "readded": (PLAIN, "ALTER TABLE {0} DROP s; ALTER TABLE {0} ADD s varchar(5)"),
     "rekeyed": (PLAIN, "ALTER TABLE {0} DROP CONSTRAINT {0}_pkey, ADD PRIMARY KEY (n, id); INSERT INTO {0} VALUES (1, 7)"),
+    "unkeyed": (PLAIN, "ALTER TABLE {0} DROP CONSTRAINT {0}_pkey, REPLICA IDENTITY FULL; INSERT INTO {0} SELECT * FROM {0}"),
     "key_renamed": (PLAIN, "ALTER TABLE {0} RENAME id TO nr; UPDATE {0} SET n = 5"),
     "swapped": (PLAIN, "DROP TABLE {0}; CREATE TABLE {0} (x int PRIMARY KEY); INSERT INTO {0} VALUES (9)"),
     "unpublished": (PLAIN, "ALTER PUBLICATION {1} DROP TABLE {0}; DELETE FROM {0} WHERE id = 1; ALTER PUBLICATION {1} ADD TABLE {0}"),
@@ -74,6 +75,7 @@ def test_a_change_that_the_log_does_not_show_gets_a_new_snapshot(source, is_stop
     for table in UNLOGGED:
         source.until_equal(table)
         assert "t" in source.ops(table), table
+    assert "c" not in source.ops("unkeyed")
     for record in source.partitions("narrowed")[0]:
         if b"abcde" in (record.value or b""):
             assert source.described(record).columns[2].type.modifiers == (5,)

@@ -171,13 +171,14 @@ class Catalog:
         return dict(self.session.rows(query, list(table.storage)))
 
     def was_altered_lately(self, table: Definition, slot: str) -> bool:
-        """Whether a column or a partition is newer than the oldest catalog that the slot needs."""
+        """Whether a column or a partition is newer than both the slot's place and publication."""
         query = """
-            SELECT FROM pg_replication_slots, (
+            SELECT FROM pg_replication_slots, pg_publication p, pg_publication_rel r, (
                 SELECT xmin FROM pg_attribute WHERE attrelid = $2 AND attnum > 0 UNION ALL
                 SELECT xmin FROM pg_class WHERE oid = ANY ($3::oid[]) AND oid <> $2
             ) AS made (transaction)
-            WHERE slot_name = $1 AND age(transaction) BETWEEN 0 AND age(catalog_xmin) LIMIT 1
+            WHERE slot_name = $1 AND pubname = $1 AND prpubid = p.oid AND prrelid = $2
+            AND age(transaction) BETWEEN 0 AND least(age(catalog_xmin), age(r.xmin)) LIMIT 1
         """
         result = self.session.connection.execute(query, [slot, table.oid, list(table.storage)])
         return result.rowcount > 0

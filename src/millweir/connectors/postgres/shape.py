@@ -40,6 +40,8 @@ def columns_at(
     key = tuple(columns[id].name for id in sorted(settled.key) if id in columns)
     if key != settled.key_names or (relation.key is not None and relation.key != (key or None)):
         return None
+    if relation.key is None and settled.key and settled.key_stamp != seen.key_stamp:
+        return None  # the rows may be from a time without the key
     for id, before in settled.attributes.items():
         if before.expression and id in seen.attributes:
             nullable = before.column.nullable or seen.attributes[id].column.nullable

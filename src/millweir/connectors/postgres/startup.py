@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -21,6 +22,8 @@ from millweir.connectors.postgres.table import FollowedTable
 from millweir.connectors.postgres.topics import TableName, Topic
 from millweir.connectors.postgres.writer import TableWriter
 from millweir.failure import MillweirError
+
+_log = logging.getLogger(__name__)
 
 
 class Startup:
@@ -72,16 +75,21 @@ class Startup:
 
     def _check_position(self) -> None:
         position, server, slot = self.position, self._server, self.slot.state()
+        if lost := ledger.lost_positions(self._cluster, self._context.name):
+            _log.warning("%s, so each of its tables gets a new snapshot", lost)
         if not position.lsn:
             return
         if slot and continuity.is_behind(server, position, self._states.values()):
             self.note_restore()
+        if lost and slot:  # it would only seem to have been advanced
+            slot = slot._replace(confirmed_lsn=0)
         cause = continuity.gap(position, server, self.slot.name, slot)
-        if cause and all(each.tables for each in self.requests.waiting.values()):
+        is_asked = any(not each.tables for each in self.requests.waiting.values())
+        if cause and not is_asked:
             raise continuity.stop(cause, self._context.name)
         publication = self.slot.publication()
         # The slot can't be read past a time when there was no publication.
-        if cause or publication is None or position.publication not in (0, publication.oid):
+        if cause or lost or publication is None or position.publication not in (0, publication.oid):
             self.position = LogPosition()
 
     def _subscribe(self, tables: Iterable[Definition]) -> None:
@@ -109,7 +117,7 @@ class Startup:
         left = {name: self._states[name] for name in names}
         for state in left.values():
             state.due, state.is_followed, state.settled, state.snapshot = why, False, None, None
-            state.is_due_to_files = False
+            state.is_due_to_files, state.has_records = False, True
         if left or not self.position.lsn:
             self._commit(left)
 
