@@ -42,7 +42,7 @@ _STRETCH_S = 0.25  # of a backlog, between two commits or chunks
 def capture(url: str, names: Sequence[str], prefix: str, context: Context) -> None:
     with reported(), ExitStack() as stack:
         cluster = stack.enter_context(cluster_of(context.bootstrap, context.client))
-        ledger.ensure(cluster)
+        ledger.ensure(cluster, [context.name])
         output = stack.enter_context(Output(context))
         session, reader = stack.enter_context(Session(url)), stack.enter_context(Session(url))
         stream = stack.enter_context(ReplicationStream(url))

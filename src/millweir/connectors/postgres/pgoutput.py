@@ -80,7 +80,8 @@ def relation(message: memoryview) -> Relation:
     for _ in range(count):
         end = data.index(0, position + 1)
         name = data[position + 1 : end].decode()
-        columns.append((name, *struct.unpack_from(">Ii", data, end + 1)))
+        type_oid, modifier = struct.unpack_from(">Ii", data, end + 1)
+        columns.append((name, type_oid, modifier))
         if data[position] & 1:
             key.append(name)
         position = end + 9
