@@ -77,6 +77,14 @@ def test_each_refused_row_is_named_and_nothing_is_written(table):
     assert table.rows() == []
 
 
+def test_a_key_that_is_equal_and_spelled_otherwise_takes_the_new_spelling(table):
+    table.database.execute("CREATE TABLE t (id numeric PRIMARY KEY)")
+    spec = TableSpec(pa.schema({"id": pa.string()}), ("id",), "gone")
+    write(table, spec, ("1.0", False))
+    write(table, spec, ("1.0", True), ("1.00", False))
+    assert table.database.execute("SELECT id::text FROM t") == [("1.00",)]
+
+
 def test_a_type_that_a_person_chose_is_not_widened(table):
     table.database.execute("CREATE TABLE t (id smallint, email varchar(9))")
     write(table, TableSpec(EMAILS.columns), (1, "a"))

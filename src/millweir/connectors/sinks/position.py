@@ -108,7 +108,7 @@ def resume(
     mark, own = marks.get(writer), in_table.get(writer)
     if own is not None:
         if stored is not None and stored.commit == own.commit:
-            return stored, mark
+            return replace(stored, layout=own.layout), mark
         if stored is not None and stored.batch > own.batch:
             _log.warning("%s: the table %s is at an older state, and is caught up", name, place)
         return own, mark
@@ -118,9 +118,14 @@ def resume(
         return SinkPosition(writer=writer, name=name), None
     if stored.version < SinkPosition.LATEST_VERSION:
         return _upgraded(name, stored, mark, place, now_ms), mark
-    if stored.batch != (mark.number + 1 if mark else 0):
+    if stored.commit or stored.batch != (mark.number + 1 if mark else 0):
         raise OutOfStep(place, missing(Mark(stored.batch - 1)))
     return stored, mark
+
+
+def for_ledger(position: SinkPosition) -> SinkPosition:
+    """Without the layout once the table has it, since a wide table's could outgrow a record."""
+    return replace(position, layout=Layout()) if position.commit else position
 
 
 def next_batch(position: SinkPosition, mark: Mark | None) -> tuple[SinkPosition, Batch]:

@@ -19,7 +19,7 @@ from millweir.connectors.connector import Context
 from millweir.connectors.ledger import TOPIC
 from millweir.connectors.sinks.alteration import spec_of
 from millweir.connectors.sinks.copier import Copier
-from millweir.connectors.sinks.position import SinkPosition, resume
+from millweir.connectors.sinks.position import SinkPosition, for_ledger, resume
 from millweir.connectors.sinks.rows import Rows
 from millweir.connectors.sinks.settings import SinkSettings
 from millweir.connectors.sinks.target import Target
@@ -90,8 +90,8 @@ def _copy(sink: SinkSettings, context: Context) -> None:
         lag = LagPublisher(LagGroup(f"millweir-connector-{context.name}", brokers))
         while not context.stopping.is_set():
             count, has_more = copier.copy_one_batch()
-            if copier.position != stored:
-                writer.commit({_PART: (stored := copier.position)})
+            if (reached := for_ledger(copier.position)) != stored:
+                writer.commit({_PART: (stored := reached)})
             lag.reached(offsets.decode(copier.position.done))
             context.dead_letters = copier.position.dead_letters
             context.report(f"copying {sink.topic}", count)

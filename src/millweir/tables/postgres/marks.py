@@ -34,11 +34,11 @@ class Marks:
 
     def prepare(self) -> None:
         """In a transaction of its own. Release 0.1 made the table without `proof`."""
-        has_proof = "SELECT 1 FROM pg_attribute WHERE attrelid = %s AND attname = 'proof'"
-        if not one(self._database, has_proof, oid_of(self._database, self._commits)):
+        if not self._is_prepared():
             lock_creation(self._database)
-            self._run(f"CREATE TABLE IF NOT EXISTS {{commits}} ({_COLUMNS})")
-            self._run("ALTER TABLE {commits} ADD IF NOT EXISTS proof text")
+            if not self._is_prepared():  # or ALTER would wait for a commit that waits for the lock
+                self._run(f"CREATE TABLE IF NOT EXISTS {{commits}} ({_COLUMNS})")
+                self._run("ALTER TABLE {commits} ADD IF NOT EXISTS proof text")
         self._database.commit()
 
     def all(self, writer: str) -> dict[str, Mark]:
@@ -85,6 +85,10 @@ class Marks:
             version=_VERSION,
             proof=msgspec.json.encode(proof).decode(),
         )
+
+    def _is_prepared(self) -> bool:
+        has_proof = "SELECT 1 FROM pg_attribute WHERE attrelid = %s AND attname = 'proof'"
+        return bool(one(self._database, has_proof, oid_of(self._database, self._commits)))
 
     def _checked(self, number: int, version: int, stored: str | None) -> tuple[Mark, str | None]:
         if version > _VERSION:

@@ -30,6 +30,8 @@ from millweir.tables.postgres.text import as_csv
 from millweir.tables.spec import DELETED
 
 _ROW = "_millweir_row"
+_ONE_FORM = ("smallint", "integer", "bigint", "text", "character", "uuid", "date", "timestamp")
+"""A key of another type may be equal and yet differ, as 1.0 and 1.00 do, so it is updated too."""
 _INSERT = "INSERT INTO {table} ({written}) OVERRIDING SYSTEM VALUE SELECT {written} FROM "
 _LAST = f"(SELECT DISTINCT ON ({{key}}) * FROM {{rows}} ORDER BY {{key}}, {_ROW} DESC) AS new"
 
@@ -125,7 +127,11 @@ class Stage:
                 self._apply_around_clashes(half)
 
     def _apply_by_key(self, span: range) -> None:
-        others = [name for name in self._written if name not in self._spec.key]
+        others = [
+            name
+            for name in self._written
+            if name not in self._spec.key or not self._columns[name].type.base.startswith(_ONE_FORM)
+        ]
         fixed = [name for name in others if self._columns[name].is_fixed_identity]
         matched = f"{_LAST} WHERE {{same_key}} AND"
         if self._spec.delete_when:
