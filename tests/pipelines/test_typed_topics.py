@@ -4,8 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 from pyspark.sql import functions as f
+from pyspark.sql import types
 
+from millweir.failure import MillweirError
 from millweir.pipelines import is_late
+from millweir.pipelines.source.columns import TypedColumns
 from tests.support.spark import run_to_end
 
 
@@ -30,6 +33,18 @@ def test_columns_are_inferred_and_a_field_outside_the_sample_is_an_error(spark, 
     assert found[5]["_timestamp"].astimezone(UTC) == datetime.fromtimestamp(1, UTC)
     with pytest.raises(Exception, match=f"offset 5 of {topic}-0, the field rare is not in the"):
         typed(spark.read, topics, topic, sampleSize=4).load().collect()
+
+
+def test_a_value_outside_the_sample_is_not_converted_to_an_inferred_type(spark, topics):
+    topic = topics.create()
+    topics.send(topic, [{"n": 1}, {"n": "7"}, {"n": 1}])
+    with pytest.raises(Exception, match='the field n is "7", which does not fit'):
+        typed(spark.read, topics, topic, sampleSize=2).load().collect()
+
+
+def test_a_variant_is_refused_in_words():
+    with pytest.raises(MillweirError, match="the column v can't be read as a variant"):
+        TypedColumns(types.StructType().add("v", types.ArrayType(types.VariantType())))
 
 
 def test_bad_values_go_to_the_dead_letter_topic_once_however_often_they_are_read(spark, topics):
@@ -58,7 +73,7 @@ def test_counted_and_late_rows_add_up_where_sparks_own_metric_does_not(spark, to
     topic = topics.create()
     # Batches of 10. The second is as old as the third, but is judged by an older watermark.
     minutes = [0] * 9 + [60] + [1] * 10 + [2] * 7 + [55] * 3
-    topics.send(topic, [{"time": (600 + minute) * 60_000} for minute in minutes])
+    topics.send(topic, [{"time": 1896091200000 + minute * 60_000} for minute in minutes])
     options = {"startingOffsets": "earliest", "maxOffsetsPerTrigger": 10}
     rows = typed(spark.readStream, topics, topic, **options).schema("time timestamp").load()
     windows = rows.withWatermark("time", "3 minutes").select(f.window("time", "10 minutes"))

@@ -22,12 +22,20 @@ class MillweirDataSource(DataSource):
 
     def schema(self) -> StructType:
         from millweir.pipelines.source.columns import inferred_schema, record_schema
-        from millweir.pipelines.source.settings import ReadSettings, for_inferred_columns
+        from millweir.pipelines.source.settings import (
+            JSON_RULES,
+            ReadSettings,
+            for_inferred_columns,
+        )
 
         settings = ReadSettings.of(Options(self.options))
         if settings.values is None:
             return record_schema(settings.include_headers)
         self.options.setdefault("unknownFields", for_inferred_columns(settings.values.format))
+        if settings.values.format == "json":
+            from millweir.formats.json.rules import Rule, rules_as_text
+
+            self.options[JSON_RULES] = rules_as_text([((), Rule.INFERRED)])
         return inferred_schema(settings, settings.values)
 
     def reader(self, schema: StructType) -> DataSourceReader:

@@ -136,6 +136,13 @@ def test_columns_stored_without_what_was_seen_take_the_times_that_they_took():
     assert JsonParser(fields, strict=True).parse(column(value)).problems == {}
 
 
+def test_a_field_past_the_limit_gets_no_column(monkeypatch):
+    monkeypatch.setattr("millweir.formats.json.inference.MAX_COLUMNS", 2)
+    values = ['{"a": 1, "b": 1}', '{"c": 1}']
+    problems = JsonParser(inferred(*values), strict=True).parse(column(*values)).problems
+    assert problems == {1: "the field c is not in the schema"}
+
+
 def test_what_a_newer_release_has_seen_is_refused():
     field = pa.field("v", "int64", metadata={"millweir.json.seen": '{"version": 2, "seen": 0}'})
     with pytest.raises(MillweirError, match="a newer millweir"):

@@ -35,6 +35,7 @@ _VERSION = 1
 _KINDS = {"boolean": BOOLEANS, "number": NUMBERS, "string": STRINGS}
 _KINDS |= {"array": ARRAYS, "object": OBJECTS}
 _TIMES = {"date": pa.date32(), "instant": pa.timestamp("us", "UTC"), "local": pa.timestamp("us")}
+MAX_COLUMNS = 10_000
 _MAX_DIGITS = 38
 _MAX_DEPTH = 16
 _MAX_NESTED_FIELDS = 200
@@ -145,7 +146,7 @@ def _survey_objects(tape: Tape, tokens: Tokens, seen: _Seen, depth: int) -> None
     counts = numbered.indices.value_counts().field("counts")  # both by first appearance
     start = 0
     for name, count in zip(numbered.dictionary.to_pylist(), counts.to_pylist(), strict=True):
-        if name in seen.fields or not depth or len(seen.fields) < _MAX_NESTED_FIELDS:
+        if name in seen.fields or len(seen.fields) < (_MAX_NESTED_FIELDS if depth else MAX_COLUMNS):
             field = seen.fields.setdefault(name, _Seen())
             _survey(tape, by_name.slice(start, count), field, depth + 1)
         else:

@@ -4,8 +4,13 @@ A field without any has a type that the user declared.
 """
 
 import enum
+from collections.abc import Iterable
+from typing import TypeAlias
 
+import msgspec
 import pyarrow as pa
+
+from millweir.formats.nested import parts_of, with_parts
 
 _RULES = b"millweir.json"
 _DEFAULT = b"millweir.json.default"
@@ -40,6 +45,8 @@ class Rule(enum.Flag):
 
 INHERITED = Rule.INFERRED | Rule.ANY_ZONE | Rule.EXACT_TIME | Rule.CLOSED
 """These hold for all that is inside a field."""
+RuleAt: TypeAlias = tuple[tuple[str, ...], Rule]
+"""With a field's path, by the names of `nested.parts_of`. An empty path is every column's."""
 
 
 def rules_of(field: pa.Field) -> Rule:
@@ -52,6 +59,27 @@ def rules_of(field: pa.Field) -> Rule:
 def with_rule(field: pa.Field, rule: Rule) -> pa.Field:
     names = " ".join(str(each.name) for each in rules_of(field) | rule)
     return field.with_metadata((field.metadata or {}) | {_RULES: names}) if names else field
+
+
+def rules_as_text(rules: Iterable[RuleAt]) -> str:
+    """For where metadata does not reach, such as through Spark."""
+    return msgspec.json.encode(
+        [(path, [each.name for each in rule]) for path, rule in rules]
+    ).decode()
+
+
+def with_rules_in(fields: list[pa.Field], text: str) -> list[pa.Field]:
+    """Of `rules_as_text`."""
+    rules: dict[tuple[str, ...], Rule] = {}
+    for path, names in msgspec.json.decode(text, type=list[tuple[tuple[str, ...], list[str]]]):
+        for name in names:
+            rules[path] = rules.get(path, Rule(0)) | Rule[name]
+
+    def ruled(field: pa.Field, path: tuple[str, ...]) -> pa.Field:
+        parts = [ruled(each, (*path, name)) for name, each in parts_of(field.type).items()]
+        return with_rule(field.with_type(with_parts(field.type, parts)), rules.get(path, Rule(0)))
+
+    return [with_rule(ruled(each, (each.name,)), rules.get((), Rule(0))) for each in fields]
 
 
 def default_of(field: pa.Field) -> bytes | None:

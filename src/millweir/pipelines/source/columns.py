@@ -52,6 +52,12 @@ class TypedColumns:
     """Turns fetched records into rows that have any schema."""
 
     def __init__(self, schema: types.StructType) -> None:
+        for column in schema:
+            if _has_variant(column.dataType):
+                raise MillweirError(
+                    f"the column {column.name} can't be read as a variant; read it as a string,"
+                    " and use parse_json on that"
+                )
         self._schema = to_arrow_schema(schema.toNullable(), timezone="UTC")
 
     def for_task(self, cluster: Cluster, settings: ReadSettings, topics: list[str]) -> Rows:
@@ -62,6 +68,15 @@ class TypedColumns:
         topic = settings.values.dead_letter_topic
         dead_letters = DeadLetterProducer(cluster, settings.fetching, topic) if topic else None
         return TypedRows(self._schema, settings.values, topics, dead_letters).rows
+
+
+def _has_variant(kind: types.DataType) -> bool:
+    match kind:
+        case types.StructType():
+            return any(_has_variant(field.dataType) for field in kind)
+        case types.ArrayType(elementType=inner) | types.MapType(valueType=inner):
+            return _has_variant(inner)
+    return isinstance(kind, types.VariantType)
 
 
 class RecordColumns:

@@ -70,9 +70,7 @@ class Sample:
         format = values.format_of(part, self._topics)
         inference = format.inference()
         for column in map(format.values, self._records(values.sample_size)):
-            # A few one by one first, so that the rest can be checked natively.
-            inference.add(column[:_FIRST_LOOK])
-            inference.add(column[_FIRST_LOOK:])
+            inference.add(column)
         return list(map(for_spark, inference.fields))
 
     @cached_property

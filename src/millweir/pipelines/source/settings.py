@@ -19,6 +19,8 @@ from millweir.schemas.schema import Registry
 
 _ASSIGNMENT = 'JSON such as {"orders": [0, 1]}'
 SAMPLE_SIZE = 200_000
+JSON_RULES = "_jsonRules"
+"""An option that we set ourselves for inferred columns, to `formats.json.rules.rules_as_text`."""
 # Options of Spark's Kafka source that tune its pool of Java consumers. A job keeps running as it
 # is when it changes over.
 _WITHOUT_EFFECT = (
@@ -42,6 +44,8 @@ class ValueSettings:
     """Whether a record with a field outside the schema does not fit."""
     warns: bool
     """Whether such a field of a registered schema is logged."""
+    json_rules: str | None
+    """From `JSON_RULES`."""
 
     @classmethod
     def of(cls, options: Options) -> "ValueSettings | None":
@@ -67,6 +71,7 @@ class ValueSettings:
             options.number("sampleSize") or SAMPLE_SIZE,
             strict=unknown_fields == "fail",
             warns=unknown_fields == "warn",
+            json_rules=options.text(JSON_RULES),
         )
 
     def format_of(self, part: Part, topics: Sequence[str]) -> ValueFormat:

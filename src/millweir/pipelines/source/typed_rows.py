@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
+from millweir.formats.json.rules import with_rules_in
 from millweir.formats.registry.framing import HEADERS, Part, framed, schema_id
 from millweir.formats.value_format import Parser, ValueFormat
 from millweir.pipelines.source.settings import ValueSettings
@@ -64,7 +65,10 @@ class TypedRows:
         self._is_json = settings.format == "json"
         self._dead_letters = dead_letters
         self._parsers: dict[Part, tuple[ValueFormat, Parser]] = {}
-        fields = [f.with_name(field_name(f.name)) for f in schema if f.name not in RECORD_COLUMNS]
+        columns = [each for each in schema if each.name not in RECORD_COLUMNS]
+        if settings.json_rules:
+            columns = with_rules_in(columns, settings.json_rules)
+        fields = [each.with_name(field_name(each.name)) for each in columns]
         if fields:
             format = settings.format_of("value", topics)
             self._parsers["value"] = format, format.parser(fields, strict=settings.strict)

@@ -2,26 +2,48 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 
 from millweir.failure import MillweirError
+from millweir.formats.json.rules import Rule
 from millweir.pipelines.options import Options, registry_in
 from millweir.pipelines.source.sample import Sample, with_record_columns
 from millweir.pipelines.source.settings import ReadSettings, for_inferred_columns
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 
 _log = logging.getLogger("millweir.pipelines")
-_COLUMNS = "millweir-columns-v1"
+_COLUMNS = "millweir-columns-v2"
+_FIRST_COLUMNS = "millweir-columns-v1"
+_RETYPED = {
+    ("timestamp", "timestamp_ntz"),
+    ("timestamp", "string"),
+    ("string", "timestamp"),
+    ("string", "timestamp_ntz"),
+    ("string", "decimal"),
+    ("double", "decimal"),
+}
+"""What the same values were inferred as in version 1, and what they are now."""
+
+
+class Columns(NamedTuple):
+    schema: StructType
+    options: dict[str, str]
+    """For reading the topic, with its formats."""
+    inferred: Rule | None = None
+    """How to read them, if they are inferred from JSON."""
 
 
 def columns_of(
-    topic: str, options: dict[str, str], checkpoint: Path, ddl: str | None, *, is_latest: bool
-) -> StructType:
-    """Those of `ddl`, if it is given. The formats that it finds are added to `options`."""
+    topic: str, client: Mapping[str, str], checkpoint: Path, ddl: str | None, *, is_latest: bool
+) -> Columns:
+    """Those of `ddl`, if it is given."""
+    options = {**client, "subscribe": topic}
     sample, registry = Sample(ReadSettings.of(Options(options))), registry_in(Options(options))
     options["valueFormat"] = format = sample.format("value", registry)
     if sample.format("key", registry) == "registry":
@@ -40,7 +62,8 @@ def columns_of(
         if not isinstance(schema, StructType):
             raise MillweirError(f"write the schema of {topic} as in: id bigint, name string")
         described = from_arrow_schema(with_record_columns([], sample.key_type(values), *more))
-        return StructType([*schema, *(c for c in described if c.name not in schema.names)])
+        added = [each for each in described if each.name not in schema.names]
+        return Columns(StructType([*schema, *added]), options)
     options["unknownFields"] = for_inferred_columns(format)
     fields = sample.fields(values)
     more += ["_value"] * (not fields)
@@ -48,7 +71,28 @@ def columns_of(
     file = checkpoint / _COLUMNS / topic
     if format == "registry":
         schema = _with_earlier(schema, file, has_state=(checkpoint / "state").exists())
-    return _remembered(schema, file, is_inferred=bool(fields))
+        return Columns(_remembered(schema, file, is_inferred=bool(fields)), options)
+    rules = Rule.INFERRED
+    if (first := checkpoint / _FIRST_COLUMNS / topic).exists():
+        earlier, rules = _remembered(schema, first, is_inferred=False), rules | Rule.ANY_ZONE
+        schema = _as_before(schema, earlier) if fields else earlier
+    return Columns(_remembered(schema, file, is_inferred=bool(fields)), options, rules)
+
+
+def _as_before(now: StructType, before: StructType) -> StructType:
+    """A stream's state and its table keep the types that they were made with."""
+
+    def kept(kind: DataType, earlier: DataType) -> DataType:
+        if isinstance(kind, StructType) and isinstance(earlier, StructType):
+            return _as_before(kind, earlier)
+        if isinstance(kind, ArrayType) and isinstance(earlier, ArrayType):
+            return ArrayType(kept(kind.elementType, earlier.elementType))
+        return earlier if (earlier.typeName(), kind.typeName()) in _RETYPED else kind
+
+    kinds = {each.name: each.dataType for each in before}
+    return StructType(
+        [StructField(c.name, kept(c.dataType, kinds.get(c.name, c.dataType))) for c in now]
+    )
 
 
 def _with_earlier(schema: StructType, file: Path, *, has_state: bool) -> StructType:

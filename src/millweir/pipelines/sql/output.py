@@ -22,7 +22,8 @@ from millweir.tables.kinds import address_forms, is_directory, kind_of
 
 Result: TypeAlias = DataFrame
 
-_JSON = {"ignoreNullFields": "false", "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss[.SSSSSS]XXX"}
+_TIME = "yyyy-MM-dd'T'HH:mm:ss[.SSSSSS]"
+_JSON = {"ignoreNullFields": "false", "timestampFormat": _TIME + "XXX", "timestampNTZFormat": _TIME}
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,27 @@
 """Makes a table of each topic that a query names, when Spark first misses it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as f
-from pyspark.sql.types import TimestampNTZType
+from pyspark.sql.types import StructType, TimestampNTZType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
-from millweir.pipelines.sql.columns import columns_of
+from millweir.pipelines.sql.columns import Columns, columns_of
+from millweir.pipelines.sql.usage import Usage
 from millweir.protocol.names import topic_name_problem
 
 LATE_ROWS = "late rows of "
 """Before a topic's name, the observed metric that counts them."""
 _RECORDS_A_BATCH = 500_000
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -39,28 +44,47 @@ class QueryOptions:
 def analyzed(
     spark: SparkSession, query: str, query_options: QueryOptions, checkpoint: Path
 ) -> DataFrame:
-    made: set[str] = set()
-    try:
-        while True:
-            try:
-                rows = spark.sql(query)
-                break
-            except AnalysisException as error:
-                topic = _missing_table(error)
-                if topic in made:
-                    raise
-                made.add(topic)
-                _table(spark, topic, query_options, checkpoint).createOrReplaceTempView(
-                    quoted(topic)
-                )
-    finally:
-        for topic in made:  # the plan holds what it needs
-            spark.catalog.dropTempView(quoted(topic))
+    @cache
+    def columns(topic: str) -> Columns:
+        if problem := topic_name_problem(topic):
+            raise MillweirError(problem)
+        ddl, is_latest = query_options.schemas.get(topic), topic in query_options.latest
+        return columns_of(topic, query_options.client, checkpoint, ddl, is_latest=is_latest)
+
+    def table(topic: str) -> DataFrame:
+        needed, _ = query_options.watermarks.get(topic, ("", ""))
+        options = columns(topic).options | usage.options(topic, columns(topic), needed)
+        return _table(spark, topic, columns(topic).schema, options, query_options, checkpoint)
+
+    usage = Usage(spark)
+    with suppress(PySparkException):  # a mistake in the query is named below
+        _with_topics(spark, partial(usage.plan, query), lambda t: usage.stand_in(t, columns(t)))
+    rows, made = _with_topics(spark, partial(spark.sql, query), table)
     for topic in sorted(
         {*query_options.schemas, *query_options.latest, *query_options.watermarks} - made
     ):
         raise MillweirError(f"a flag names the topic {topic!r}, which the query does not read")
     return rows
+
+
+def _with_topics(
+    spark: SparkSession, analyze: Callable[[], _T], table: Callable[[str], DataFrame]
+) -> tuple[_T, set[str]]:
+    """What `analyze` gives once it misses no table, and the topics that it took."""
+    made: set[str] = set()
+    try:
+        while True:
+            try:
+                return analyze(), made
+            except AnalysisException as error:
+                topic = _missing_table(error)
+                if topic in made:
+                    raise
+                made.add(topic)
+                table(topic).createOrReplaceTempView(quoted(topic))
+    finally:
+        for topic in made:  # the plan holds what it needs
+            spark.catalog.dropTempView(topic)  # which takes no backquotes
 
 
 def quoted(name: str) -> str:
@@ -79,15 +103,14 @@ def _missing_table(error: AnalysisException) -> str:
 
 
 def _table(
-    spark: SparkSession, topic: str, query_options: QueryOptions, checkpoint: Path
+    spark: SparkSession,
+    topic: str,
+    schema: StructType,
+    options: dict[str, str],
+    query_options: QueryOptions,
+    checkpoint: Path,
 ) -> DataFrame:
-    if problem := topic_name_problem(topic):
-        raise MillweirError(problem)
-    options = {**query_options.client, "subscribe": topic}
     is_latest = topic in query_options.latest
-    schema = columns_of(
-        topic, options, checkpoint, query_options.schemas.get(topic), is_latest=is_latest
-    )
     options["failOnDataLoss"] = str(not query_options.skip_lost)
     if query_options.dead_letter_topic:
         options["deadLetterTopic"] = query_options.dead_letter_topic
