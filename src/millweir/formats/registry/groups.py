@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millweir.formats.registry.framing import GUID_SIZE, HEADERS, ID_SIZE, Part
+from millweir.formats.registry.framing import GUID_SIZE, HEADERS, ID_SIZE, Part, schema_id
 
 
 class Group(NamedTuple):
@@ -43,6 +43,10 @@ def without_prefix(values: pa.BinaryArray, size: int) -> pa.BinaryArray:
 
 def by_prefix(values: pa.BinaryArray) -> Iterator[tuple[bytes, Group]]:
     """Without the nulls. The prefix of values that begin as no framed one does is empty."""
+    first = (values[0].as_py() or b"")[:ID_SIZE] if len(values) else b""
+    if schema_id(first) and pc.starts_with(values, first).true_count == len(values):
+        yield first, Group(values, pa.arange(0, len(values)))
+        return
     prefixes = pc.binary_slice(values, 0, ID_SIZE)
     has_id = pc.starts_with(prefixes, "\0")
     if has_id.false_count:
@@ -50,9 +54,6 @@ def by_prefix(values: pa.BinaryArray) -> Iterator[tuple[bytes, Group]]:
         prefixes = pc.if_else(has_id, prefixes, guids)
     coded = prefixes.dictionary_encode()
     distinct = coded.dictionary.to_pylist()
-    if len(distinct) == 1 and not values.null_count:
-        yield distinct[0], Group(values, pa.arange(0, len(values)))
-        return
     order, start = pc.sort_indices(coded.indices).cast(pa.int64()), 0
     counts = pc.value_counts(coded.indices.drop_null()).field("counts").to_pylist()
     for prefix, count in zip(distinct, counts, strict=True):  # both in order of first appearance
