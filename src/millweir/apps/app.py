@@ -20,8 +20,6 @@ from millweir.apps.message import (
     IncomingRecord,
     Message,
     OutgoingRecord,
-    decoder,
-    encode,
     key_bytes,
     require_plain,
     value_type,
@@ -31,9 +29,12 @@ from millweir.apps.queue_worker import QueueWorker
 from millweir.apps.read_model import ReadModel
 from millweir.apps.saga import Saga
 from millweir.apps.saga_rules import Run
+from millweir.apps.schemas import Schemas, SchemaSource
 from millweir.apps.service import AppService
 from millweir.apps.table import Table
 from millweir.failure import MillweirError
+from millweir.formats.registry.framing import HEADERS
+from millweir.protocol.names import topic_name_problem
 
 T = TypeVar("T")
 E = TypeVar("E")
@@ -48,6 +49,7 @@ class App:
     `bootstrap_servers` defaults to $MILLWEIR_BOOTSTRAP. `settings` go to every librdkafka client.
     `state_dir` keeps the local copies of tables and event stores, so that a restart reads only
     what is new. `timeout` is how many seconds a call waits for the brokers.
+    `schema_registry_url` names another registry than the brokers' own.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class App:
         state_dir: str | os.PathLike[str] | None = None,
         timeout: float = 60.0,
         skip_lost: bool = False,
+        schema_registry_url: str | None = None,
     ) -> None:
         bootstrap = bootstrap_servers or os.environ.get("MILLWEIR_BOOTSTRAP")
         if not bootstrap:
@@ -65,7 +68,10 @@ class App:
         if not 0 < timeout <= 86_400:
             raise MillweirError(f"timeout must be above 0 seconds and at most a day, not {timeout}")
         directory = None if state_dir is None else Path(state_dir).absolute()
-        self._clients = Clients(bootstrap, settings or {}, directory, timeout, skip_lost)
+        registry = {"schema.registry.url": schema_registry_url} if schema_registry_url else {}
+        self._clients = Clients(
+            bootstrap, {**(settings or {}), **registry}, directory, timeout, skip_lost
+        )
         self._services: list[AppService] = []
         self._threads: list[threading.Thread] = []
         self._started = False
@@ -80,17 +86,30 @@ class App:
         self.close()
 
     def create_topic(
-        self, name: str, partitions: int = 1, *, config: Mapping[str, object] | None = None
+        self,
+        name: str,
+        partitions: int = 1,
+        *,
+        config: Mapping[str, object] | None = None,
+        schema: SchemaSource | None = None,
+        key_schema: SchemaSource | None = None,
     ) -> None:
-        """Create a topic. One that exists is left as it is."""
+        """Create a topic. One that exists is left as it is, but for a new version of its schemas.
+
+        A schema is the path of an .avsc, .proto or .json file, or a generated Protobuf class.
+        """
         self._clients.ensure_topic(name, _counted("partitions", partitions), config or {})
+        if key_schema is not None:
+            self._clients.schemas.register(name, "key", key_schema)
+        if schema is not None:
+            self._clients.schemas.register(name, "value", schema)
 
     def publish(
         self,
         topic: str,
         value: object,
         *,
-        key: str | None = None,
+        key: object = None,
         headers: Mapping[str, str | bytes | None] | None = None,
         partition: int | None = None,
         id: str | None = None,
@@ -107,8 +126,15 @@ class App:
                 raise MillweirError(f"the header {name!r} must be str, bytes or None")
             if name != ID_HEADER:  # so that a message's headers can be passed on to a new one
                 listed.append((name, text.encode() if isinstance(text, str) else text))
-        key_data = None if key is None else key_bytes(key)
-        record = OutgoingRecord(topic, key_data, encode(value), listed, partition)
+        if problem := topic_name_problem(topic):
+            raise MillweirError(problem)
+        schemas = self._clients.schemas
+        key_data = None if key is None else schemas.encode_key(topic, key)
+        if not isinstance(value, bytes):  # a header that was passed on would name a wrong schema
+            listed = [header for header in listed if header[0] != HEADERS["value"]]
+        if not isinstance(key, str) or key_data != key_bytes(key):
+            listed = [header for header in listed if header[0] != HEADERS["key"]]
+        record = OutgoingRecord(topic, key_data, schemas.encode(topic, value), listed, partition)
         send(self._clients, record, None if id is None else str(id))
 
     def worker(
@@ -151,7 +177,7 @@ class App:
                 group=name,
                 topics=topics,
                 handler=handler,
-                read=store._messages if store else _reader(handler),
+                read=store._messages if store else _reader(self._clients.schemas, handler),
                 guarantee=guarantee,
                 concurrency=_counted("concurrency", concurrency),
                 retry=retry or (Retry(attempts=1) if guarantee == "at-most-once" else Retry()),
@@ -216,19 +242,25 @@ class App:
         into: ReadModel,
         key: str | Sequence[str],
         version: int = 1,
+        typed: bool = False,
     ) -> Callable[[ProjectT], ProjectT]:
         """Decorates a function from a streaming DataFrame to the read model's rows, one a `key`.
 
         An event store gives the columns id, version, time, type and event; a topic gives those of
-        `format("millweir")`. Raise `version` when the function changes, to rebuild the model.
+        `format("millweir")`, which with `typed` are the fields of its registered schema. Raise
+        `version` when the function changes, to rebuild the model.
         """
         store = source if isinstance(source, EventStore) else None
         topic = source if isinstance(source, str) else source._topic
+        if store and typed:
+            raise MillweirError("an event store has no registered schema; leave typed out")
         names = [key] if isinstance(key, str) else list(key)
 
         def decorate(project: ProjectT) -> ProjectT:
             create = store._create if store else None
-            self._register(Projection(self._clients, topic, create, project, into, names, version))
+            self._register(
+                Projection(self._clients, topic, create, project, into, names, version, typed)
+            )
             return project
 
         return decorate
@@ -295,10 +327,11 @@ class App:
 
 
 def _reader(
+    schemas: Schemas,
     handler: Callable[..., object],
 ) -> Callable[[IncomingRecord, threading.Event], list[Message[Any]]]:
-    decode = decoder(value_type(handler))
-    return lambda record, _: [record.message(decode(record.value))]
+    decode = schemas.decoder(value_type(handler))
+    return lambda read, _: [read.message(decode(read.topic, read.value, read.headers or []))]
 
 
 def _counted(name: str, count: int) -> int:

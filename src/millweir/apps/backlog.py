@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from millweir.apps.handling import Abandoned, Effects
-from millweir.apps.message import IncomingRecord
+from millweir.apps.handling import Effects
+from millweir.apps.message import Abandoned, IncomingRecord
 
 PartitionKey: TypeAlias = tuple[str, int]
 

@@ -22,12 +22,14 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from millweir.apps.message import OutgoingRecord
+from millweir.apps.schemas import Schemas
 from millweir.apps.topic_admin import LibrdkafkaTopicAdmin
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.admin.topic_admin import TopicAdmin
 from millweir.client.cluster import parse_bootstrap
 from millweir.client.config_file import with_configured
 from millweir.client.librdkafka import BATCH_BYTES, build_client, describe, headers_of
+from millweir.client.registry import is_registry_setting
 from millweir.failure import MillweirError
 from millweir.protocol.names import MAX_LETTER_BYTES, topic_name_problem
 from millweir.records.lost import NOTICE_HEADER, NOTICE_SOFTWARE
@@ -112,7 +114,10 @@ class Clients:
     ) -> None:
         parse_bootstrap(bootstrap)
         self.bootstrap = bootstrap
-        self.settings = for_librdkafka(with_configured(settings))
+        ours = {name: each for name, each in settings.items() if is_registry_setting(name)}
+        others = {name: each for name, each in settings.items() if name not in ours}
+        self.settings = for_librdkafka(with_configured(others))
+        self.schemas = Schemas(bootstrap, self.settings, ours, timeout_s)
         self.state_dir = state_dir
         self.timeout_s = timeout_s
         self.skip_lost = skip_lost
@@ -280,6 +285,7 @@ class Clients:
             vars(self).pop("_admin", None)
         if shared:
             shared[1].join()
+        self.schemas.close()
 
     @cached_property
     def _admin(self) -> AdminClient:

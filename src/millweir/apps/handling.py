@@ -18,9 +18,19 @@ import msgspec
 
 from millweir.apps.clients import Clients, log
 from millweir.apps.dead_letters import LetterTopic
-from millweir.apps.message import ID_HEADER, IncomingRecord, Message, OutgoingRecord, Reject
+from millweir.apps.message import (
+    ID_HEADER,
+    Abandoned,
+    IncomingRecord,
+    Message,
+    OutgoingRecord,
+    Reject,
+    key_decoder,
+)
+from millweir.apps.schemas import worker_leaving
 from millweir.backoff import delay_after
 from millweir.client.errors import RETRIABLE, Refused, Unreachable
+from millweir.client.registry import RegistryRefused
 from millweir.failure import MillweirError
 from millweir.protocol.names import DEAD_LETTER_HEADER
 
@@ -91,10 +101,6 @@ def send(clients: Clients, record: OutgoingRecord, id: str | None = None) -> Non
         clients.write(record)
 
 
-class Abandoned(Exception):
-    """The worker leaves the record unfinished. It will be delivered again."""
-
-
 @dataclass(frozen=True)
 class WorkerSpec:
     """All that a worker was declared with. `read` gives the messages that a record holds."""
@@ -127,6 +133,8 @@ class WorkerSpec:
         tables: dict[str, Callable[[], bytes | None]],
     ) -> Effects:
         effects = Effects()
+        worker_leaving.set(leaving)
+        key_decoder.set(self.clients.schemas.key_decoder)
         try:
             if record.headers is None:  # the id that marks a duplicate is among them
                 raise Reject("cannot read its headers, since a name among them is not UTF-8")
@@ -151,6 +159,8 @@ class WorkerSpec:
             try:
                 self.handler(message)
                 return attempt.effects
+            except (Abandoned, RegistryRefused):  # which are not the record's fault
+                raise
             except Exception as error:
                 if isinstance(error, Reject) or message.attempt == self.retry.attempts:
                     return self._give_up(record, message.attempt, error, leaving)

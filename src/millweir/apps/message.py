@@ -4,6 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -16,9 +17,12 @@ from millweir.failure import MillweirError
 from millweir.formats.json.format import JSON
 
 T = TypeVar("T")
+K = TypeVar("K")
 Headers: TypeAlias = list[tuple[str, bytes | None]]
 
 ID_HEADER = "millweir.id"
+key_decoder: ContextVar[Callable[[Any], Callable[..., Any]]] = ContextVar("key_decoder")
+"""On a worker's thread, its app's. A message stays plain data, which can be copied or pickled."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MS = 253_402_300_799_999  # the end of the year 9999, where datetime ends
 
@@ -38,9 +42,21 @@ class Message(Generic[T]):
     headers: Mapping[str, bytes | None] = field(default_factory=dict)
     attempt: int = 1
 
+    def key_as(self, kind: type[K]) -> K:
+        """A key that has a schema, or is JSON, decoded as a value is."""
+        data = None if self.key is None else key_bytes(self.key)
+        decode = key_decoder.get(None)
+        headers = list(self.headers.items())
+        key: K = decode(kind)(self.topic, data, headers) if decode else decoder(kind)(data)
+        return key
+
 
 class Reject(Exception):
     """Raised by a handler or a saga's action to say that trying again would not help."""
+
+
+class Abandoned(Exception):
+    """The worker leaves the record unfinished. It will be delivered again."""
 
 
 class OutgoingRecord(msgspec.Struct, array_like=True):
@@ -108,9 +124,13 @@ def encode(value: object) -> bytes | None:
     return JSON.encode(value)
 
 
+def is_raw(kind: Any) -> bool:
+    return kind is bytes or set(typing.get_args(kind)) == {bytes, type(None)}
+
+
 def decoder(kind: Any) -> Callable[[bytes | None], Any]:
     """The reverse of `encode`. What it returns raises `Reject` for a value of another type."""
-    raw = kind is bytes or set(typing.get_args(kind)) == {bytes, type(None)}
+    raw = is_raw(kind)
     from_json = JSON.decoder(kind)
 
     def decode(data: bytes | None) -> Any:

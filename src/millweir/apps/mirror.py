@@ -26,9 +26,8 @@ from millweir.apps.clients import (
     lost_offsets,
     raise_if_damaged,
 )
-from millweir.apps.handling import Abandoned
 from millweir.apps.local_file import open_local
-from millweir.apps.message import IncomingRecord
+from millweir.apps.message import Abandoned, IncomingRecord
 from millweir.failure import MillweirError
 from millweir.records.lost import describe_lost
 

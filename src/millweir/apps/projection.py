@@ -36,6 +36,7 @@ class Projection:
     model: ReadModel
     key: Sequence[str]
     version: int
+    typed: bool
     _rows: object = field(init=False)
     _columns: list[str] = field(init=False)
 
@@ -53,6 +54,8 @@ class Projection:
         for name, value in self.clients.settings.items():
             if is_security_setting(name):
                 options[f"kafka.{name}"] = value
+        if self.typed:
+            options |= {"valueFormat": "registry", **self.clients.schemas.settings}
         self._rows = self.project(read(spark, options, as_events=self.open_events is not None))
         self._columns = columns(self._rows)
         if not self.key or not set(self.key) <= set(self._columns):

@@ -16,8 +16,8 @@ from confluent_kafka.admin import (
 )
 
 from millweir.apps.clients import is_permanent, log, raise_if_damaged
-from millweir.apps.handling import Abandoned, Effects, WorkerSpec
-from millweir.apps.message import IncomingRecord
+from millweir.apps.handling import Effects, WorkerSpec
+from millweir.apps.message import Abandoned, IncomingRecord
 from millweir.apps.service import GRACE_S, keep_running
 from millweir.apps.worker_producer import WorkerProducer
 from millweir.client.librdkafka import describe

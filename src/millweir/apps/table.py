@@ -14,13 +14,13 @@ from millweir.apps.message import (
     IncomingRecord,
     OutgoingRecord,
     Reject,
-    decoder,
-    encode,
+    is_raw,
     key_bytes,
     key_text,
 )
 from millweir.apps.mirror import Mirror
 from millweir.failure import MillweirError
+from millweir.formats.registry.framing import framed
 
 V = TypeVar("V")
 
@@ -40,10 +40,16 @@ class _Rows:
     DELETE FROM rows WHERE value IS NULL;
     """
 
+    def __init__(self, *, is_raw: bool) -> None:
+        self._is_raw = is_raw
+
     def apply(self, database: sqlite3.Connection, record: IncomingRecord) -> None:
+        value = record.value
+        if value is not None and not self._is_raw:  # a header may name its schema
+            value = framed(value, record.headers or (), "value") or value
         database.execute(
             "REPLACE INTO rows (key, partition, value) VALUES (?, ?, ?)",
-            (record.key, record.partition, record.value),
+            (record.key, record.partition, value),
         )
 
     def forget(self, database: sqlite3.Connection, partition: int) -> None:
@@ -68,7 +74,8 @@ class Table(MutableMapping[str, V]):
     def __init__(self, clients: Clients, topic: str, kind: Any, partitions: int | None) -> None:
         self._clients = clients
         self._topic = topic
-        self._decoder = decoder(kind)
+        self._decoder = clients.schemas.decoder(kind)
+        self._rows = _Rows(is_raw=is_raw(kind))
         self._partitions = partitions
         self._lock = threading.RLock()
         self._opened: Mirror | None = None
@@ -90,7 +97,7 @@ class Table(MutableMapping[str, V]):
         return self._decode(key, data)
 
     def __setitem__(self, key: str | None, value: V) -> None:
-        data = encode(value)
+        data = self._clients.schemas.encode(self._topic, value)
         if data is None:
             raise MillweirError(f"the table {self._topic!r} cannot hold None; delete the key")
         self._decode(key, data)  # or one wrong write would trip every reader
@@ -155,7 +162,7 @@ class Table(MutableMapping[str, V]):
 
     def _decode(self, key: str | None, data: bytes) -> V:
         try:
-            value: V = self._decoder(data)
+            value: V = self._decoder(self._topic, data, [])
         except Reject as error:
             raise _WrongValue(f"the key {key!r} of the table {self._topic!r}: {error}") from None
         return value
@@ -214,7 +221,7 @@ class Table(MutableMapping[str, V]):
                         "forget rows; set cleanup.policy=compact, or give the table another name"
                     )
                 stale_after_s = int(config["delete.retention.ms"].value) / 1000
-                self._opened = Mirror(self._clients, self._topic, topic, _Rows(), stale_after_s)
+                self._opened = Mirror(self._clients, self._topic, topic, self._rows, stale_after_s)
             return self._opened
 
     def _whole(self) -> Mirror:
