@@ -23,6 +23,11 @@ def identity(extra: list[str] | None) -> tuple[str, Security]:
     return client_id, Security.of(with_configured(settings))
 
 
+def kafka_settings(extra: list[str] | None) -> dict[str, str]:
+    """Those of `-X` that are not for the schema registry."""
+    return {k: value for k, value in key_values(extra).items() if not is_registry_setting(k)}
+
+
 def connect_registry(bootstrap: str, extra: list[str] | None, url: str | None) -> RegistryClient:
     """The registry at `url`, or else the cluster's own."""
     settings = key_values(extra)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import repeat
@@ -77,6 +77,7 @@ def send(
     destination: Destination,
     on_progress: Callable[[int, float | None], object],
     say: Say,
+    read: Callable[[Source, FileOptions, Say], Iterator[Rows]] = read_rows,
 ) -> int:
     """Returns how many records were written. A `MillweirError` says so too."""
     name = path or "standard input"
@@ -88,7 +89,7 @@ def send(
             if source.progress is None:
                 # A pipe may be slow, and a wrong address should not wait for it.
                 sender.connect()
-            for rows in read_rows(source, options, say):
+            for rows in read(source, options, say):
                 sender.send(rows)
                 on_progress(sender.queued, source.progress)
     except BadFile as error:

@@ -18,7 +18,7 @@ from millweir.cli.options import (
     ClientSettings,
     Output,
     OutputFormat,
-    key_values,
+    SchemaRegistryUrl,
 )
 from millweir.cli.terminal import complain, escaped, give_up_output
 from millweir.client.points import Point
@@ -26,6 +26,7 @@ from millweir.failure import MillweirError
 from millweir.formats.files.envelope import Envelope, Header, to_content
 
 if TYPE_CHECKING:
+    from millweir.cli.decoding import RecordDecoder
     from millweir.records.build import Record
 
 app = typer.Typer()
@@ -58,7 +59,11 @@ def consume(
     count: Annotated[
         int | None, typer.Option("--count", "-n", min=0, help="Stop after this many records.")
     ] = None,
+    decode: Annotated[
+        bool, typer.Option("--decode", help="Print what has a registered schema as JSON.")
+    ] = False,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    schema_registry_url: SchemaRegistryUrl = None,
     extra: ClientSettings = None,
     output: Output = OutputFormat.TEXT,
 ) -> None:
@@ -66,6 +71,7 @@ def consume(
 
     A TIME is ISO 8601, in UTC unless it has a zone, or an age such as 30s, 15m, 2h or 7d.
     """
+    from millweir.cli.connecting import connect_registry, kafka_settings
     from millweir.cli.receiving import Receiver, Selection
 
     if group is not None and (partition or not group):
@@ -78,11 +84,20 @@ def consume(
         partition,
         count,
     )
-    receiver = Receiver(selection, bootstrap, key_values(extra), complain)
+    decoder = None
+    if decode:
+        from millweir.cli.decoding import RecordDecoder
+
+        decoder = RecordDecoder(connect_registry(bootstrap, extra, schema_registry_url), topic)
+    receiver = Receiver(selection, bootstrap, kafka_settings(extra), complain)
     # Either signal unwinds through the receiver, which commits and leaves its group.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        receiver.run(partial(_print, output, topic))
+        receiver.run(
+            partial(_print_decoded, decoder, output, topic)
+            if decoder
+            else partial(_print, output, topic)
+        )
     except KeyboardInterrupt:
         raise typer.Exit(0 if stop is None and count is None else INTERRUPTED) from None
     except OSError as error:
@@ -94,6 +109,25 @@ def _print(output: OutputFormat, topic: str, partition: int, records: list[Recor
         text = _ENCODER.encode_lines([_envelope(topic, partition, each) for each in records])
     else:
         text = b"\n".join([record.value or b"" for record in records]) + b"\n"
+    _write(text)
+
+
+def _print_decoded(
+    decoder: RecordDecoder, output: OutputFormat, topic: str, partition: int, records: list[Record]
+) -> None:
+    lines = []
+    try:
+        for record in records:
+            if output is OutputFormat.JSON:
+                envelope = msgspec.structs.asdict(_envelope(topic, partition, record))
+                lines.append(_ENCODER.encode(envelope | decoder.fields(partition, record)))
+            else:
+                lines.append(decoder.value(partition, record) or b"")
+    finally:  # also those before one that can't be decoded
+        _write(b"\n".join([*lines, b""]))
+
+
+def _write(text: bytes) -> None:
     if sys.stdout.isatty():
         text = escaped(text.decode(errors="backslashreplace")).encode()
     sys.stdout.buffer.write(text)

@@ -16,7 +16,7 @@ from millweir.cli.options import (
     ClientSettings,
     Output,
     OutputFormat,
-    key_values,
+    SchemaRegistryUrl,
     print_json,
 )
 from millweir.cli.tables import counted
@@ -46,6 +46,10 @@ def produce(
     keep_forever: Annotated[
         bool, typer.Option("--keep-forever", help="Set the topic's retention.ms to -1 first.")
     ] = False,
+    schema: Annotated[
+        str | None,
+        _option("Write in this .avsc, .proto or .json schema, or the topic's own.", "FILE|latest"),
+    ] = None,
     format: Annotated[Format | None, _option("By default, told from the file.")] = None,
     encoding: Annotated[str | None, _option("If it is not UTF-8, and has no BOM.", "NAME")] = None,
     delimiter: Annotated[str | None, _option("CSV: what parts the cells.", "CHAR")] = None,
@@ -64,6 +68,7 @@ def produce(
     ] = None,
     text: Annotated[list[str] | None, _option("CSV: keep this column as text.", "COLUMN")] = None,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    schema_registry_url: SchemaRegistryUrl = None,
     extra: ClientSettings = None,
     output: Output = OutputFormat.TEXT,
 ) -> None:
@@ -72,7 +77,9 @@ def produce(
     A table's row becomes a JSON object keyed by its column names. What `consume --output json`
     prints becomes the same records again.
     """
+    from millweir.cli.connecting import connect_registry, kafka_settings
     from millweir.cli.sending import Destination, Interrupted, send
+    from millweir.formats.files.formats import read_rows
 
     path = None if file == Path("-") else file and local_path(file, "FILE")
     typed = path is None and sys.stdin.isatty()
@@ -92,10 +99,16 @@ def produce(
         first_year=first_year,
         text_columns=tuple(text or ()),
     )
-    destination = Destination(topic, bootstrap, key_values(extra), partition, keep_forever)
+    destination = Destination(topic, bootstrap, kafka_settings(extra), partition, keep_forever)
+    encoder = None
+    if schema is not None:
+        from millweir.cli.encoding import RowEncoder
+
+        encoder = RowEncoder(connect_registry(bootstrap, extra, schema_registry_url), topic, schema)
     try:
         with _progress_bar(shown=sys.stderr.isatty() and not typed) as on_progress:
-            count = send(path, options, destination, on_progress, complain)
+            read = encoder.read if encoder else read_rows
+            count = send(path, options, destination, on_progress, complain, read)
     except Interrupted as error:
         complain(error)
         raise typer.Exit(INTERRUPTED) from None

@@ -1,0 +1,103 @@
+"""`produce --schema` and `consume --decode`, judged by Confluent's serializers."""
+
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from tests.support.typed import ITEM_PROTO, ITEMS, LANGUAGES, RICH, RICH_SCHEMA, avro, item_schema
+
+SUFFIXES = {"avro": "avsc", "protobuf": "proto", "json": "json"}
+RICH_JSON = (
+    '{"id":"12345678-9abc-def0-1234-56789abcdef0","total":1234567890123456789012345678.90,'
+    '"placed":"9999-12-30T23:59:59.999999Z","state":"PAID","photo":"/wA=","weight":"Infinity",'
+    '"tags":{"n":9223372036854775807},"note":null}\n'
+)
+SALE = avro(
+    ("code", "string"),
+    ("n", "long"),
+    ("price", {"type": "bytes", "logicalType": "decimal", "precision": 8, "scale": 2}),
+    ("day", {"type": "int", "logicalType": "date"}),
+    ("at", {"type": "long", "logicalType": "timestamp-millis"}),
+    ("paid", "boolean", {"default": False}),
+    ("tags", ["null", {"type": "array", "items": "string"}]),
+)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(name, text):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_rows_go_both_ways_through_someone_elses_registry(own_cli, foreign, file, language):
+    topic, url = foreign.create(), ("--schema-registry-url", foreign.url)
+    schema = item_schema(language)
+    text = f'syntax = "proto3"; package shop; {ITEM_PROTO}' if language == "protobuf" else schema
+    rows = file("rows.csv", "id,item\n" + "".join(f"{i['id']},{i['item']}\n" for i in ITEMS))
+    own_cli.text("produce", topic, rows, "--schema", file(f"s.{SUFFIXES[language]}", text), *url)
+    assert foreign.read_typed(topic, language) == ITEMS
+    foreign.send_typed(topic, schema, ITEMS, in_headers=True)
+    printed = own_cli.text("consume", topic, "--decode", "--to", "end", *url)
+    assert list(map(json.loads, printed.splitlines())) == ITEMS * 2
+
+
+def test_decoded_json_is_exact_and_can_be_produced_again(own_cli, typed, file):
+    topic = typed.create()
+    typed.send_typed(topic, RICH_SCHEMA, [RICH])
+    printed = own_cli.text("consume", topic, "--decode", "--to", "end")
+    assert printed == RICH_JSON
+    own_cli.text("produce", topic, file("rows.jsonl", printed), "--schema", "latest")
+    first, second = typed.read(topic)
+    assert first.value() == second.value()
+
+
+def test_cells_are_converted_by_the_schema_and_one_misfit_sends_nothing(own_cli, typed, file):
+    topic, schema = typed.create(), file("sale.avsc", SALE)
+    table = (
+        "code;n;price;day;at;paid;tags\n"
+        '12-11-10;007;1.339,50;31.01.2030;2030-01-31 12:00;TRUE;"[""a""]"\n'
+        ";9223372036854775807;2;01.02.2030;2030-02-01 00:00;;\n"
+    )
+    bad = file("bad.csv", table + "x;1;0,125;01.02.2030;2030-02-01 00:00;;\n")
+    told = own_cli.error("produce", topic, bad, "--schema", schema)
+    assert "line 4 does not fit the schema: the field price" in told
+    assert "0 records were written" in told
+    assert f"{topic}-value" not in typed.registry.get_subjects()
+    own_cli.text("produce", topic, file("good.csv", table), "--schema", schema)
+    first, second = (tuple(row.values()) for row in typed.read_typed(topic, "avro"))
+    noon, midnight = datetime(2030, 1, 31, 12, tzinfo=UTC), datetime(2030, 2, 1, tzinfo=UTC)
+    assert first == ("12-11-10", 7, Decimal("1339.50"), noon.date(), noon, True, ["a"])
+    assert second == ("", 2**63 - 1, Decimal(2), midnight.date(), midnight, False, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "row", "told"),
+    [
+        ("s.avsc", item_schema("avro"), '{"id": 1, "item": null}', "the field item"),
+        ("s.avsc", item_schema("avro"), '{"id": 1, "item": "", "more": 1}', "more"),
+        ("s.avsc", '{"type": "nothing"}', "{}", "s.avsc: "),
+        ("s.txt", "", "{}", "end it in .avsc, .proto, .json"),
+    ],
+)
+def test_a_bad_row_or_schema_is_named(own_cli, typed, file, name, schema, row, told):
+    arguments = typed.create(), file("rows.jsonl", row), "--schema", file(name, schema)
+    assert told in own_cli.error("produce", *arguments)
+
+
+def test_whole_records_have_their_schemas_ids_and_an_unknown_one_stops(own_cli, typed):
+    topic = typed.create()
+    typed.send_typed(topic, item_schema("avro"), ITEMS[:1], key=('"string"', lambda _: "k"))
+    typed.send(topic, [b"plain", b"\0\x7f\0\0\0"], key=(7).to_bytes(8))
+    status, out, err = own_cli.run("consume", topic, "--decode", "--to", "end", "-o", "json")
+    framed, plain = map(json.loads, out.splitlines())
+    id = typed.registry.get_latest_version(f"{topic}-value").schema_id
+    assert (framed["key"], framed["value"], framed["value_schema"]) == ("k", ITEMS[0], id)
+    assert (plain["value"], plain["key_schema"], plain["value_schema"]) == ("plain", None, None)
+    assert status == 1
+    assert f"at offset 2 of {topic}-0, the value names the schema 2130706432" in err
