@@ -7,8 +7,11 @@ import pytest
 
 import millweir
 from millweir.client import records
+from millweir.client.registry import registry_of
+from millweir.formats.registry.framing import prefix_for
 from millweir.http.console.routes import VIEWS
 from millweir.records.build import Record
+from millweir.schemas.schema import Schema
 from tests.support.http import Http
 from tests.support.lag import commit
 from tests.support.programs import millweir as command
@@ -70,6 +73,22 @@ def test_every_route_needs_a_user_but_the_probes_and_the_page(secured, login):
             assert http.ask(view, **query).status_code == 401, view
         assert http.get("metrics").headers["www-authenticate"].startswith("Basic")
         assert {http.get(path).status_code for path in ("", "healthz", "readyz")} == {200}
+
+
+def test_a_record_is_decoded_only_by_a_schema_that_the_visitor_may_read(
+    secured, as_user, unique_name
+):
+    topic, hidden = f"typed-{unique_name}", f"hidden-{unique_name}"
+    secured.broker.create_topic(topic)
+    with cluster_of(secured.broker.client_settings) as cluster:
+        for owner, symbol in ((topic, "OPEN"), (hidden, "SECRET")):
+            schema = Schema("AVRO", f'{{"type": "enum", "name": "E", "symbols": ["{symbol}"]}}')
+            id = registry_of(cluster).register(f"{owner}-value", schema).id
+            records.write(cluster, topic, 0, [Record(None, prefix_for(id) + b"\0")])
+    http = as_user(("read", "topic", topic))
+    shown = http.view("records", topic=topic, start="oldest")["records"]
+    assert [each["value"].get("text") for each in shown] == ['"OPEN"', None]
+    assert http.view("records", topic=topic, search="SECRET")["records"] == []
 
 
 def test_a_user_without_acls_sees_nothing_and_changes_nothing(secured, as_user):

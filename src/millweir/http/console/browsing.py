@@ -6,11 +6,11 @@ of short ones, which the page shows the progress of and can stop.
 
 from __future__ import annotations
 
-import base64
 import heapq
 import json
 import time
 from collections import deque
+from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -20,13 +20,13 @@ from millweir.client.admin import rights
 from millweir.client.cluster import Cluster
 from millweir.client.errors import NoSuchPartition, Refused
 from millweir.http.console import dead_letters
+from millweir.http.console.contents import Content, TopicDecoder, as_content
 from millweir.http.console.queries import Index, Name, Number
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.names import DEAD_LETTER_HEADER, is_internal
 from millweir.records.build import Record
 
 _READ_S = 1.0
-_MAX_SHOWN_BYTES = 64 * 1024
 _MAX_SHOWN_HEADERS = 100
 _FIRST_FETCH_BYTES = 64 * 1024
 _MAX_FETCH_BYTES = 1 << 20
@@ -47,28 +47,22 @@ class Browse(Struct):
     """For a live tail: only what is new since these `ends`."""
 
 
-class _Bytes(Struct, omit_defaults=True):
-    size: int
-    text: str | None = None
-    base64: str | None = None
-    is_cut: bool = False
-
-
 class _Shown(Struct):
     partition: int
     offset: int
     timestamp: int
-    key: _Bytes | None
-    value: _Bytes | None
-    headers: list[tuple[str, _Bytes | None]]
-    letter: dict[str, _Bytes | None]
+    key: Content | None
+    value: Content | None
+    headers: list[tuple[str, Content | None]]
+    letter: dict[str, Content | None]
     """What its headers say of it as a dead letter."""
 
 
 class _Search:
     """Finds text in any case, and also as JSON escapes it."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, decoder: TopicDecoder) -> None:
+        self._decoder = decoder
         self._folded = None if text.isascii() else text.casefold()
         spellings = (text, text.lower(), text.upper(), text.title())
         escaped = {json.dumps(each)[1:-1].encode().lower() for each in spellings}
@@ -80,8 +74,12 @@ class _Search:
             self._folded is not None and self._folded in data.decode(errors="replace").casefold()
         )
 
+    def may_be_in(self, batch: bytes) -> bool:
+        return self.is_in(batch) or self._decoder.may_hold_framed(batch)
+
     def finds(self, record: Record) -> bool:
-        parts = [record.key, record.value]
+        key, value = self._decoder.decoded(record, "key"), self._decoder.decoded(record, "value")
+        parts = [key.json if key else record.key, value.json if value else record.value]
         parts += (part for name, value in record.headers for part in (name.encode(), value))
         return any(part and self.is_in(part) for part in parts)
 
@@ -89,13 +87,16 @@ class _Search:
 class _Scan:
     """Reads one partition. `found` is in reading order, and all of `unread` comes after it."""
 
-    def __init__(self, cluster: Cluster, query: Browse, partition: int, offsets: range) -> None:
+    def __init__(
+        self, cluster: Cluster, query: Browse, decoder: TopicDecoder, partition: int, offsets: range
+    ) -> None:
         self.partition = partition
         self.unread = offsets
         self.found: list[_Shown] = []
         self._cluster = cluster
         self._query = query
-        self._search = _Search(query.search) if query.search else None
+        self._search = _Search(query.search, decoder) if query.search else None
+        self._show = partial(_show, decoder, partition)
         self._span = query.limit
         self._fetch_bytes = _FIRST_FETCH_BYTES
 
@@ -107,7 +108,7 @@ class _Scan:
         matches, next_offset, _, _ = self._read(self.unread)
         if len(matches) > self._query.limit:
             next_offset = matches[self._query.limit].offset
-        self.found += (_show(self.partition, each) for each in matches[: self._query.limit])
+        self.found += map(self._show, matches[: self._query.limit])
         self.unread = range(next_offset, self.unread.stop)
 
     def step_backwards(self) -> None:
@@ -126,7 +127,7 @@ class _Scan:
                 self._span = max(1, (left.start - window.start) // 4)
                 return False
             matches, next_offset, fetched, _ = self._read(left)
-            latest += (_show(self.partition, each) for each in matches[-limit:])
+            latest += map(self._show, matches[-limit:])
             left, size = range(next_offset, left.stop), size + fetched
         self.found += reversed(latest)
         self.unread = range(
@@ -150,7 +151,7 @@ class _Scan:
             self.partition,
             offsets,
             max_bytes=self._fetch_bytes,
-            wanted=search.is_in if search else None,
+            wanted=search.may_be_in if search else None,
         )
         self._fetch_bytes = min(2 * self._fetch_bytes, _MAX_FETCH_BYTES)
         found = list(filter(search.finds, fetched.records)) if search else fetched.records
@@ -170,7 +171,10 @@ def browse(cluster: Cluster, query: Browse) -> dict[str, object]:
             raise NoSuchPartition(f"the topic {query.topic!r} has no partition {query.partition}")
         held = {index: each for index, each in held.items() if index == query.partition}
     backwards = query.start == "newest"
-    scans = [_Scan(cluster, query, *each) for each in _ranges(cluster, query, held).items()]
+    decoder = TopicDecoder(cluster, query.topic)
+    scans = [
+        _Scan(cluster, query, decoder, *each) for each in _ranges(cluster, query, held).items()
+    ]
     total = sum(len(scan.unread) for scan in scans)
     _read(scans, backwards)
     ordered = heapq.merge(*(s.found for s in scans), key=lambda r: r.timestamp, reverse=backwards)
@@ -219,27 +223,13 @@ def _ranges(cluster: Cluster, query: Browse, held: dict[int, range]) -> dict[int
     }
 
 
-def _show(partition: int, record: Record) -> _Shown:
+def _show(decoder: TopicDecoder, partition: int, record: Record) -> _Shown:
     # The last headers, since those of a dead letter follow the record's own.
-    headers = [(name, _as_text(value)) for name, value in record.headers[-_MAX_SHOWN_HEADERS:]]
-    key, value = _as_text(record.key), _as_text(record.value)
+    headers = [(name, as_content(value)) for name, value in record.headers[-_MAX_SHOWN_HEADERS:]]
+    key, value = decoder.content(record, "key"), decoder.content(record, "value")
     letter = {
         name.removeprefix(DEAD_LETTER_HEADER): fact
         for name, fact in headers
         if name.startswith(DEAD_LETTER_HEADER)
     }
     return _Shown(partition, record.offset, record.timestamp, key, value, headers, letter)
-
-
-def _as_text(data: bytes | None) -> _Bytes | None:
-    if data is None:
-        return None
-    head, is_cut = data[:_MAX_SHOWN_BYTES], len(data) > _MAX_SHOWN_BYTES
-    try:
-        text = head.decode()
-    except UnicodeDecodeError as error:
-        splits_a_character = is_cut and error.start >= len(head) - 3
-        text = head[: error.start].decode() if splits_a_character else "\0"
-    if "\0" in text:
-        return _Bytes(len(data), base64=base64.b64encode(head).decode(), is_cut=is_cut)
-    return _Bytes(len(data), text=text, is_cut=is_cut)

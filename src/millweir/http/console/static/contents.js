@@ -1,4 +1,5 @@
 // A record's key, value and headers: `{ size, text }`, `{ size, base64 }`, or null.
+// Text that was decoded by a registered schema has its id too, as `schema`.
 
 import { h } from "./dom.js";
 import { bytes, moment, visible } from "./format.js";
@@ -42,6 +43,10 @@ function hex(base64, most) {
   return digits.join(" ");
 }
 
+function schemaTag(part) {
+  return part?.schema !== undefined && [tag(`schema ${part.schema}`), " "];
+}
+
 /** On one line, from a little before the first match. */
 export function brief(part, search = "") {
   if (part === null) return muted("null");
@@ -49,12 +54,12 @@ export function brief(part, search = "") {
   if (!part.size) return muted("empty");
   const match = search ? part.text.toLowerCase().indexOf(search.toLowerCase()) : 0;
   const start = match > 60 ? match - 30 : 0;
-  return [start > 0 && "…", marked(part.text.slice(start, start + LINE_CHARACTERS), search)];
+  return [schemaTag(part), start > 0 && "…", marked(part.text.slice(start, start + LINE_CHARACTERS), search)];
 }
 
 function whole(part, search) {
   if (!part?.size) return h("pre", brief(part));
-  const cut = part.is_cut && h("p.muted", `The start of ${bytes(part.size)}; millweir consume prints it all.`);
+  const cut = part.is_cut && h("p.muted", `The start of ${bytes(part.size)}; millweir consume${part.schema ? " --decode" : ""} prints it all.`);
   if (part.base64 !== undefined) return [h("pre", hex(part.base64)), cut];
   return [h("pre", isJson(part.text) ? indented(part.text, search) : marked(part.text, search)), cut];
 }
@@ -64,8 +69,8 @@ export function details(record, search) {
   return h(
     "dl.parts",
     entry("Timestamp", h("pre", moment(record.timestamp), muted(`  ${record.timestamp}`))),
-    entry("Key", whole(record.key, search)),
-    entry("Value", whole(record.value, search)),
+    entry(["Key ", schemaTag(record.key)], whole(record.key, search)),
+    entry(["Value ", schemaTag(record.value)], whole(record.value, search)),
     record.headers.map(([name, value]) => entry([tag("header"), " ", marked(name, search)], whole(value, search))),
   );
 }
