@@ -15,11 +15,18 @@ from typing import TYPE_CHECKING
 
 import psutil
 from pyspark.sql import functions as f
+from pyspark.sql.avro.functions import from_avro, to_avro
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
 
 from bench.scenario import Row, Sample, scenario
 from bench.side import Side
+from millweir.client.brokers import Brokers
+from millweir.client.registry import registry_of
+from millweir.formats.avro.codec import AvroCodec
+from millweir.formats.registry.framing import ID_SIZE, prefix_for
 from millweir.pipelines import session
-from tools.peer.spark_kafka import connector_jars
+from tools.peer.spark_kafka import avro_jars, connector_jars
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
@@ -88,6 +95,30 @@ def json_rows_a_second(side: Side) -> dict[str, Sample]:
     return {"spark_read_json": _read_orders(side, fill, ours, theirs)}
 
 
+@scenario(Row("spark_read_avro", "rows/s", "higher", goal=1.3), runs=3, warmups=1)
+def avro_rows_a_second(side: Side) -> dict[str, Sample]:
+    """Both read the same bytes. Spark's side is given the schema, and cuts off its id."""
+    _spark()  # which parses the columns
+    columns = StructType.fromDDL(ORDER)
+    assert isinstance(columns, StructType)
+    schema, id = AvroCodec.schema_for(to_arrow_schema(columns, timezone="UTC"), "Order"), 1
+    if side.name == "millweir":
+        with registry_of(Brokers(side.bootstrap)) as registry:
+            id = registry.register("bench-orders", schema).id
+
+    def ours(reader: DataFrameReader) -> DataFrame:
+        return reader.schema(ORDER).load(valueFormat="registry")
+
+    def theirs(value: Column) -> Column:
+        return from_avro(f.substr(value, f.lit(ID_SIZE + 1)), schema.text)
+
+    def fill(orders: DataFrame, writer: Callable[[DataFrame], None]) -> None:
+        framed = f.concat(f.lit(prefix_for(id)), to_avro(f.struct("*"), schema.text))
+        writer(orders.select(framed.alias("value")))
+
+    return {"spark_read_avro": _read_orders(side, fill, ours, theirs)}
+
+
 def _read_orders(
     side: Side,
     fill: Callable[[DataFrame, Callable[[DataFrame], None]], None],
@@ -131,7 +162,7 @@ def driver_memory(side: Side) -> dict[str, Sample]:
 @cache
 def _spark() -> SparkSession:
     config = {
-        "spark.jars": ",".join(map(str, connector_jars())),
+        "spark.jars": ",".join(map(str, connector_jars() + avro_jars())),
         "spark.driver.memory": "2g",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=4",
     }
