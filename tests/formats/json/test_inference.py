@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from millweir.failure import MillweirError
-from millweir.formats.json.inference import JsonInference, only_null
+from millweir.formats.json.inference import JsonInference
 from millweir.formats.json.parser import JsonParser
 from tests.support.json_values import (
     NUMBERS,
@@ -115,7 +115,6 @@ def test_what_comes_later_is_a_misfit_or_widens_a_column_and_changes_nothing_in_
 )
 def test_a_column_is_widened_only_where_its_values_stay(first, then, kind, misfits):
     known = stored(inferred(*of_v(*first)))
-    assert only_null(known[0]) == (first == ["null"])
     fields = inferred(*of_v(*then), known=known)
     assert fields[0].type == kind
     assert list(JsonParser(fields, strict=True).parse(column(*of_v(*then))).problems) == misfits

@@ -89,11 +89,6 @@ class JsonInference:
         return with_rule(field.with_metadata((field.metadata or {}) | {_SEEN: text}), Rule.INFERRED)
 
 
-def only_null(field: pa.Field) -> bool:
-    """Whether an inferred column is a string only because it has had no value yet."""
-    return not _seen_in(field).kinds
-
-
 def _survey(tape: Tape, tokens: Tokens, seen: _Seen, depth: int) -> None:
     found = tape.kinds(tokens)
     kinds = {name for name, marks in _KINDS.items() if any(mark in found for mark in marks)}
