@@ -1,2 +1,3 @@
 from millweir.native.buffers cimport Writer
-from millweir.native.types cimport I64, U64, Flag, Input, Numbers, NumbersOut, Output
+from millweir.native.postgres_json cimport Json
+from millweir.native.types cimport I64, Input, Numbers, NumbersOut

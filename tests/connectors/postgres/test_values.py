@@ -201,6 +201,8 @@ def test_a_retyped_column_gets_through_whatever_the_subjects_level(source, postg
 
 @pytest.mark.parametrize("identity", ["ADD PRIMARY KEY (id)", "REPLICA IDENTITY FULL"])
 def test_generated_columns_arrive(source, postgres, identity):
+    if "FULL" in identity and int(postgres.execute("SHOW server_version_num")[0][0]) >= 180000:
+        pytest.skip("PostgreSQL 18 does not let such a table be published")
     postgres.execute(f"""
         CREATE TABLE t (
             id int, size int GENERATED ALWAYS AS (length("%s ""body") + id / 2.0) STORED,

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from millweir.connectors.postgres.forms import form_of
 from millweir.connectors.postgres.pgoutput import Transaction
 from millweir.connectors.postgres.rows import HAS_NEW, HAS_OLD, NEW, OLD, Rows, numbers
-from millweir.native.envelopes import Envelopes, Json
+from millweir.native.envelopes import Envelopes
+from millweir.native.postgres_json import Json
 from millweir.schemas.captured import UNAVAILABLE, Table
 
 _encode = msgspec.json.encode

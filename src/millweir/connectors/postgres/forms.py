@@ -1,4 +1,4 @@
-"""How a type's values are written in JSON. `native/envelopes.py` writes them.
+"""How a type's values are written in JSON. `native/postgres_json.py` writes them.
 
 The forms are Debezium's with `decimal.handling.mode=string` and `time.precision.mode=isostring`.
 """
