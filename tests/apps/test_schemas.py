@@ -10,10 +10,10 @@ from decimal import Decimal
 import pytest
 from confluent_kafka.serialization import MessageField
 
-from millweir.apps import App, Message, MillweirError
+from millweir.apps import App, Message, MillweirError, ReadModel
 from millweir.client.registry.own import OwnRegistry
 from millweir.testing.reserved_port import ReservedPort
-from tests.support.spark import Topics
+from tests.support.spark import Topics, shared_session
 from tests.support.typed import ITEMS, LANGUAGES, RICH, RICH_SCHEMA, avro, item_schema
 from tests.support.waiting import wait_until
 
@@ -175,3 +175,15 @@ def test_without_a_registry_values_are_json_and_it_is_looked_for_once(
             app.publish(topic, {"n": number}, key="k")
     assert [each.value() for each in topics.read(topic)] == [b'{"n":%d}' % n for n in range(3)]
     assert len(asked) == 1
+
+
+@pytest.mark.spark
+def test_a_typed_projection_gets_the_schemas_columns(new_app, foreign, tmp_path):
+    shared_session()
+    topic, model = foreign.create(), ReadModel("items", tmp_path)
+    foreign.send_typed(topic, item_schema("avro"), ITEMS)
+    app = new_app(schema_registry_url=foreign.url)
+    app.projection(topic, into=model, key="id", typed=True)(lambda rows: rows.select("id", "item"))
+    app.start()
+    wait_until(lambda: model.generation == 1, "the first build", 170)
+    assert [dict(row) for row in model.query("SELECT * FROM items ORDER BY id DESC")] == ITEMS

@@ -10,6 +10,7 @@ from confluent_kafka.serialization import MessageField
 from millweir.pipelines.sql.output import Into, json_lines
 from millweir.pipelines.sql.query import run_query
 from millweir.pipelines.sql.tables import QueryOptions
+from tests.support.following import following
 from tests.support.spark import run_to_end
 from tests.support.typed import ITEMS, LANGUAGES, RICH, RICH_SCHEMA, avro, item_schema, protobuf
 
@@ -153,6 +154,18 @@ def test_sql_notices_framed_keys_and_values_and_writes_a_typed_topic(spark, type
     assert sql(spark, typed, f"SELECT item FROM `{existing}`") == []
     sql(spark, typed, f"SELECT id, item FROM `{made}`", Into(f"topic:{existing}"))
     assert typed.read_typed(existing, "json") == [ITEMS[0], renamed]
+
+
+def test_a_followed_aggregation_goes_on_after_a_rename_and_a_wider_type(spark, typed, tmp_path):
+    topic, counts = typed.create(), typed.create()
+    query = f"SELECT name, n, count(*) AS seen FROM `{topic}` GROUP BY ALL"
+    first = avro(("name", "string"), ("n", "int"))
+    second = avro(("title", "string", {"aliases": ["name"]}), ("n", "long"))
+    for seen, (schema, name) in enumerate([(first, "name"), (second, "title")], 1):
+        typed.send_typed(topic, schema, [{name: "tea", "n": 5}])
+        with following(spark, typed, query, Into(f"topic:{counts}"), tmp_path) as until:
+            until(lambda seen=seen: len(typed.read(counts)) == seen)
+    assert json.loads(typed.read(counts)[-1].value()) == {"name": "tea", "n": 5, "seen": 2}
 
 
 def test_a_registrys_password_stays_out_of_the_plan(spark, typed):

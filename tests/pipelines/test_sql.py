@@ -3,9 +3,6 @@
 import json
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -15,8 +12,8 @@ from millweir.failure import MillweirError
 from millweir.pipelines.sql.output import Into, json_lines, text_rows
 from millweir.pipelines.sql.query import run_query
 from millweir.pipelines.sql.tables import QueryOptions
+from tests.support.following import following
 from tests.support.programs import millweir
-from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.spark
 
@@ -30,20 +27,6 @@ def sql(spark, topics):
         return [json.loads(line) if show is json_lines else line for line in lines]
 
     return run
-
-
-@contextmanager
-def following(spark, topics, query, target, checkpoint, **reading):
-    stopping, reading = threading.Event(), QueryOptions(topics.options(), follow=True, **reading)
-    with ThreadPoolExecutor() as threads:
-        running = threads.submit(run_query, spark, query, reading, target, checkpoint, stopping)
-        try:
-            yield lambda holds: wait_until(
-                lambda: running.result() if running.done() else holds(), "the stream", timeout=120
-            )
-        finally:
-            stopping.set()
-    running.result()
 
 
 def test_a_topic_joins_the_latest_values_of_another_and_goes_into_a_third(sql, topics):

@@ -100,6 +100,8 @@ def test_avro_versions_are_one_table_with_defaults_renames_and_dropped_fields(to
     assert topic.type.names == ["n", "full_name", "currency", "lines", "old"]
     # The columns of a stream that began before the change
     assert topic.read({"name": pa.string()}, strict=False) == [{"name": "Ada"}, {"name": "Bo"}]
+    both = topic.read({"name": pa.string(), "full_name": pa.string()}, strict=False)
+    assert both == [{"name": name, "full_name": name} for name in ("Ada", "Bo")]
     assert topic.read({"n": pa.int32()}, strict=False) == [{"n": 1}, None]
     assert topic.problems == {1: f"the field n is {2**40}, which does not fit the type int32"}
 

@@ -38,10 +38,13 @@ class Resolution:
         self._kinds = [pa.struct(each.codec.fields) for each in versions]
         self.unread = list(lacking(renamed(own, wanted, self._kinds), wanted))
         """The schema's fields that have no column."""
-        self._read_by(writer)
+        self._read_by(writer, self._fields_of(writer))
+        if self._adds(kind := renamed(own, wanted, self._kinds, again=True)):
+            self._read_by(writer, kind)
         for reader in versions:
-            if self._adds(self._fields_of(reader)) and can_read(reader.linked, writer.linked):
-                self._read_by(reader)
+            kind = self._fields_of(reader)
+            if self._adds(kind) and can_read(reader.linked, writer.linked):
+                self._read_by(reader, kind)
         if writer.may_have_other_members:
             self._read_other_members()
 
@@ -63,12 +66,12 @@ class Resolution:
             return {}
         return self._parse_json(self._all_members, values).problems
 
-    def _read_by(self, reader: Version) -> None:
+    def _read_by(self, reader: Version, kind: pa.StructType) -> None:
         """Decodes only the columns that no earlier reading gives in full."""
         codec = self._codec(reader)
         chosen = {
             own.name: field
-            for own, field in zip(codec.fields, self._fields_of(reader), strict=True)
+            for own, field in zip(codec.fields, kind, strict=True)
             if field.name in self._wanted.names
             and (not self._readings or self._adds(pa.struct([field])))
         }

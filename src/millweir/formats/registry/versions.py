@@ -37,15 +37,20 @@ def nullable(kind: pa.DataType) -> pa.DataType:
     return with_parts(kind, parts)
 
 
-def renamed(own: pa.DataType, wanted: pa.DataType, versions: Sequence[pa.DataType]) -> pa.DataType:
-    """`own`, with the name that is `wanted` for each field that has it in another version."""
+def renamed(
+    own: pa.DataType, wanted: pa.DataType, versions: Sequence[pa.DataType], *, again: bool = False
+) -> pa.DataType:
+    """`own`, with the name that is `wanted` for each field that has it in another version.
+
+    A field whose own name is wanted too keeps that, unless it is read `again`.
+    """
     if shape_of(own) != shape_of(wanted):
         return own
     parts, wanted_parts, others = parts_of(own), parts_of(wanted), list(map(parts_of, versions))
     free = [name for name in wanted_parts if name not in parts]
     result = []
     for name, field in parts.items():
-        if name not in wanted_parts:
+        if again or name not in wanted_parts:
             for other in free:
                 if other in _aliases(field) or any(
                     other in version and _is_renamed(version[other], field) for version in others
@@ -55,7 +60,9 @@ def renamed(own: pa.DataType, wanted: pa.DataType, versions: Sequence[pa.DataTyp
                     break
         if name in wanted_parts:
             inner = [version[name].type for version in others if name in version]
-            field = field.with_type(renamed(field.type, wanted_parts[name].type, inner))
+            field = field.with_type(
+                renamed(field.type, wanted_parts[name].type, inner, again=again)
+            )
         result.append(field)
     return with_parts(own, result)
 
