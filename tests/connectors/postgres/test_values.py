@@ -107,6 +107,8 @@ ODD_DEFAULTS = (
 
 
 def test_each_value_is_exact_in_the_snapshot_and_the_log_whatever_the_defaults(source, postgres):
+    if postgres.execute("SELECT to_regtype('int4multirange')") == [(None,)]:  # before 14
+        postgres.execute("CREATE DOMAIN int4multirange AS text")
     columns = ", ".join(f"c{at} {kind}" for at, (kind, _, _) in enumerate(VALUES))
     postgres.execute(f"{TYPES} CREATE TABLE every ({columns}, id serial PRIMARY KEY)")
     insert = f"INSERT INTO every VALUES ({', '.join(['%s'] * len(VALUES))})"
@@ -212,7 +214,8 @@ def test_generated_columns_arrive(source, postgres, identity):
         INSERT INTO t VALUES (1, DEFAULT, 'abc')
     """)
     source.follow("t")
-    postgres.execute("INSERT INTO t VALUES (2, DEFAULT, repeat('x', 9000)), (3, DEFAULT, NULL)")
+    postgres.execute("INSERT INTO t VALUES (2, DEFAULT, repeat('x', 9000))")
+    postgres.execute("INSERT INTO t VALUES (3)")
     postgres.execute("UPDATE t SET id = id + 10; DELETE FROM t WHERE id = 11")
     source.until_equal("t")
     assert "t" not in source.ops("t")
