@@ -12,7 +12,7 @@ from millweir.client.ranges.fetching import FetchSettings, fetch
 from millweir.client.ranges.offsets import Offsets, Range, TopicIdPartition
 from millweir.formats.changes.generation import in_order, reached
 
-MAX_BYTES = 64 << 20
+MAX_BYTES = 32 << 20
 PARTITION = "partition"
 
 

@@ -198,6 +198,8 @@ def _unwrapped(
     texts: pa.BinaryArray, kind: pa.DataType | None
 ) -> tuple[tuple[pa.Array, dict[int, str]], pa.Array]:
     """What Kafka Connect's JSON converter has put a schema beside, and that schema."""
+    if kind is not None and not pc.match_substring(texts, '"payload"').true_count:
+        return JSON.parser(kind, strict=False).parse(texts), pa.nulls(len(texts), pa.string())
     wrapper = {"schema": pa.string(), "payload": kind or pa.string()}
     fields = [*pa.struct(wrapper), *(kind or ())]
     rows, problems = JSON.parser(fields, strict=False).parse(texts)

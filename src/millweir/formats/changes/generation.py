@@ -68,6 +68,8 @@ def in_order(partitions: list[pa.Table], unfinished: list[bool]) -> pa.Table:
     serial number, or else by time. Nothing is given that an `unfinished` partition's next records
     might have to precede.
     """
+    if len(partitions) == 1:
+        return partitions[0]
     places = [_places(each) for each in partitions]
     merged = pa.concat_tables(places)
     ends = [each[-1:] for each, more in zip(places, unfinished, strict=True) if more]
