@@ -1,7 +1,5 @@
 """Debezium itself, with its default settings, into a sink connector. PostgreSQL is the judge."""
 
-import json
-
 import pytest
 
 import millweir
@@ -10,14 +8,8 @@ from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.sink_connector import KINDS, Sink
 from tests.support.tables import Table
 from tests.support.waiting import wait_until
-from tests.system.ecosystem.test_java_ecosystem import (
-    DEBEZIUM_VERSION,
-    EXAMPLES,
-    LOGGING,
-    java,
-    obtained,
-)
-from tools.peer import jars
+from tests.system.ecosystem.test_java_ecosystem import java, obtained
+from tools.peer import connect
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
@@ -55,17 +47,13 @@ def properties(path, **settings):
 
 
 def test_a_copy_equals_the_table_that_debezium_captures(postgres, request, tmp_path):  # noqa: F811
-    runtime = f"org.apache.kafka:connect-runtime:{jars.KAFKA_VERSION}"
-    libs = obtained(jars.download, "connect", [runtime, LOGGING])
-    name = "debezium-connector-postgres"
-    plugin = obtained(jars.connect_plugin, name, f"io.debezium:{name}:{DEBEZIUM_VERSION}")
+    libs, [plugin] = obtained(connect.download, ["postgres"])
     columns = ", ".join(f"c{at} {kind}" for at, kind in enumerate([*VALUES, *LARGE]))
     postgres.execute(f"CREATE TABLE item (id int PRIMARY KEY, n int, {columns})")
     values = ", ".join([*(f"'{v}'::{kind}" for kind, v in VALUES.items()), *LARGE.values()])
     insert = f"INSERT INTO item SELECT %s, 0, {values} FROM generate_series(1, 3000) n"
     postgres.execute(insert, [1])
-    source = json.loads((EXAMPLES / "debezium-source.json").read_text())
-    source |= {"database.port": postgres.server.port, "database.dbname": postgres.name}
+    source = connect.debezium_source(postgres.server.port, postgres.name)
     del source["exactly.once.support"]
     port, converter = ReservedPort(), "org.apache.kafka.connect.json.JsonConverter"
     with millweir.Broker() as broker:
