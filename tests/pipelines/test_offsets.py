@@ -6,6 +6,8 @@ import pytest
 
 pytest.importorskip("pyspark")
 
+from pyspark.sql.types import StructType
+
 from millweir.client.cluster import Cluster
 from millweir.failure import MillweirError
 from millweir.http.vitals import group_lags
@@ -251,3 +253,45 @@ def test_the_broker_measures_the_lag_of_a_stream(topics, twenty):
     stream.batch()
     with Cluster(topics.bootstrap) as cluster:
         assert group_lags(cluster, twenty)[twenty].records == 5
+
+
+def test_a_first_batch_runs_again_whatever_has_become_of_its_starting_option(topics):
+    topic = topics.create()
+    topics.send(topic, range(3))
+    options = {"subscribe": topic, "startingOffsets": json.dumps({topic: {"0": 1}})}
+    first = Stream(topics, **options)
+    assert first.batch() == [1, 2]
+    topics.grow(topic, 2)
+    again = Stream(topics, **options)
+    assert values(again.reader, again.reader.partitions(again.offset, first.offset)) == [1, 2]
+    with pytest.raises(MillweirError, match="startingOffsets leaves out"):
+        Stream(topics, **options).batch()
+
+
+@pytest.mark.parametrize("partitioner", ["murmur2_random", "consistent_random"])
+@pytest.mark.parametrize("keys", [24, 12_000])
+def test_a_keys_last_row_is_its_newest_after_partitions_were_added(topics, partitioner, keys):
+    topic = topics.create(2)
+
+    def send(age):
+        producer = topics.producer(partitioner=partitioner)
+        for key in range(keys):
+            producer.produce(topic, json.dumps({"age": age}), str(key), timestamp=1000 - age)
+        assert producer.flush(60) == 0
+
+    def tasks():
+        format = source(topics.options(subscribe=topic, valueFormat="json"))
+        reader = format.reader(StructType().add("age", "long").add("_key", "string"))
+        return [
+            [r for b in reader.read(task) for r in b.to_pylist()] for task in reader.partitions()
+        ]
+
+    send(3)
+    send(2)
+    assert len(tasks()) == (1 if keys == 24 else 2)
+    for age, partitions in (1, 3), (0, 5):
+        topics.grow(topic, partitions)
+        send(age)
+    rows = [row for task in tasks() for row in task]
+    assert len(rows) == 4 * keys
+    assert {row["_key"]: row["age"] for row in rows} == dict.fromkeys(map(str, range(keys)), 0)

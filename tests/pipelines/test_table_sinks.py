@@ -41,11 +41,12 @@ def test_a_batchs_offsets_are_on_disk_before_its_rows(table, synced, tmp_path, m
 
     (tmp_path / "offsets").mkdir()
     (plan := tmp_path / "offsets/7").touch()
+    table.directory.mkdir()
     options = Options(table.options | {"checkpointLocation": tmp_path.as_uri()})
     writer = writers.StreamWriter(options, StructType().add("n", "long"), False)
     monkeypatch.setattr(Staging, "committing", lambda *_: exit())
     with pytest.raises(SystemExit):
-        writer.commit([writers._Staged(Batch("query", 7), None)], 7)
+        writer.commit([writers._Staged(Batch("query", 7), None, "query")], 7)
     assert {plan.stat().st_ino, plan.parent.stat().st_ino} <= synced
 
 

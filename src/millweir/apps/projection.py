@@ -77,9 +77,7 @@ class Projection:
         self._clear_checkpoints(but=now.served)
         with ExitStack() as serving:
             # Another version's state does not fit this code. Its rows are served as they are.
-            # Without its checkpoint, the stream would write old totals over them.
-            has_state = (self._checkpoints / str(now.served)).exists()
-            if now.served and now.version == self.version and has_state:
+            if now.served and now.version == self.version and self._is_in_step(now.served):
                 stream = self._start(now.served, serving, to_end=False)
                 while self.model._generations().wanted <= now.served:
                     if stream.has_ended():
@@ -93,6 +91,15 @@ class Projection:
         # Once more with the old one stopped, so that no reader sees the model go back in time.
         if not now.served or self._catch_up(number, stopping):
             self.model._switch(self.version)
+
+    def _is_in_step(self, number: int) -> bool:
+        """With a lost or older checkpoint, the stream would write old totals over the rows. With
+        older rows, it would skip the changes between.
+        """
+        commits = (self._checkpoints / str(number)).glob("commits/[0-9]*")
+        done = max((int(each.name) for each in commits if each.name.isdecimal()), default=None)
+        written = self.model._last_batch(number)
+        return done is not None and written in (None, done, done + 1)
 
     def _catch_up(self, number: int, stopping: threading.Event) -> bool:
         with ExitStack() as running:

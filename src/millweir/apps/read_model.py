@@ -23,6 +23,7 @@ CREATE TABLE millweir_generations AS
     SELECT 0 AS served, NULL AS version, 0 AS building, 1 AS wanted;
 PRAGMA user_version = {_FORMAT};
 """
+_CREATE_BATCHES = "CREATE TABLE IF NOT EXISTS millweir_batches (generation PRIMARY KEY, batch)"
 
 
 class Generations(NamedTuple):
@@ -84,7 +85,12 @@ class ReadModel:
         return number
 
     def _write(
-        self, number: int, columns: Sequence[str], key: Sequence[str], rows: list[tuple[Any, ...]]
+        self,
+        number: int,
+        columns: Sequence[str],
+        key: Sequence[str],
+        rows: list[tuple[Any, ...]],
+        batch: int,
     ) -> None:
         """Replaces rows by key, so a micro-batch that Spark repeats changes nothing."""
         places = [columns.index(name) for name in key]
@@ -103,6 +109,16 @@ class ReadModel:
             names, marks = ", ".join(map(_quote, columns)), ", ".join("?" * len(columns))
             database.executemany(f"DELETE FROM {table} WHERE {same_key}", keys)
             database.executemany(f"INSERT INTO {table} ({names}) VALUES ({marks})", rows)
+            database.execute(_CREATE_BATCHES)
+            database.execute("REPLACE INTO millweir_batches VALUES (?, ?)", (number, batch))
+
+    def _last_batch(self, number: int) -> int | None:
+        """The generation's last micro-batch. Release 0.1 stored none."""
+        with self._transaction() as database:
+            database.execute(_CREATE_BATCHES)
+            found = "SELECT max(batch) FROM millweir_batches WHERE generation = ?"
+            batch: int | None = database.execute(found, (number,)).fetchone()[0]
+            return batch
 
     def _switch(self, version: int) -> None:
         with self._transaction() as database:

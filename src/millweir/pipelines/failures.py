@@ -32,10 +32,10 @@ def in_one_line() -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JError) as error:
-        raise MillweirError(our_cause(error) or _summary(str(error))) from None
+        raise MillweirError(our_cause(error) or summary(str(error))) from None
 
 
-def _summary(message: str) -> str:
+def summary(message: str) -> str:
     for wrapper in _WRAPPERS:
         message = message.replace(wrapper, "")
     found = _SPARKS.search(message)

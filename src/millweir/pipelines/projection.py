@@ -73,17 +73,17 @@ class ProjectionStream:
         self,
         rows: object,
         checkpoint: Path,
-        write: Callable[[list[tuple[Any, ...]]], None],
+        write: Callable[[list[tuple[Any, ...]], int], None],
         *,
         to_end: bool,
     ) -> None:
         self._failure: Exception | None = None
         self._restarts = 0
 
-        def each_batch(batch: DataFrame, _: int) -> None:
+        def each_batch(batch: DataFrame, number: int) -> None:
             changed = list(map(tuple, batch.collect()))
             try:
-                write(changed)
+                write(changed, number)
             except Exception as error:
                 self._failure = error
                 raise

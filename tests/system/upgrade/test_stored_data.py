@@ -228,12 +228,14 @@ def test_a_user_keeps_its_password_and_its_rights(version, tmp_path):
     assert errors["payments"].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
 
 
-def test_a_sql_stream_finds_its_checkpoint_under_the_same_name():
+def test_a_sql_stream_finds_the_checkpoint_that_was_named_by_its_text(tmp_path, monkeypatch):
     from millweir.pipelines.sql.output import Into
 
-    places = Into("parquet:/t", key="id"), Into("postgresql://db/shop", "t")
-    found = [each.checkpoint_for("SELECT 1", "cluster").parts[-3:] for each in places]
-    assert found == [
-        ("_millweir", "checkpoints", "3df95da0773a4522"),
-        ("millweir", "checkpoints", "3e245407649827ba"),
-    ]
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    for into, place in [
+        (Into(f"parquet:{tmp_path}", key="id"), "_millweir/checkpoints/3df95da0773a4522"),
+        (Into("postgresql://db/shop", "t"), "millweir/checkpoints/3e245407649827ba"),
+    ]:
+        (tmp_path / place).mkdir(parents=True)
+        for query in ("SELECT 1", "select  1"):
+            assert into.checkpoint_for(query, "cluster") == tmp_path / place

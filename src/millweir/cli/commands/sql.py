@@ -119,7 +119,7 @@ def sql(
     target = Into(into, table, key, into_format) if into else shown
     cluster_id = _cluster_id(query_options.client)
     if follow and isinstance(target, Into) and checkpoint is None:
-        checkpoint = target.checkpoint_for(query, cluster_id)
+        checkpoint = target.checkpoint_for(query, cluster_id, query_options.latest)
         print(f"The checkpoint is {checkpoint}", file=sys.stderr)
     spark = session("millweir sql", master=master, config=key_values(conf, "--conf"))
     stopping = stop_on_signal()

@@ -14,7 +14,7 @@ from millweir.tables.spec import TableSpec
 def sink_of(options: Options, rows: pa.Schema, *, overwrite: bool, streaming: bool) -> Sink[Any]:
     sink: Sink[Any]
     if (into := options.text("into")) is not None:
-        sink = table_sink(into, options.text("table"), _table_spec(options, rows, overwrite))
+        sink = table_sink(into, options.text("table"), table_spec(options, rows, overwrite))
     elif overwrite and not streaming:  # in complete mode, every batch appends all its rows
         raise MillweirError('a topic cannot be overwritten; use mode("append")')
     else:
@@ -25,7 +25,7 @@ def sink_of(options: Options, rows: pa.Schema, *, overwrite: bool, streaming: bo
     return sink
 
 
-def _table_spec(options: Options, rows: pa.Schema, overwrite: bool) -> TableSpec:
+def table_spec(options: Options, rows: pa.Schema, overwrite: bool) -> TableSpec:
     key, delete_when = options.names("key"), options.text("deleteWhen")
     for name in (*key, *([delete_when] if delete_when else [])):
         if name not in rows.names:

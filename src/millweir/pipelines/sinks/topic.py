@@ -7,23 +7,25 @@ Spark numbers attempts anew when it retries a stage, so a late attempt can fence
 whole commit then fails.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
 
 from millweir.client.cluster import TRANSACTION, Cluster
-from millweir.client.errors import check
 from millweir.client.producer import ArrowProducer, ProducerSettings
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options, brokers_of
+from millweir.pipelines.sinks.commit import finish, sink_name
+from millweir.pipelines.sinks.position import Position
+from millweir.pipelines.sinks.topic_proof import TopicProof
 from millweir.pipelines.sinks.topic_rows import TopicRows
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
 from millweir.protocol.messages.commit_sink import SINK_SOFTWARE, CommitSinkRequest, SinkMember
 from millweir.protocol.messages.end_txn import EndTxnRequest
-from millweir.protocol.names import SINK_PREFIX
 from millweir.records.codecs import CODEC_NAMES
 from millweir.tables.sink import Batch, TaskAttempt, gathered
 
@@ -63,14 +65,27 @@ class TopicSink:
         if self._is_exact:
             with self._brokers.connect() as cluster:
                 _require_millweir(cluster)
-                own = self._for_topic(batch)
-                finish(cluster, own, staged, commit=own is batch or _is_new(cluster, batch))
+                self._finish(cluster, staged, batch)
+
+    def commit_of_stream(
+        self, staged: list[SinkMember], batch: Batch, position: Position, checkpoint: Path | None
+    ) -> None:
+        if self._is_exact:
+            with self._brokers.connect() as cluster:
+                _require_millweir(cluster)
+                proof = TopicProof(cluster, self._rows.topic, batch, position)
+                proof.before_commit(checkpoint)
+                proof.after_commit(self._finish(cluster, staged, batch))
 
     def abort(self, staged: list[SinkMember], batch: Batch) -> None:
         if self._is_exact:
             with self._connect_briefly() as cluster:
                 if commits_sinks(cluster):
                     finish(cluster, self._for_topic(batch), staged, commit=False)
+
+    def _finish(self, cluster: Cluster, staged: list[SinkMember], batch: Batch) -> int:
+        own = self._for_topic(batch)
+        return finish(cluster, own, staged, commit=own is batch or _is_new(cluster, batch))
 
     def _for_topic(self, batch: Batch) -> Batch:
         """Each topic counts a named writer's batches by itself, as each table does."""
@@ -99,25 +114,6 @@ def _producer_settings(options: Options) -> ProducerSettings:
         min(options.number("kafka.batch.size", least=0) or default.batch_bytes, 2**26),
         min(timeout_ms, 2**31 - 1),
     )
-
-
-def sink_name(batch: Batch) -> str:
-    """What the transactional ids of the batch's members start with."""
-    return f"{SINK_PREFIX}{batch.writer}/"
-
-
-def finish(cluster: Cluster, batch: Batch, members: Sequence[SinkMember], *, commit: bool) -> int:
-    """End the batch's transactions, and return the number of its writer's last committed batch."""
-    number = -1 if batch.number is None else batch.number
-    request = CommitSinkRequest(sink_name(batch), number, commit, list(members))
-
-    def attempt() -> int:
-        response = cluster.call_coordinator(TRANSACTION, request.sink, request)
-        what = "commit the write" if commit else "abort the write"
-        check(response.error_code, what, response.error_message)
-        return response.last_batch_id
-
-    return cluster.retry(attempt)
 
 
 def _is_new(cluster: Cluster, batch: Batch) -> bool:

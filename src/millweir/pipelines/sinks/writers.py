@@ -1,13 +1,11 @@
 """The writers through which Spark calls a sink."""
 
-import json
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, cast
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -21,25 +19,69 @@ from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
-from millweir.pipelines.sinks.choice import sink_of
+from millweir.pipelines.sinks.choice import sink_of, table_spec
+from millweir.pipelines.sinks.position import Checkpoint
+from millweir.pipelines.sinks.table_proof import proven
 from millweir.pipelines.sinks.topic import TopicSink
-from millweir.tables.sink import Batch, Mark, Sink, TaskAttempt
-from millweir.tables.staging import sync
+from millweir.tables.sink import Batch, Mark, Table, TaskAttempt
 
 
 @dataclass
 class _Staged(WriterCommitMessage):
     batch: Batch
     part: Any
+    query: str | None = None
+    """The stream whose micro-batch this is."""
+    first_rows: pa.RecordBatch | None = None
 
 
 _Messages = list[WriterCommitMessage | None]
 _CANCELLED_TASKS_END_S = 5
 """Spark gives a cancelled task's Python worker a few seconds before it kills it."""
+_FIRST_ROWS = 16
 _NOT_DYNAMIC = (
     "partitionOverwriteMode is dynamic, but this sink can only replace a whole table, so nothing"
     " was written; to replace all its rows, set the option partitionOverwriteMode to static"
 )
+
+
+class _Target:
+    """A sink, and the checkpoint of the stream that writes to it."""
+
+    def __init__(self, options: Options, schema: StructType, overwrite: bool, streaming: bool):
+        self.checkpoint, columns = Checkpoint.of(options), _columns(schema)
+        self.sink = sink_of(options, columns, overwrite=overwrite, streaming=streaming)
+        if not isinstance(self.sink, TopicSink):
+            self._spec = table_spec(options, columns, overwrite)
+            self._place = options.text("table") or str(options.text("into")).partition(":")[2]
+
+    def stage(self, rows: Iterator[pa.RecordBatch], batch: Batch, query: str | None) -> _Staged:
+        rows, first_rows = (each for each in rows if each.num_rows), None
+        if query and not isinstance(self.sink, TopicSink) and (first := next(rows, None)):
+            rows = chain([first], rows)
+            first_rows = first.take(pa.arange(0, min(len(first), _FIRST_ROWS)))
+        attempt = TaskAttempt(batch, _task().partitionId(), _task().attemptNumber())
+        return _Staged(batch, self.sink.stage(rows, attempt), query, first_rows)
+
+    def commit(self, messages: _Messages) -> None:
+        staged = [each for each in messages if isinstance(each, _Staged)]
+        batch, query, parts = staged[0].batch, staged[0].query, _parts(messages)
+        if query is None or batch.number is None:
+            self.sink.commit(parts, batch)
+            return
+        self.checkpoint.sync(batch.number)
+        position = self.checkpoint.position(query, batch.number)
+        is_readable = self.checkpoint.query() == query
+        if batch.number and (is_readable or not batch.is_named):
+            batch = replace(batch, follows=Mark(batch.number - 1))
+        if isinstance(self.sink, TopicSink):
+            checkpoint = self.checkpoint.path if is_readable else None
+            self.sink.commit_of_stream(parts, batch, position, checkpoint)
+            return
+        pieces = [each.first_rows for each in staged if each.first_rows]
+        rows = pa.Table.from_batches(pieces) if pieces else self._spec.columns.empty_table()
+        table = cast(Table[Any], self.sink)
+        table.commit(parts, proven(batch, position, table, self._spec, rows, self._place))
 
 
 class BatchWriter(DataSourceArrowWriter):
@@ -51,7 +93,8 @@ class BatchWriter(DataSourceArrowWriter):
         if options.choice("partitionOverwriteMode", "static", "dynamic") == "dynamic" and overwrite:
             raise MillweirError(_NOT_DYNAMIC)
         self._asks_the_session = overwrite and not is_static
-        self._sink = sink_of(options, _columns(schema), overwrite=overwrite, streaming=False)
+        self._target = _Target(options, schema, overwrite, streaming=False)
+        self._sink = self._target.sink
         self._batch = Batch(str(uuid.uuid4()), None)
         if application is not None and number is not None:
             self._batch = Batch.of(application, number)
@@ -61,10 +104,12 @@ class BatchWriter(DataSourceArrowWriter):
         mode = _task().getLocalProperty("spark.sql.sources.partitionOverwriteMode") or ""
         if self._asks_the_session and mode.strip().lower() == "dynamic":
             raise MillweirError(_NOT_DYNAMIC)
-        return _stage(self._sink, iterator, self._batch)
+        query, number = _micro_batch()  # in foreachBatch
+        is_numbered_by_it = query is not None and number == self._batch.number
+        return self._target.stage(iterator, self._batch, query if is_numbered_by_it else None)
 
     def commit(self, messages: _Messages) -> None:
-        self._sink.commit(_parts(messages), self._batch)
+        self._target.commit(messages)
 
     def abort(self, messages: _Messages) -> None:
         self._sink.abort(_parts(messages), self._batch)
@@ -79,44 +124,22 @@ class StreamWriter(DataSourceStreamArrowWriter):
     """Only tasks are told the query's id, so it reaches the commit in their messages."""
 
     def __init__(self, options: Options, schema: StructType, overwrite: bool) -> None:
-        self._sink = sink_of(options, _columns(schema), overwrite=overwrite, streaming=True)
-        place = options.text("checkpointLocation")
-        self._checkpoint = None if place is None else Path(place.removeprefix("file:"))
+        self._target = _Target(options, schema, overwrite, streaming=True)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
-        query = _task().getLocalProperty("sql.streaming.queryId")
-        number = _task().getLocalProperty("streaming.sql.batchId")
-        assert query and number, "Spark names the query and the batch in every streaming task"
-        follows = Mark(int(number) - 1) if int(number) else None
-        return _stage(self._sink, iterator, Batch(query, int(number), follows=follows))
+        query, number = _micro_batch()
+        assert query, "Spark names the query and the batch in every streaming task"
+        return self._target.stage(iterator, Batch(query, number), query)
 
     def commit(self, messages: _Messages, batchId: int) -> None:
-        if batch := _batch_of(messages):
-            self._sync_plan(batchId)
-            self._sink.commit(_parts(messages), batch)
+        if _batch_of(messages):
+            self._target.commit(messages)
 
     def abort(self, messages: _Messages, batchId: int) -> None:
-        if batch := _batch_of(messages) or self._batch_by_checkpoint(batchId):
-            self._sink.abort(_parts(messages), batch)
-
-    def _sync_plan(self, number: int) -> None:
-        """Spark syncs no local checkpoint. If a power loss took a committed batch's offsets, Spark
-        would give its number to other records, and the sink would throw those away.
-        """
-        if self._checkpoint is None:
-            return
-        for file in (self._checkpoint / "metadata", self._checkpoint / "offsets" / str(number)):
-            for path in (file, file.with_name(f".{file.name}.crc"), file.parent):
-                with suppress(FileNotFoundError):  # it is not on this machine
-                    sync(path)
-
-    def _batch_by_checkpoint(self, number: int) -> Batch | None:
-        """For a batch that was stopped before any task had finished. It reads local paths only."""
-        with suppress(OSError, ValueError):
-            if self._checkpoint is not None:
-                metadata = self._checkpoint / "metadata"
-                return Batch(json.loads(metadata.read_bytes())["id"], number)
-        return None
+        # The checkpoint tells of a batch that was stopped before any task had finished.
+        query = self._target.checkpoint.query()
+        if batch := _batch_of(messages) or (Batch(query, batchId) if query else None):
+            self._target.sink.abort(_parts(messages), batch)
 
 
 def _columns(schema: StructType) -> pa.Schema:
@@ -126,9 +149,10 @@ def _columns(schema: StructType) -> pa.Schema:
     return pa.schema(field.remove_metadata() for field in fields)
 
 
-def _stage(sink: Sink[Any], rows: Iterator[pa.RecordBatch], batch: Batch) -> _Staged:
-    attempt = TaskAttempt(batch, _task().partitionId(), _task().attemptNumber())
-    return _Staged(batch, sink.stage((each for each in rows if each.num_rows), attempt))
+def _micro_batch() -> tuple[str | None, int | None]:
+    """The stream's query id and the batch's number, if this task is a stream's."""
+    number = _task().getLocalProperty("streaming.sql.batchId")
+    return _task().getLocalProperty("sql.streaming.queryId"), int(number) if number else None
 
 
 def _task() -> TaskContext:

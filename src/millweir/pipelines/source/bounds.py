@@ -12,6 +12,10 @@ _BY_PARTITION = 'JSON such as {"orders": {"0": 23, "1": 45}}'
 _NOT_FOUND = -1
 
 
+class BadBound(MillweirError):
+    """The option does not fit the partitions or the records that there are now."""
+
+
 @dataclass(frozen=True)
 class Bound:
     """An offset (or EARLIEST or LATEST), or else a time, for all partitions or for each."""
@@ -50,7 +54,7 @@ class Bound:
     def at(self, partition: TopicIdPartition) -> int:
         value = self.by_partition.get((partition.topic, partition.index), self.everywhere)
         if value is None:
-            raise MillweirError(f"the option {self.option} leaves out {partition}; add it")
+            raise BadBound(f"the option {self.option} leaves out {partition}; add it")
         return value
 
     def resolve(
@@ -58,7 +62,7 @@ class Bound:
     ) -> Offsets:
         read = {(partition.topic, partition.index) for partition in partitions}
         for topic, index in sorted(self.by_partition.keys() - read):
-            raise MillweirError(
+            raise BadBound(
                 f"the option {self.option} names {topic}-{index}, which is not being read"
             )
         wanted = {partition: self.at(partition) for partition in partitions}
@@ -70,7 +74,7 @@ class Bound:
             if offset != _NOT_FOUND:
                 continue
             if not self.may_be_latest:
-                raise MillweirError(
+                raise BadBound(
                     f"{partition} has no record at or after {self.option}; to start it at its end,"
                     " set the option startingOffsetsByTimestampStrategy to latest"
                 )

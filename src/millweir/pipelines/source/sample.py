@@ -53,6 +53,13 @@ class Sample:
         records = [] if self._first_look is None else self._first_look.to_pylist()
         return next(filter(None, map(framing_of, records)), None)
 
+    def may_hold_changes(self) -> bool:
+        """Whether the values are in the JSON envelope of change data capture, or none is there."""
+        values = (
+            [] if self._first_look is None else self._first_look["value"].drop_null().to_pylist()
+        )
+        return not values or any(b'"source":' in each and b'"op":' in each for each in values)
+
     def why_no_fields(self, values: ValueSettings) -> str:
         framing = self.framing()
         if values.format == "registry" and framing:

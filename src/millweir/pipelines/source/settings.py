@@ -92,6 +92,8 @@ class ReadSettings:
     min_offsets: int | None
     max_delay_s: float
     cut_by_timestamp: bool
+    merges: bool | None
+    """Whether one task reads a topic's partitions in the order of time. None where it is needed."""
     min_tasks: int
     max_task_offsets: int | None
     group: str | None
@@ -116,6 +118,7 @@ class ReadSettings:
             min_offsets=options.number("minOffsetsPerTrigger"),
             max_delay_s=options.seconds("maxTriggerDelay", default=15 * 60),
             cut_by_timestamp=options.flag("cutByTimestamp", default=True),
+            merges=_merges(options),
             min_tasks=options.number("minPartitions") or 1,
             max_task_offsets=options.number("maxRecordsPerPartition"),
             group=options.text("group") or None,
@@ -127,6 +130,12 @@ class ReadSettings:
         options.ignore(*_WITHOUT_EFFECT)
         options.refuse_unknown()
         return settings
+
+
+def _merges(options: Options) -> bool | None:
+    choice = options.choice("mergeByTimestamp", "auto", "true", "false")
+    splits = (options.number("minPartitions") or 1) > 1 or options.text("maxRecordsPerPartition")
+    return None if choice == "auto" and not splits else choice == "true"
 
 
 def _subscription(options: Options) -> Subscription:

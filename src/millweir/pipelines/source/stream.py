@@ -5,6 +5,7 @@ A batch follows from its two checkpointed offsets alone, so a replay reads the s
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -24,14 +25,17 @@ from millweir.client.lag import LagGroup, LagPublisher
 from millweir.client.ranges import loss, offsets
 from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Json, Offsets, Range, TopicIdPartition, list_offsets
+from millweir.client.ranges.tombstones import missed_deletes
 from millweir.failure import MillweirError
-from millweir.pipelines.source.bounds import Bound
+from millweir.pipelines.source.bounds import BadBound, Bound
 from millweir.pipelines.source.cut import Column, TimestampCut, cut_in_proportion
 from millweir.pipelines.source.settings import ReadSettings
 from millweir.pipelines.source.task import Tasks
 
 _INITIAL = "initial"
 """Marks the offset before the first batch, which Spark never stores."""
+_CAUGHT_UP = "caughtUpMs"
+"""In an offset: when the stream began, or last took all that its topics had."""
 
 
 class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -51,6 +55,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._target: Offsets | None = None
         self._latest: Offsets = {}
         self._last_batch_at = time.monotonic()
+        self._may_have_missed_deletes = settings.values is None or "_deleted" in schema.names
 
     # Made on first use, since they stay on the driver and cannot be pickled.
 
@@ -69,7 +74,12 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return start.resolve(self._cluster, partitions, self._settings.isolation)
 
     def initialOffset(self) -> Json:
-        return offsets.encode(self._initial) | {_INITIAL: True}
+        """Spark also asks before it repeats a first batch, whose start is in the checkpoint. So a
+        starting option that does not fit is left for `latestOffset` to report.
+        """
+        with suppress(BadBound):
+            return offsets.encode(self._initial) | {_INITIAL: True}
+        return offsets.encode({}) | {_INITIAL: True}
 
     def getDefaultReadLimit(self) -> ReadLimit:
         limit = self._settings.max_offsets
@@ -79,7 +89,8 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._target = self._list_latest([])
 
     def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
-        done, is_first = offsets.decode(start), _INITIAL in start
+        is_first, now_ms = _INITIAL in start, time.time_ns() // 1_000_000
+        done = self._initial if is_first else offsets.decode(start)
         covered = {
             p: n for p, n in done.items() if self._settings.subscription.covers(p.topic, p.index)
         }
@@ -100,7 +111,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         if ends == done and not jumps and not is_first:
             return start
         self._last_batch_at = time.monotonic()
-        return offsets.encode(ends, jumps)
+        is_behind = any(ends[each] < end for each, end in self._latest.items())
+        caught_up_ms = start.get(_CAUGHT_UP, now_ms) if is_behind else now_ms
+        return offsets.encode(ends, jumps) | {_CAUGHT_UP: caught_up_ms}
 
     def reportLatestOffset(self) -> Json:
         return offsets.encode(self._latest) | (self._group.tag() if self._group else {})
@@ -110,7 +123,11 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             return []
         starts = offsets.decode(start) | offsets.decode_jumps(end)
         ends = offsets.decode(end)
-        return self._tasks.plan([Range(each, starts[each], ends[each]) for each in ends])
+        if self._may_have_missed_deletes and _CAUGHT_UP in start:
+            self._require_deletes(starts, start[_CAUGHT_UP])
+        self._may_have_missed_deletes = False  # it is not away from here on
+        ranges = [Range(each, starts[each], ends[each]) for each in ends]
+        return self._tasks.plan(self._cluster, ranges)
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return self._tasks.run(partition)
@@ -153,6 +170,18 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return [
             Range(each, start, max(start, self._latest[each])) for each, start in starts.items()
         ]
+
+    def _require_deletes(self, starts: Offsets, caught_up_ms: int) -> None:
+        there = starts.keys() & self._settings.subscription.existing(self._cluster)
+        latest = self._list(sorted(there), LATEST)
+        unread = [Range(each, starts[each], end) for each, end in latest.items()]
+        away_ms = time.time_ns() // 1_000_000 - caught_up_ms
+        if partition := missed_deletes(self._cluster, unread, away_ms):
+            self._lost(
+                f"the stream was away for longer than the delete.retention.ms of {partition.topic},"
+                f" and compaction may have removed tombstones from {partition} that it has not"
+                " read; to be sure of its result, start over with a new checkpoint and a new target"
+            )
 
     def _wants_whatever_is_there(
         self, partition: TopicIdPartition, done: Offsets, is_first: bool

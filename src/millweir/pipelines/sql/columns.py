@@ -37,6 +37,8 @@ class Columns(NamedTuple):
     """For reading the topic, with its formats."""
     inferred: Rule | None = None
     """How to read them, if they are inferred from JSON."""
+    may_hold_changes: bool = False
+    """Whether `--latest` has to look out for a table's truncations."""
 
 
 def columns_of(
@@ -57,13 +59,14 @@ def columns_of(
     values = ReadSettings.of(Options(options)).values
     assert values is not None
     more = ["_deleted"] * is_latest
+    changes = is_latest and sample.may_hold_changes()
     if ddl is not None:
         schema = StructType.fromDDL(ddl)
         if not isinstance(schema, StructType):
             raise MillweirError(f"write the schema of {topic} as in: id bigint, name string")
         described = from_arrow_schema(with_record_columns([], sample.key_type(values), *more))
         added = [each for each in described if each.name not in schema.names]
-        return Columns(StructType([*schema, *added]), options)
+        return Columns(StructType([*schema, *added]), options, None, changes)
     options["unknownFields"] = for_inferred_columns(format)
     fields = sample.fields(values)
     more += ["_value"] * (not fields)
@@ -76,7 +79,7 @@ def columns_of(
     if (first := checkpoint / _FIRST_COLUMNS / topic).exists():
         earlier, rules = _remembered(schema, first, is_inferred=False), rules | Rule.ANY_ZONE
         schema = _as_before(schema, earlier) if fields else earlier
-    return Columns(_remembered(schema, file, is_inferred=bool(fields)), options, rules)
+    return Columns(_remembered(schema, file, is_inferred=bool(fields)), options, rules, changes)
 
 
 def _as_before(now: StructType, before: StructType) -> StructType:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -17,10 +17,13 @@ from millweir.formats.files.paths import local_path
 from millweir.formats.registry.framing import Part, subject_for
 from millweir.pipelines.options import Options, registry_in
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
+from millweir.pipelines.sql.meaning import meaning
 from millweir.pipelines.sql.tables import quoted
 from millweir.tables.kinds import address_forms, is_directory, kind_of
 
 Result: TypeAlias = DataFrame
+GONE = "_millweir_gone"
+"""A column that is true where the row's key is to be deleted."""
 
 _TIME = "yyyy-MM-dd'T'HH:mm:ss[.SSSSSS]"
 _JSON = {"ignoreNullFields": "false", "timestampFormat": _TIME + "XXX", "timestampNTZFormat": _TIME}
@@ -47,29 +50,47 @@ class Into:
         return self.address.partition(":")[0]
 
     @property
-    def modes(self) -> tuple[str, ...]:
-        """The output modes that leave the right rows here, the cheapest first."""
-        if self.kind == "topic":
-            return "append", "update"
-        return ("append", "update", "complete") if self.key else ("append", "complete")
+    def is_upserted(self) -> bool:
+        return bool(self.key) and self.kind != "topic"
+
+    def key_of(self, rows: DataFrame) -> list[str]:
+        """As the rows spell their columns."""
+        if not self.key:
+            return ["_key"] if self.kind == "topic" and "_key" in rows.columns else []
+        spelled = {name.lower(): name for name in rows.columns} | {n: n for n in rows.columns}
+        found = [spelled.get(name, spelled.get(name.lower(), "")) for name in self.key_names]
+        if "" in found:
+            raise MillweirError(
+                f"--key names {self.key_names[found.index('')]}, and the query has no such column,"
+                f" only {', '.join(rows.columns)}"
+            )
+        return found
+
+    @property
+    def key_names(self) -> list[str]:
+        return [name.strip() for name in self.key.split(",") if name.strip()] if self.key else []
 
     def prepared(
         self, rows: DataFrame, client: Mapping[str, str]
     ) -> tuple[DataFrame, dict[str, str]]:
         """The rows as the sink takes them, and its options."""
         if self.kind != "topic":
-            options = {"into": self.address, "table": self.table, "key": self.key}
+            options = {
+                "into": self.address,
+                "table": self.table,
+                "key": ",".join(self.key_of(rows)),
+            }
+            options["deleteWhen"] = GONE if GONE in rows.columns else None
             return rows, {name: value for name, value in options.items() if value}
         topic = self.address.partition(":")[2]
-        fields = [name for name in rows.columns if name not in RECORD_COLUMNS]
+        fields = [name for name in rows.columns if name not in (*RECORD_COLUMNS, GONE)]
         if not fields and "_value" not in rows.columns:
             raise MillweirError("the query has no column for a record's value; name one with AS")
-        keys = [name.strip() for name in (self.key or "_key").split(",")]
-        if not self.key and "_key" not in rows.columns:
-            keys = []
+        keys = self.key_names or self.key_of(rows)
         if fields and self.format != "json" and (self.format or _is_typed(client, topic, "value")):
             return self._typed(rows, fields, keys, client)
-        columns = [(_as_json(fields) if fields else f.col("_value")).alias("value")]
+        value = _as_json(fields) if fields else f.col("_value")
+        columns = [(f.when(~f.col(GONE), value) if GONE in rows.columns else value).alias("value")]
         if keys:
             columns.append(_as_text(rows, keys).alias("key"))
         return rows.select(columns), {"topic": topic}
@@ -79,6 +100,8 @@ class Into:
     ) -> tuple[DataFrame, dict[str, str]]:
         topic, columns = self.address.partition(":")[2], [f.col(quoted(name)) for name in fields]
         options = {"topic": topic, "valueFormat": "registry"}
+        if GONE in rows.columns:
+            columns.append(f.col(GONE).alias("_deleted"))
         if self.format:
             options["schemaType"] = self.format.removesuffix("-schema")
         if keys and (len(keys) > 1 or _is_struct(rows, keys) or _is_typed(client, topic, "key")):
@@ -90,15 +113,30 @@ class Into:
             columns.append(_as_text(rows, keys).alias("_key"))
         return rows.select(columns), options
 
-    def checkpoint_for(self, *what: str) -> Path:
-        """The same command finds it again. A directory's goes when the directory does."""
-        name = hashlib.sha256(repr((self.table, self.key, what)).encode())
+    def checkpoint_for(self, query: str, cluster: str = "", latest: Collection[str] = ()) -> Path:
+        """The same query finds it again. A directory's goes when the directory does.
+
+        Release 0.1 named it by the query's exact text. Such a one gets its new name as a link.
+        """
+        place = self._checkpoint_named(self.key_names, query_name(query, latest), cluster)
+        by_text = self._checkpoint_named(self.key, query, cluster)
+        if by_text.exists() and not place.exists():
+            place.unlink(missing_ok=True)
+            place.symlink_to(by_text.name)
+        return place.resolve() if place.exists() else place
+
+    def _checkpoint_named(self, key: object, *what: str) -> Path:
+        name = hashlib.sha256(repr((self.table, key, what)).encode())
         if is_directory(self.address):
             home = Path(self.address.partition(":")[2], "_millweir")
         else:
             name.update(self.address.encode())
             home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "millweir")
         return (home / "checkpoints" / name.hexdigest()[:16]).expanduser().absolute()
+
+
+def query_name(query: str, latest: Collection[str], from_end: bool = False) -> str:
+    return hashlib.sha256(repr((meaning(query), sorted(latest), from_end)).encode()).hexdigest()
 
 
 def json_lines(rows: DataFrame) -> Iterator[str]:

@@ -1,22 +1,23 @@
 """Runs a query once, or as a stream until it is told to stop."""
 
-import json
 import logging
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as f
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
+from millweir.pipelines.sql.follow import Follower
 from millweir.pipelines.sql.output import Into
-from millweir.pipelines.sql.tables import LATE_ROWS, QueryOptions, analyzed
+from millweir.pipelines.sql.plan import Plan
+from millweir.pipelines.sql.results import several_rows
+from millweir.pipelines.sql.tables import LATE_ROWS, QueryOptions, analyzed, quoted
 from millweir.private import make_private
 
 _log = logging.getLogger("millweir.pipelines")
@@ -38,20 +39,31 @@ def run_query(
         if checkpoint is not None:
             _keep_private(spark, checkpoint)
         checkpoint = checkpoint or Path(cleanup.enter_context(TemporaryDirectory()))
-        rows = analyzed(spark, query, query_options, checkpoint)
-        if rows.isStreaming:
-            stream = _start(rows, query_options, target, checkpoint)
+        is_keyed = isinstance(target, Into) and (target.key or target.kind == "topic")
+        key = target.key_names if isinstance(target, Into) and is_keyed else None
+        rows = analyzed(spark, query, query_options, checkpoint, key)
+        if query_options.follow:
+            stream = Follower(query, query_options, target, checkpoint).start(spark, rows)
             cleanup.callback(stream.stop)
             _watch(stream, stopping)
-        elif query_options.follow:
-            raise MillweirError("there is nothing to follow: no topic is read as a stream")
         elif isinstance(target, Into):
+            if target.is_upserted:
+                _require_last_rows(rows, target.key_of(rows), query_options)
             rows, options = target.prepared(rows, query_options.client)
             rows.write.format("millweir").options(**query_options.client, **options).mode(
                 "append"
             ).save()
         else:
             target(rows)
+
+
+def _require_last_rows(rows: DataFrame, key: list[str], query_options: QueryOptions) -> None:
+    """Of a key's rows the last counts, and those from two topics have no order."""
+    plan = Plan(rows)
+    if plan.count_tables(but=query_options.latest) > 1 and not plan.ends_sorted:
+        counts = rows.groupBy(f.struct(*map(quoted, key)).alias("key")).count()
+        if repeated := counts.where("count > 1").first():
+            raise several_rows(repeated["key"].asDict())
 
 
 def _keep_private(spark: SparkSession, checkpoint: Path) -> None:
@@ -64,41 +76,6 @@ def _keep_private(spark: SparkSession, checkpoint: Path) -> None:
             make_private(checkpoint.parent)
     except OSError as error:
         raise MillweirError(f"cannot use {checkpoint} as a checkpoint: {error.strerror}") from None
-
-
-def _start(
-    rows: DataFrame,
-    query_options: QueryOptions,
-    target: Into | Callable[[DataFrame], None],
-    place: Path,
-) -> StreamingQuery:
-    if isinstance(target, Into):
-        rows, options = target.prepared(rows, query_options.client)
-        options |= query_options.client
-        direct = rows.writeStream.format("millweir").options(**options)
-        if target.kind != "topic":  # in complete mode, each batch replaces the table's rows
-            direct.option("soleWriter", "true")
-        # Spark gives a Python sink no update mode.
-        by_batch = rows.writeStream.foreachBatch(partial(_write_batch, options, place))
-        writers = {mode: by_batch if mode == "update" else direct for mode in target.modes}
-    elif is_remote():
-        raise MillweirError("through Spark Connect, --follow needs --into")
-    else:
-        shown = rows.writeStream.foreachBatch(lambda batch, _: target(batch))
-        writers = dict.fromkeys(("append", "update", "complete"), shown)
-    refusals = []
-    for mode, writer in writers.items():
-        try:
-            return writer.option("checkpointLocation", str(place)).outputMode(mode).start()
-        except AnalysisException as error:
-            refusals.append(error)
-    raise refusals[0]
-
-
-def _write_batch(options: dict[str, str], checkpoint: Path, rows: DataFrame, number: int) -> None:
-    query_id = json.loads((checkpoint / "metadata").read_text())["id"]
-    once = {"txnAppId": query_id, "txnVersion": str(number)}
-    rows.write.format("millweir").options(**options, **once).mode("append").save()
 
 
 def _watch(stream: StreamingQuery, stopping: threading.Event) -> None:

@@ -1,6 +1,6 @@
 """Makes a table of each topic that a query names, when Spark first misses it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as f
-from pyspark.sql.types import StructType, TimestampNTZType
+from pyspark.sql.types import TimestampNTZType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
 from millweir.pipelines.sql.columns import Columns, columns_of
+from millweir.pipelines.sql.latest import current_changes, latest_of_each_key, with_envelope
+from millweir.pipelines.sql.plan import Plan
 from millweir.pipelines.sql.usage import Usage
 from millweir.protocol.names import topic_name_problem
 
@@ -42,8 +44,14 @@ class QueryOptions:
 
 
 def analyzed(
-    spark: SparkSession, query: str, query_options: QueryOptions, checkpoint: Path
+    spark: SparkSession,
+    query: str,
+    query_options: QueryOptions,
+    checkpoint: Path,
+    key: Sequence[str] | None = None,
 ) -> DataFrame:
+    """With a `key`, its rows keep their order, if the query allows. An empty one means `_key`."""
+
     @cache
     def columns(topic: str) -> Columns:
         if problem := topic_name_problem(topic):
@@ -51,10 +59,17 @@ def analyzed(
         ddl, is_latest = query_options.schemas.get(topic), topic in query_options.latest
         return columns_of(topic, query_options.client, checkpoint, ddl, is_latest=is_latest)
 
-    def table(topic: str) -> DataFrame:
+    def table(topic: str, merges: str = "false") -> DataFrame:
         needed, _ = query_options.watermarks.get(topic, ("", ""))
         options = columns(topic).options | usage.options(topic, columns(topic), needed)
-        return _table(spark, topic, columns(topic).schema, options, query_options, checkpoint)
+        options["mergeByTimestamp"] = merges
+        return _table(spark, topic, columns(topic), options, query_options, checkpoint)
+
+    def in_order(topic: str) -> DataFrame:
+        """A join with a table that is broadcast shuffles nothing."""
+        if topic in query_options.latest:
+            return f.broadcast(table(topic))
+        return table(topic, "true" if key else "auto")
 
     usage = Usage(spark)
     with suppress(PySparkException):  # a mistake in the query is named below
@@ -64,7 +79,25 @@ def analyzed(
         {*query_options.schemas, *query_options.latest, *query_options.watermarks} - made
     ):
         raise MillweirError(f"a flag names the topic {topic!r}, which the query does not read")
+    has_key = key is not None and (key or "_key" in rows.columns)
+    if has_key and made > query_options.latest and not Plan(rows).aggregates:
+        rows, _ = _with_topics(spark, partial(spark.sql, query), in_order)
     return rows
+
+
+def arrivals(spark: SparkSession, query_options: QueryOptions) -> DataFrame:
+    """A stream that has a batch whenever one of the `--latest` topics has new records."""
+    options = {
+        **query_options.client,
+        "subscribe": ",".join(sorted(query_options.latest)),
+        "valueFormat": "json",
+        "startingOffsets": "latest",
+        "mergeByTimestamp": "false",
+        "failOnDataLoss": str(not query_options.skip_lost),
+    }
+    if query_options.group:
+        options["group"] = query_options.group
+    return spark.readStream.format("millweir").schema("_offset bigint").options(**options).load()
 
 
 def _with_topics(
@@ -105,18 +138,18 @@ def _missing_table(error: AnalysisException) -> str:
 def _table(
     spark: SparkSession,
     topic: str,
-    schema: StructType,
+    columns: Columns,
     options: dict[str, str],
     query_options: QueryOptions,
     checkpoint: Path,
 ) -> DataFrame:
-    is_latest = topic in query_options.latest
+    schema, is_latest = columns.schema, topic in query_options.latest
     options["failOnDataLoss"] = str(not query_options.skip_lost)
     if query_options.dead_letter_topic:
         options["deadLetterTopic"] = query_options.dead_letter_topic
     if is_latest or not query_options.follow:
-        rows = spark.read.format("millweir").schema(schema).options(**options).load()
-        return _latest_of_each_key(rows) if is_latest else rows
+        reader = spark.read.format("millweir").options(**options)
+        return _latest(reader, topic, columns) if is_latest else reader.schema(schema).load()
     options["startingOffsets"] = "latest" if query_options.from_end else "earliest"
     options["maxOffsetsPerTrigger"] = str(_RECORDS_A_BATCH)
     if query_options.group:
@@ -138,9 +171,8 @@ def _with_zone(rows: DataFrame, column: str) -> DataFrame:
     return rows.withColumn(name, f.col(column).cast("timestamp"))
 
 
-def _latest_of_each_key(rows: DataFrame) -> DataFrame:
-    """A key moves when partitions are added, and only its time can then tell which is later."""
-    for keys, order in ((("_key", "_partition"), "_offset"), (("_key",), "_timestamp")):
-        rank = f.row_number().over(Window.partitionBy(*keys).orderBy(f.desc(order)))
-        rows = rows.withColumn("_rank", rank).where("_rank = 1")
-    return rows.where("NOT _deleted").drop("_rank", "_deleted")
+def _latest(reader: DataFrameReader, topic: str, columns: Columns) -> DataFrame:
+    if not columns.may_hold_changes:
+        return latest_of_each_key(reader.schema(columns.schema).load())
+    changes = current_changes(reader.schema(with_envelope(columns.schema)).load(), topic)
+    return latest_of_each_key(changes.select(*map(quoted, columns.schema.names)))
