@@ -224,13 +224,15 @@ def test_another_registrys_topic_is_loaded_and_gets_the_settings_that_it_needs(s
 def test_it_runs_only_while_in_use_and_a_read_makes_no_topic(start_broker):
     broker = start_broker(settings={"http.idle.ms": 300})
     [node] = broker.nodes
-    assert not psutil.Process(node.pid).children()
     with registry_of(Brokers(node.address)) as registry, Cluster(node.address) as cluster:
+        assert registry.versions("a") == []
+        assert not psutil.Process(node.pid).children()
         assert registry.subjects() == []
         assert cluster.metadata().topics == []
         registered = registry.register("a", Schema("AVRO", '"int"'))
         wait_until(lambda: not psutil.Process(node.pid).children(), "the idle process to end")
         assert registry.version("a") == registered
+        assert registry.versions("a") == [1]
     assert_no_traceback(broker)
 
 

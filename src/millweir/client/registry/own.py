@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from typing import Any
 
@@ -10,10 +11,24 @@ from millweir.client.cluster import Cluster
 from millweir.client.errors import Unreachable
 from millweir.client.registry.transport import NoRegistry
 from millweir.failure import MillweirError
+from millweir.protocol.errors import ErrorCode
+from millweir.protocol.messages.metadata import (
+    MetadataRequest,
+    MetadataRequestTopic,
+    MetadataResponseTopic,
+)
 from millweir.protocol.messages.registry import BODY_TOO_LARGE, MAX_BODY_BYTES, RegistryRequest
+from millweir.protocol.names import SCHEMAS_TOPIC
 
 _CHECK_MS = 20_000
 """The further wait for a request that may have a schema checked."""
+_LISTS_VERSIONS = re.compile(r"GET /subjects/[^/]+/versions")
+
+
+def schemas_topic_at(cluster: Cluster, node_id: int) -> MetadataResponseTopic:
+    """`_schemas` as one node knows it."""
+    request = MetadataRequest([MetadataRequestTopic(name=SCHEMAS_TOPIC)], False)
+    return cluster.connection(node_id).call(request).topics[0]
 
 
 class OwnRegistry:
@@ -22,6 +37,7 @@ class OwnRegistry:
         self._cluster = brokers if isinstance(brokers, Cluster) else None
         self._node_id: int | None = None
         self._failed_id = -1
+        self._may_be_empty = True
 
     def __str__(self) -> str:
         return "the cluster's schema registry"
@@ -35,6 +51,8 @@ class OwnRegistry:
         cluster = self._connected()
         if self._node_id is None:
             self._node_id = self._choose_node(cluster)
+        if _LISTS_VERSIONS.fullmatch(f"{method} {target}") and self._is_empty(cluster):
+            return 200, b"[]"
         request = RegistryRequest(method, target.encode(), body, _CHECK_MS if body else 0)
         response = cluster.connection(self._node_id).call(request)
         return response.status, response.body
@@ -53,6 +71,19 @@ class OwnRegistry:
             self._cluster = self._brokers.connect()
             weakref.finalize(self, self._cluster.close)
         return self._cluster
+
+    def _is_empty(self, cluster: Cluster) -> bool:
+        """Every app asks whether its topics have schemas, which should start no process."""
+        if self._may_be_empty:
+            metadata, missing = (
+                cluster.metadata([SCHEMAS_TOPIC]),
+                ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+            )
+            self._may_be_empty = (
+                metadata.topics[0].error_code == missing
+                and schemas_topic_at(cluster, metadata.controller_id).error_code == missing
+            )
+        return self._may_be_empty
 
     def _choose_node(self, cluster: Cluster) -> int:
         """All clients begin with the same node, so that the others need start no process."""

@@ -19,15 +19,12 @@ from millweir.client import records
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import LATEST, READ_UNCOMMITTED, Cluster
 from millweir.client.errors import RETRIABLE, NoSuchPartition, Refused, Unreachable, check
+from millweir.client.registry.own import schemas_topic_at
 from millweir.http.registry.errors import Code, Refusal
 from millweir.http.registry.state import State
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.fields import NO_UUID
-from millweir.protocol.messages.metadata import (
-    MetadataRequest,
-    MetadataRequestTopic,
-    MetadataResponseTopic,
-)
+from millweir.protocol.messages.metadata import MetadataResponseTopic
 from millweir.protocol.messages.registry import AppendSchemasRequest
 from millweir.protocol.names import SCHEMAS_TOPIC
 from millweir.records.build import Record, build_batch
@@ -157,7 +154,7 @@ class Store:
         metadata = cluster.metadata([SCHEMAS_TOPIC])
         [topic] = metadata.topics
         if topic.error_code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION:
-            if self._seen_by(metadata.controller_id).error_code != topic.error_code:
+            if schemas_topic_at(cluster, metadata.controller_id).error_code != topic.error_code:
                 raise Refused(ErrorCode.LEADER_NOT_AVAILABLE, what)
             return None, 0
         check(topic.error_code, what)
@@ -167,17 +164,13 @@ class Store:
         followers = [node for node in partition.isr_nodes if node != partition.leader_id]
         for node in followers:
             with suppress(Unreachable):
-                seen = self._seen_by(node).partitions
+                seen = schemas_topic_at(cluster, node).partitions
                 if not any(each.leader_epoch > partition.leader_epoch for each in seen[:1]):
                     return topic, end
                 break
         if followers:
             raise Refused(ErrorCode.NOT_LEADER_OR_FOLLOWER, what)
         return topic, end
-
-    def _seen_by(self, node_id: int) -> MetadataResponseTopic:
-        request = MetadataRequest([MetadataRequestTopic(name=SCHEMAS_TOPIC)], False)
-        return self._cluster.connection(node_id).call(request).topics[0]
 
     def _check_topic(self, topic: MetadataResponseTopic) -> None:
         ensure_topic(self._cluster, SCHEMAS_TOPIC, Keep.LATEST, configs=_CONFIGS)
