@@ -91,3 +91,37 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} is {{ $value | humanizeDuration }} behind"
+
+  # By connector, since their series move with the leader of _millweir_connectors.
+  - name: millweir-connectors
+    rules:
+      - alert: MillweirSlotHoldsLog
+        expr: max by (job, connector) (millweir_connector_slot_alert{slot="high"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The slot of {{ $labels.connector }} is filling PostgreSQL's disk"
+      - alert: MillweirSlotUnwatched
+        expr: max by (job, connector) (millweir_connector_slot_alert{slot="unwatched"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nothing reads or measures the slot of {{ $labels.connector }}; run or remove it"
+      - alert: MillweirSlotLost
+        expr: max by (job, connector) (millweir_connector_slot_alert{slot="lost"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.connector }} has lost its slot; resnapshot or remove it"
+      - alert: MillweirSourceLate
+        expr: max by (job, connector) (millweir_connector_lag_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.connector }} is {{ $value | humanizeDuration }} behind its database"
+      - alert: MillweirConnectorFailing
+        expr: max by (job, connector) (millweir_connector_state{state=~"restarting|lost"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.connector }} is failing; see millweir connector list"

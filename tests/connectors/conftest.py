@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from millweir.connectors.status import statuses
+from tests.connectors.shop import shop  # noqa: F401
 from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.sink_connector import sink_to, topics  # noqa: F401
 from tests.support.waiting import wait_until

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,16 @@ def read_connectors(path: Path) -> dict[str, Connector]:
         raise MillweirError(f"{path}: {error}") from None
 
 
+def named(connectors: Mapping[str, Connector], name: str, path: Path) -> Connector:
+    if name not in connectors:
+        raise MillweirError(f"{path} has no connector {name}; it has {', '.join(connectors)}")
+    return connectors[name]
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
 def kind_of(connector: Connector) -> str:
     """Such as "postgres source"."""
     role = "source" if isinstance(connector, _KINDS["sources"]) else "sink"
@@ -49,7 +60,7 @@ def _connectors(document: dict[str, Any]) -> dict[str, Connector]:
         if section not in _KINDS or not isinstance(tables, dict):
             raise ValueError(f"{section} is neither [sources.NAME] nor [sinks.NAME]")
         for name, table in tables.items():
-            if not _NAME.fullmatch(name):
+            if not is_name(name):
                 raise ValueError(f"the name {name!r} must be up to 40 of a-z, 0-9, - and _")
             if name in connectors:
                 raise ValueError(f"{name} names both a source and a sink; rename one")

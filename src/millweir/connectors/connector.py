@@ -10,6 +10,11 @@ from pathlib import Path
 import msgspec
 
 
+def identity_of(name: str) -> str:
+    """A connector's transactional id, and the group that shows a sink's lag."""
+    return f"millweir-connector-{name}"
+
+
 @dataclass
 class Context:
     """What a running connector is given, and where it says how it is doing."""

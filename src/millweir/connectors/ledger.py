@@ -1,14 +1,16 @@
 """The compacted topic in which connectors keep their positions and their status.
 
-Keys are `position/NAME/PART`, `status/NAME`, `expired/NAME` and `lost/OFFSET`. Values are JSON
-objects with a `version`.
+Keys are `position/NAME/PART`, `status/NAME`, `order/NAME`, `slot/NAME`, `resnapshot/NAME/ID`,
+`expired/NAME` and `lost/OFFSET`. Values are JSON objects with a `version`.
 """
 
 from __future__ import annotations
 
 import logging
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import ClassVar, TypeVar
 
 import msgspec
@@ -28,10 +30,11 @@ from millweir.records.lost import describe_lost
 
 TOPIC = CONNECTORS_TOPIC
 STATUS, EXPIRED = "status/", "expired/"
-_POSITION, _LOST = "position/", "lost/"
+POSITION, RESNAPSHOT, _LOST = "position/", "resnapshot/", "lost/"
 _log = logging.getLogger(__name__)
 _CONFIG = {"segment.bytes": str(1 << 20)}
 _VERSION = 1
+_WRITE_RECORDS = 500
 
 
 class Entry(msgspec.Struct, kw_only=True):
@@ -48,6 +51,62 @@ class Expired(Entry):
     before_ms: int
     lost: tuple[int, int] = (0, 0)
     """The first offset that damage took, and the one after the last."""
+
+
+class Tail:
+    """The latest entries, kept up to date by reading only what is new. Threads may share it.
+
+    It waits for no transaction, so a position may be one that is then aborted.
+    """
+
+    def __init__(self, cluster: Cluster, wanted: Callable[[str], bool] = bool) -> None:
+        self._cluster = cluster
+        self._wanted = wanted
+        self._lock = threading.Lock()
+        self._topic_id: object = None
+        self._offset = 0
+        self.entries: dict[str, bytes] = {}
+        """Replaced by each `poll`, and never changed."""
+
+    def poll(self) -> dict[str, bytes]:
+        with self._lock:
+            topic = topics.look_up(self._cluster, TOPIC)
+            if topic is None:
+                return self.entries
+            offsets = records.bounds(self._cluster, TOPIC, READ_UNCOMMITTED).get(0)
+            if offsets is None:
+                raise MillweirError(f"{TOPIC} has no leader")
+            goes_on = topic.topic_id == self._topic_id and self._offset <= offsets.stop
+            entries = dict(self.entries) if goes_on else {}
+            new = range(max(offsets.start, self._offset if goes_on else 0), offsets.stop)
+            for record in records.read_range(self._cluster, TOPIC, 0, new, READ_UNCOMMITTED):
+                key = (record.key or b"").decode(errors="replace")
+                if record.value is None:
+                    entries.pop(key, None)
+                elif self._wanted(key):
+                    entries[key] = record.value
+            self.entries, self._topic_id, self._offset = entries, topic.topic_id, offsets.stop
+            return entries
+
+    def get(self, key: str, kind: type[EntryT]) -> EntryT | None:
+        value = self.entries.get(key)
+        return None if value is None else _decode(key, value, kind)
+
+
+def is_for_operators(key: str) -> bool:
+    """All but the parts of positions that can be many, such as one for each file."""
+    return not key.startswith(POSITION) or key.endswith("/log")
+
+
+def write(cluster: Cluster, entries: Mapping[str, Entry | None]) -> None:
+    """Outside any transaction. None deletes a key."""
+    changes = [
+        Record(key.encode(), msgspec.json.encode(entry) if entry else None)
+        for key, entry in entries.items()
+    ]
+    for start in range(0, len(changes), _WRITE_RECORDS):
+        some = changes[start : start + _WRITE_RECORDS]
+        cluster.retry(partial(records.write, cluster, TOPIC, 0, some))
 
 
 def ensure(cluster: Cluster, starting: Iterable[str] = ()) -> None:
@@ -86,7 +145,7 @@ def lost_positions(cluster: Cluster, name: str) -> str | None:
     if note is None or not note.lost[1]:
         return None
     latest, _ = _scan(cluster)
-    prefix = f"{_POSITION}{name}/"
+    prefix = f"{POSITION}{name}/"
     own = [each for key, each in latest.items() if key.startswith(prefix) and each.value]
     if own and all(each.offset >= note.lost[1] for each in own):
         return None
@@ -134,7 +193,7 @@ def _note_damage(cluster: Cluster, starting: Iterable[str]) -> None:
     after = [each.timestamp for each in latest.values() if each.offset >= lost.stop]
     before_ms = min(after, default=time.time_ns() // 1_000_000)
     note = msgspec.json.encode(Expired(before_ms=before_ms, lost=(lost.start, lost.stop)))
-    names = {key.split("/")[1] for key in latest if key.startswith((_POSITION, STATUS))}
+    names = {key.split("/")[1] for key in latest if key.startswith((POSITION, STATUS))}
     notes = [Record(f"{EXPIRED}{name}".encode(), note) for name in {*names, *starting}]
     done = Record(f"{_LOST}{lost.stop}".encode(), msgspec.json.encode(Entry()))
     records.write(cluster, TOPIC, 0, [*notes, done])

@@ -15,8 +15,8 @@ from confluent_kafka import KafkaException, Producer
 
 from millweir.client.cluster import Cluster
 from millweir.client.librdkafka import TIMEOUT_S, CommandClient, cluster_of
-from millweir.connectors import ledger
-from millweir.connectors.connector import Context
+from millweir.connectors import ledger, orders
+from millweir.connectors.connector import Context, identity_of
 from millweir.connectors.ledger import Entry, EntryT
 
 _DEFAULTS = {
@@ -35,7 +35,7 @@ class TransactionalWriter:
         self._prefix = f"position/{context.name}/"
         self._partitions: dict[str, list[int]] = {}
         self._is_open = False
-        identity = {"transactional.id": f"millweir-connector-{context.name}"}
+        identity = {"transactional.id": identity_of(context.name)}
         self._kafka = CommandClient(
             Producer, context.bootstrap, {**_DEFAULTS, **context.client, **identity}
         )
@@ -44,7 +44,9 @@ class TransactionalWriter:
     def __enter__(self) -> Self:
         with self.connect() as cluster:
             ledger.ensure(cluster)
-        self._producer.init_transactions(TIMEOUT_S)
+            self._producer.init_transactions(TIMEOUT_S)
+            # A removal is ordered before it fences, so this run either sees it or is fenced.
+            orders.require_not_removed(cluster, self._context.name)
         return self
 
     def __exit__(self, *_: object) -> None:

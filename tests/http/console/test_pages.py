@@ -234,6 +234,13 @@ def test_connectors_show_their_state(page, visit, make_topic):
         value = json.dumps(status | {"version": 1, "host": "etl-1", "updated": updated})
         topic.append(Record(f"status/{name}".encode(), value.encode()))
     expect(page.locator("tbody .pill")).to_have_text(["Running", "Lost"])
+    source = status | {"kind": "postgres source", "state": "stopped", "host": "etl-1"}
+    slot = {"measured": time.time(), "lag_bytes": 1, "lag_seconds": 1, "retained_bytes": 1 << 31}
+    entries = {"slot": slot | {"is_high": True}, "order": {"wanted": "pause"}, "status": source}
+    for part, value in entries.items():
+        topic.append(Record(f"{part}/store".encode(), json.dumps(value).encode()))
+    pills = ["Running", "Lost", "Paused", re.compile(r"High: 2.*G")]
+    expect(page.locator("tbody .pill")).to_have_text(pills)
 
 
 def test_the_theme_follows_the_system_until_one_is_picked(page, visit):

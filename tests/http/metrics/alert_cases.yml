@@ -40,3 +40,24 @@ tests:
           - exp_labels: {job: millweir, topic: orders, severity: critical}
             exp_annotations:
               summary: orders has lost 5 offsets to damage; run millweir cluster verify
+  - name: a slot alerts when it holds much log, and when nobody measures it
+    interval: 1m
+    input_series:
+      - series: 'millweir_connector_slot_alert{job="millweir", instance="a", connector="shop", slot="high"}'
+        values: 0 1 1 1
+      - series: 'millweir_connector_slot_alert{job="millweir", instance="a", connector="old", slot="unwatched"}'
+        values: 1x3
+      - series: 'millweir_connector_slot_alert{job="millweir", instance="a", connector="fine", slot="ok"}'
+        values: 1x3
+    alert_rule_test:
+      - {eval_time: 1m, alertname: MillweirSlotHoldsLog, exp_alerts: []}
+      - eval_time: 3m
+        alertname: MillweirSlotHoldsLog
+        exp_alerts:
+          - exp_labels: {job: millweir, connector: shop, severity: critical}
+            exp_annotations: {summary: The slot of shop is filling PostgreSQL's disk}
+      - eval_time: 3m
+        alertname: MillweirSlotUnwatched
+        exp_alerts:
+          - exp_labels: {job: millweir, connector: old, severity: critical}
+            exp_annotations: {summary: Nothing reads or measures the slot of old; run or remove it}

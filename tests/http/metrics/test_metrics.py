@@ -3,15 +3,12 @@
 import re
 from pathlib import Path
 
-import msgspec
 import pytest
 
-from millweir.client import records
 from millweir.client.cluster import Cluster
 from millweir.connectors import ledger
-from millweir.connectors.status import State, Status
+from millweir.connectors.status import Reading, State, Status
 from millweir.protocol.messages import alter_client_quotas as quotas
-from millweir.records.build import Record
 from tests.support.http import Http
 from tests.support.programs import require, run
 from tests.support.repository import ROOT
@@ -28,7 +25,7 @@ def http(scene):
 
 
 @pytest.fixture
-def scrape_with_a_group(scene, http):
+def scrape_with_a_group(scene, http, connectors):
     topic = scene.topic()
     topic.append(b"a", b"b", b"c")
     scene.group(topic).commit({0: 1})
@@ -36,15 +33,25 @@ def scrape_with_a_group(scene, http):
     return http.scrape()
 
 
-def test_a_sink_connectors_dead_letters_are_counted(scene, http):
+@pytest.fixture
+def connectors(scene):
     facts = {"state": State.RUNNING, "detail": "", "records": 1, "restarts": 0, "host": "h"}
-    status = Status(kind="delta sink", topics=(), dead_letters=7, **facts)
+    sizes = {"lag_bytes": 1, "lag_seconds": 2, "retained_bytes": 3, "spare_bytes": 4}
+    entries = {
+        "status/lake": Status(kind="delta sink", topics=(), dead_letters=7, **facts),
+        "status/shop": Status(kind="postgres source", topics=(), **facts),
+        "slot/shop": Reading(measured=1, **sizes),
+    }
     with Cluster(scene.broker.bootstrap_servers) as cluster:
         ledger.ensure(cluster)
-        records.write(
-            cluster, ledger.TOPIC, 0, [Record(b"status/lake", msgspec.json.encode(status))]
-        )
-    assert http.scrape()("millweir_connector_dead_letters_total", connector="lake") == 7
+        ledger.write(cluster, entries)
+
+
+def test_a_sinks_dead_letters_and_a_sources_slot_are_reported(connectors, http):
+    metrics = http.scrape()
+    assert metrics("millweir_connector_dead_letters_total", connector="lake") == 7
+    assert metrics("millweir_connector_slot_bytes", connector="shop") == 3
+    assert metrics("millweir_connector_slot_alert", connector="shop", slot="unwatched") == 1
 
 
 def test_throughput_and_latency_are_counted(scene, http):

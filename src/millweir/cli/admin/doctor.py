@@ -21,6 +21,7 @@ from millweir.http.vitals import group_lags, is_millweir, node_reports
 from millweir.pipelines.requirements import require_java, require_pyspark
 from millweir.protocol.messages.list_transactions import ListTransactionsRequest
 from millweir.protocol.messages.metadata import MetadataResponse
+from millweir.protocol.names import CONNECTORS_TOPIC
 from millweir.server.node.monitoring.reports import ReadNode
 
 Status = Literal["ok", "warning", "failed"]
@@ -56,7 +57,13 @@ def examine_cluster(cluster: Cluster) -> Iterator[Finding]:
     yield reach
     yield Finding("partitions", *_partitions(metadata))
     if reach.status == "ok":
-        checks = {"disk": _disk, "damage": _damage, "transactions": _transactions, "lag": _lag}
+        checks = {
+            "disk": _disk,
+            "damage": _damage,
+            "transactions": _transactions,
+            "lag": _lag,
+            "connectors": _connectors,
+        }
         for name, examine in checks.items():
             yield _finding(name, partial(examine, cluster, metadata))
 
@@ -180,6 +187,24 @@ def _lag(cluster: Cluster, _: MetadataResponse) -> Result:
     if troubles:
         return "warning", f"{_some(troubles)}; see `group describe`"
     return "ok", f"{counted(len(lags), 'group')}, none falling behind"
+
+
+def _connectors(cluster: Cluster, metadata: MetadataResponse) -> Result:
+    if all(topic.name != CONNECTORS_TOPIC for topic in metadata.topics):
+        return "ok", "none has run, as far as this user may see"
+    from millweir.connectors import status  # It brings librdkafka with it.
+
+    found = status.read_as_visitor(cluster)
+    for alert in (status.SlotAlert.HIGH, status.SlotAlert.LOST, status.SlotAlert.UNWATCHED):
+        if names := [name for name, each in found.items() if each.slot_alert is alert]:
+            others = f" (likewise {_some(names[1:])})" if names[1:] else ""
+            detail = f"{names[0]} is {found[names[0]].state}, and "
+            detail += status.slot_trouble(found[names[0]]) + others
+            return "warning" if alert is status.SlotAlert.UNWATCHED else "failed", detail
+    bad = (status.State.RESTARTING, status.State.LOST, status.State.REMOVING)
+    if troubles := [f"{name} ({each.state})" for name, each in found.items() if each.state in bad]:
+        return "warning", f"{_some(troubles)}; see `connector list`"
+    return "ok", f"{counted(len(found), 'connector')}, none failing or holding back much log"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -22,6 +22,8 @@ class PostgresSource(Connector, tag="postgres"):
     tables: Annotated[list[str], msgspec.Meta(min_length=1)]
     topic_prefix: str | None = None
     """A table's topic is `PREFIX.SCHEMA.TABLE`. By default the prefix is the connector's name."""
+    slot_warning_bytes: Annotated[int, msgspec.Meta(gt=0)] = 1 << 30
+    """How much log its slot may hold back before that is an alert."""
 
     def topics(self, name: str) -> tuple[str, ...]:
         """As far as the names tell. PostgreSQL's catalog has the last word."""

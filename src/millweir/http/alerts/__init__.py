@@ -1,1 +1,1 @@
-"""Lag alerts, which a companion process of the controller posts to a webhook."""
+"""Lag and slot alerts, which a companion process of the controller posts to a webhook."""

@@ -1,4 +1,4 @@
-"""Posts each change of a group's status to the webhook.
+"""Posts each change of a group's status, or of a source's slot, to the webhook.
 
 What was last posted is kept in a compacted topic, so the next controller repeats nothing and
 misses nothing. It is written after the post: a crash between the two repeats that one call.
@@ -7,15 +7,19 @@ misses nothing. It is written after the post: a crash between the two repeats th
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import TypeAlias
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from millweir.client import records
 from millweir.client.admin import topics
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster
+from millweir.connectors import ledger
 from millweir.failure import MillweirError
 from millweir.http.vitals import read_lags
 from millweir.protocol.names import ALERTS_TOPIC as TOPIC
@@ -41,6 +45,11 @@ class _Posted(msgspec.Struct, frozen=True):
     status: str = "ok"
     retention: str = "ok"
     version: int = 1
+    slot: str = "ok"
+    """A source's alert is kept under the name of its connector's group."""
+
+
+_Change: TypeAlias = tuple[str, _Posted, dict[str, object]]
 
 
 class Alerts:
@@ -50,6 +59,7 @@ class Alerts:
         self._http = httpx.Client(timeout=_POST_TIMEOUT_S)
         self._posted: dict[str, _Posted] | None = None
         self._unsaved: dict[str, _Posted] = {}
+        self._ledger = ledger.Tail(cluster, ledger.is_for_operators)
 
     def post_changes(self) -> None:
         """A group whose post fails does not hold up the others, and is tried again next time."""
@@ -57,26 +67,48 @@ class Alerts:
             self._posted = self._load()
         self._save()
         failure = None
-        for name, lag in read_lags(self._cluster, ReadLag()).items():
-            old = self._posted.get(name, _Posted())
-            new = _Posted(lag.status if lag.settled else old.status, lag.retention)
-            if (new.status, new.retention) == (old.status, old.retention):
-                continue
-            response = self._post(self._event(lag, old, new))
+        for changes in (self._group_changes, self._slot_changes):
+            try:
+                self._post_all(changes(self._posted), self._posted)
+            except MillweirError as error:
+                failure = error
+        if failure:
+            raise failure
+
+    def _post_all(self, changes: Iterator[_Change], posted: dict[str, _Posted]) -> None:
+        failure = None
+        for name, new, event in changes:
+            event["time"] = datetime.now(UTC).isoformat(timespec="seconds")
+            event["cluster"] = self._cluster.metadata([]).cluster_id
+            response = self._post(event)
             if response.is_success:
-                self._posted[name] = self._unsaved[name] = new
+                posted[name] = self._unsaved[name] = new
                 self._save()
             else:
                 failure = f"the webhook answered {response.status_code} about group {name!r}"
         if failure:
             raise MillweirError(failure)
 
+    def _group_changes(self, posted: dict[str, _Posted]) -> Iterator[_Change]:
+        for name, lag in read_lags(self._cluster, ReadLag()).items():
+            old = posted.get(name, _Posted())
+            status = lag.status if lag.settled else old.status
+            if (new := replace(old, status=status, retention=lag.retention)) != old:
+                yield name, new, self._event(lag, old, new)
+
+    def _slot_changes(self, posted: dict[str, _Posted]) -> Iterator[_Change]:
+        if not (entries := self._ledger.poll()):
+            return
+        from millweir.http.alerts import slots  # It brings librdkafka with it.
+
+        before = {group: each.slot for group, each in posted.items() if each.slot != "ok"}
+        for group, alert, event in slots.changes(entries, before):
+            yield group, replace(posted.get(group, _Posted()), slot=alert), event
+
     def _event(self, lag: GroupLag, old: _Posted, new: _Posted) -> dict[str, object]:
         return {
             "text": f"Group {_without_markup(lag.group)} is {new.status}: {lag.records:,} records "
             f"and {lag.seconds:,.0f} s behind{_RETENTION_WORDS[new.retention]}",
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "cluster": self._cluster.metadata([]).cluster_id,
             "group": lag.group,
             "status": new.status,
             "previous_status": old.status,

@@ -6,7 +6,7 @@ nodes count nothing twice.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -56,42 +56,39 @@ class _Snapshot(Collector):
         cluster_id: str,
         node: NodeReport,
         lags: list[GroupLag],
-        dead_letters: Mapping[str, int],
+        connectors: list[Metric],
     ) -> None:
         self._cluster_id = cluster_id
         self._node = node
         self._lags = lags
-        self._dead_letters = dead_letters
+        self._connectors = connectors
 
     def collect(self) -> Iterator[Metric]:
         yield from _node_metrics(self._cluster_id, self._node)
         yield from _request_metrics(self._node)
         yield from _exporter_metrics(self._cluster_id, self._lags)
         yield from _trend_metrics(self._lags)
-        letters = (([name], count) for name, count in self._dead_letters.items())
-        doc = "Records that a sink connector has set aside."
-        yield _family(Counter, "millweir_connector_dead_letters", doc, "connector", letters)
+        yield from self._connectors
 
 
 def exposition(
-    cluster_id: str, node: NodeReport, lags: list[GroupLag], dead_letters: Mapping[str, int]
+    cluster_id: str, node: NodeReport, lags: list[GroupLag], connectors: list[Metric]
 ) -> bytes:
-    """`dead_letters` is by sink connector."""
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Snapshot(cluster_id, node, lags, dead_letters))
+    registry.register(_Snapshot(cluster_id, node, lags, connectors))
     return generate_latest(registry)
 
 
-def _family(kind: type[Counter | Gauge], name: str, doc: str, labels: str, rows: Rows) -> Metric:
-    family = kind(name, doc, labels=labels.split())
+def family(kind: type[Counter | Gauge], name: str, doc: str, labels: str, rows: Rows) -> Metric:
+    made = kind(name, doc, labels=labels.split())
     for values, number in rows:
-        family.add_metric([str(value) for value in values], number)
-    return family
+        made.add_metric([str(value) for value in values], number)
+    return made
 
 
 def _node_metrics(cluster_id: str, node: NodeReport) -> Iterator[Metric]:
     identity = [((cluster_id, node.id, node.version), 1)]
-    yield _family(Gauge, "millweir_node_info", "Which node.", "cluster node version", identity)
+    yield family(Gauge, "millweir_node_info", "Which node.", "cluster node version", identity)
     yield Gauge("millweir_start_time_seconds", "When the node started.", node.started_ms / 1000)
     down = sum(not live for live in node.nodes.values())
     yield Gauge("millweir_nodes_down", "Registered nodes that are not live.", down)
@@ -100,17 +97,17 @@ def _node_metrics(cluster_id: str, node: NodeReport) -> Iterator[Metric]:
     topics = node.topics.items()
     for name, (field, doc) in _TOPIC_COUNTERS.items():
         counts = (([topic], getattr(report.traffic, field)) for topic, report in topics)
-        yield _family(Counter, f"millweir_{name}", doc, "topic", counts)
+        yield family(Counter, f"millweir_{name}", doc, "topic", counts)
     sizes = (([topic], report.size) for topic, report in topics)
-    yield _family(Gauge, "millweir_log_size_bytes", "Of the replicas here.", "topic", sizes)
+    yield family(Gauge, "millweir_log_size_bytes", "Of the replicas here.", "topic", sizes)
     lost = (([topic], report.lost_offsets) for topic, report in topics)
     doc = "Led here, and lost to damage on every replica."
-    yield _family(Gauge, "millweir_lost_offsets", doc, "topic", lost)
+    yield family(Gauge, "millweir_lost_offsets", doc, "topic", lost)
 
 
 def _request_metrics(node: NodeReport) -> Iterator[Metric]:
     counts = (([api], report.requests) for api, report in node.apis.items())
-    yield _family(Counter, "millweir_requests", "Requests served.", "api", counts)
+    yield family(Counter, "millweir_requests", "Requests served.", "api", counts)
     durations = HistogramMetricFamily(
         "millweir_request_duration_seconds",
         "Until the reply is ready, waits included. One Produce or Fetch in 16 is timed.",
@@ -123,9 +120,9 @@ def _request_metrics(node: NodeReport) -> Iterator[Metric]:
     yield durations
     quotas = {"producer_byte_rate": (0, 0), "consumer_byte_rate": (0, 0)} | node.throttled
     held = (([quota], count) for quota, (count, _) in quotas.items())
-    yield _family(Counter, "millweir_throttled_requests", "Over a quota.", "quota", held)
+    yield family(Counter, "millweir_throttled_requests", "Over a quota.", "quota", held)
     times = (([quota], total_ms / 1000) for quota, (_, total_ms) in quotas.items())
-    yield _family(Counter, "millweir_throttle_seconds", "Imposed by quotas.", "quota", times)
+    yield family(Counter, "millweir_throttle_seconds", "Imposed by quotas.", "quota", times)
 
 
 def _exporter_metrics(cluster_id: str, lags: list[GroupLag]) -> Iterator[Metric]:
@@ -142,7 +139,7 @@ def _exporter_metrics(cluster_id: str, lags: list[GroupLag]) -> Iterator[Metric]
             for each in lag.partitions
             if field != "offset" or each.offset != NO_OFFSET
         )
-        yield _family(Gauge, f"{prefix}_{name}", doc, "cluster_name group topic partition", rows)
+        yield family(Gauge, f"{prefix}_{name}", doc, "cluster_name group topic partition", rows)
     for name, doc, numbers in (
         ("sum_lag", "Records that wait in all.", [lag.records for lag in lags]),
         ("max_lag_seconds", "The longest wait.", [lag.seconds for lag in lags]),
@@ -153,16 +150,16 @@ def _exporter_metrics(cluster_id: str, lags: list[GroupLag]) -> Iterator[Metric]
         ),
     ):
         totals = zip(((cluster_id, lag.group) for lag in lags), numbers, strict=True)
-        yield _family(Gauge, f"{prefix}_{name}", doc, "cluster_name group", totals)
+        yield family(Gauge, f"{prefix}_{name}", doc, "cluster_name group", totals)
 
 
 def _trend_metrics(lags: list[GroupLag]) -> Iterator[Metric]:
     for field, values in (("status", STATUSES), ("retention", RETENTIONS)):
         rows = (((lag.group, each), getattr(lag, field) == each) for lag in lags for each in values)
         doc = f"1 for the group's {field} now."
-        yield _family(Gauge, f"millweir_group_{field}", doc, f"group {field}", rows)
+        yield family(Gauge, f"millweir_group_{field}", doc, f"group {field}", rows)
     clearing = (
         ([lag.group], float("inf") if lag.clears_in is None else lag.clears_in) for lag in lags
     )
     doc = "Until the lag clears at the present pace."
-    yield _family(Gauge, "millweir_group_clears_in_seconds", doc, "group", clearing)
+    yield family(Gauge, "millweir_group_clears_in_seconds", doc, "group", clearing)

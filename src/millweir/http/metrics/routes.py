@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from prometheus_client.core import Metric
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
@@ -27,8 +28,8 @@ def metrics_routes(node: LocalNode, visitors: Visitors) -> list[BaseRoute]:
         report = ask(connection, ReadNode(), NodeReport)
         lags = ask(connection, ReadLag(), list[GroupLag])
         has_ledger = CONNECTORS_TOPIC in report.topics
-        letters = _dead_letters(cluster, node.id) if has_ledger else {}
-        return exposition(cluster_id, report, lags, letters)
+        connectors = _connectors(cluster, node.id) if has_ledger else []
+        return exposition(cluster_id, report, lags, connectors)
 
     async def metrics(request: Request) -> Response:
         try:
@@ -39,12 +40,12 @@ def metrics_routes(node: LocalNode, visitors: Visitors) -> list[BaseRoute]:
     return [Route("/metrics", metrics)]
 
 
-def _dead_letters(cluster: Cluster, node: int) -> dict[str, int]:
+def _connectors(cluster: Cluster, node: int) -> list[Metric]:
     """From the node that leads the connectors' topic, if the user may read it."""
     from millweir.connectors import status  # It brings librdkafka with it.
+    from millweir.http.metrics.connectors import connector_metrics
 
     with suppress(Refused, NoSuchPartition):
         if cluster.leader(CONNECTORS_TOPIC, 0) == node:
-            found = status.read_as_visitor(cluster).items()
-            return {name: each.dead_letters for name, each in found if each.kind.endswith(" sink")}
-    return {}
+            return list(connector_metrics(status.read_as_visitor(cluster)))
+    return []

@@ -1,0 +1,1 @@
+"""Compares a sink connector's table with its source, while both are live."""
