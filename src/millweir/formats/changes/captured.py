@@ -5,6 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from millweir.formats.changes.far_years import in_any_year, spelled_type
 from millweir.formats.changes.shape import Shape, id_of, is_fixed, kept_or_taken, with_id
 from millweir.formats.changes.source_type import with_source_type
 from millweir.formats.changes.version import Image, Images, without
@@ -62,11 +63,34 @@ class Captured:
             if column is not None:
                 wanted[field.name] = field.with_name(column.name)
         rows, problems = JSON.parser(wanted.values(), strict=False).parse(texts)
+        if problems:
+            rows, problems = self._with_far_years(texts, list(wanted.values()))
         problems = _too_deep(texts, list(wanted.values())) | problems
         found = dict(zip(wanted, rows.flatten(), strict=True))
         columns = [found.get(f.name, pa.nulls(len(rows), f.type)) for f in shape.columns]
         whole = pa.StructArray.from_arrays(columns, fields=shape.columns, mask=rows.is_null())
         return Images(without(whole, problems) if problems else whole, problems, {})
+
+    def _with_far_years(
+        self, texts: pa.BinaryArray, fields: list[pa.Field]
+    ) -> tuple[pa.StructArray, dict[int, str]]:
+        """Slower, so only for a batch in which something did not fit."""
+        own = {each.name: arrow_type(each.type) for each in self._table.columns}
+        spelled = [
+            field.with_type(
+                (field.type == own[field.name] and spelled_type(field.type)) or field.type
+            )
+            for field in fields
+        ]
+        rows, problems = JSON.parser(spelled, strict=False).parse(texts)
+        columns = rows.flatten()
+        for place, field in enumerate(fields):
+            if columns[place].type != field.type:
+                columns[place], unfit = in_any_year(columns[place], field.type)
+                problems = {
+                    at: f"the field {field.name} {bad.problem}" for at, bad in unfit.items()
+                } | problems
+        return pa.StructArray.from_arrays(columns, fields=fields, mask=rows.is_null()), problems
 
     def _field(self, column: Column) -> pa.Field:
         field = pa.field(column.name, pa.string() if self._as_text else arrow_type(column.type))
