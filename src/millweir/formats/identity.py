@@ -8,6 +8,8 @@ from millweir.formats.nested import put_together, shape_of, taken_apart
 
 def identities(rows: pa.Table) -> pa.Array:
     """Bytes that are equal where the rows are, whatever their types. Null equals null."""
+    if not len(rows):  # Arrow can't combine no chunks of a list of UUIDs
+        return pa.array([], pa.large_binary())
     return _joined([_spelled(column.combine_chunks()) for column in rows.columns])
 
 

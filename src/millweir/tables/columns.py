@@ -37,7 +37,7 @@ class Columns:
     def of_new(self, rows: pa.Table) -> pa.Table:
         columns = [
             converted(rows[field.name].combine_chunks(), field)
-            if field.name in rows.column_names
+            if field.name in rows.column_names and len(rows)
             else pa.nulls(len(rows), field.type)
             for field in self.schema
         ]
@@ -53,6 +53,11 @@ class Columns:
 
     def equal(self, existing: pa.Schema) -> bool:
         return len(existing) == len(self.schema) and self.keeps(existing)
+
+
+def no_rows(columns: pa.Schema) -> pa.RecordBatch:
+    """Arrow's own `empty_table` fails at a list of UUIDs."""
+    return pa.record_batch([pa.nulls(0, field.type) for field in columns], columns)
 
 
 def followed(

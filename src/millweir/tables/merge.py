@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from millweir.failure import MillweirError
 from millweir.formats.identity import identities
-from millweir.tables.columns import Columns, followed, require_same
+from millweir.tables.columns import Columns, followed, no_rows, require_same
 from millweir.tables.spec import DELETED, TableSpec
 
 
@@ -109,4 +109,4 @@ def with_keys(pieces: Iterable[pa.Table], keys: pa.Table, columns: pa.Schema) ->
         rows.filter(pc.is_in(identities(rows.select(keys.column_names)), wanted))
         for rows in map(shape.of_new, pieces)
     ]
-    return pa.concat_tables([columns.empty_table(), *found])
+    return pa.concat_tables([pa.table(no_rows(columns)), *found])

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from millweir.formats.identity import identities
-from millweir.tables.columns import Columns
+from millweir.tables.columns import Columns, no_rows
 from millweir.tables.merge import MergeByKey, MergeByValue, merge_of
 from millweir.tables.sink import Batch
 from millweir.tables.spec import TableSpec
@@ -119,10 +119,10 @@ class Rewriter:
         return map(self._columns.of_old, row_groups(path))
 
     def _nothing(self) -> pa.Table:
-        return self._columns.schema.empty_table()
+        return pa.table(no_rows(self._columns.schema))
 
     def _write(self, pieces: Iterable[pa.Table], columns: pa.Schema | None = None) -> str:
-        first = pa.RecordBatch.from_pylist([], columns or self._columns.schema)
+        first = no_rows(columns or self._columns.schema)
         rows = chain([first], (batch for piece in pieces for batch in piece.to_batches()))
         name = self._staging.write(rows, self._batch)
         assert name is not None

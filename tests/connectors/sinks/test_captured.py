@@ -215,3 +215,18 @@ def test_a_new_snapshot_makes_up_for_what_retention_took(
     topics.send(source.topic("t"), [{"op": "c", "source": {}, "after": {"id": 4}}])
     with pytest.raises(MillweirError, match="has no epoch"):
         sink.copy()
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_parquet_takes_an_array_of_uuids_from_an_empty_table_on(source, copy_to, postgres, key):
+    postgres.execute(
+        f"CREATE TABLE t (id int {key}, ids uuid[]); ALTER TABLE t REPLICA IDENTITY FULL"
+    )
+    source.follow("t")
+    sink = copy_to("parquet")
+    assert sink.rows() == []
+    postgres.execute(
+        "INSERT INTO t VALUES (1, '{}'); TRUNCATE t; INSERT INTO t VALUES (2, '{NULL}')"
+    )
+    source.events("t", 3)
+    assert sink.rows() == [(2, [None])]

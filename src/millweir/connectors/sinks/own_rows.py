@@ -18,7 +18,7 @@ from millweir.failure import MillweirError
 from millweir.formats.changes.reader import ChangeReader
 from millweir.formats.changes.shape import Shape
 from millweir.formats.identity import identities
-from millweir.tables.columns import Columns
+from millweir.tables.columns import Columns, no_rows
 from millweir.tables.merge import last_of_each_key
 
 
@@ -46,10 +46,10 @@ class OwnRows:
         whole = Columns(shape.columns.append(pa.field(DELETES, pa.bool_())), {})
         if not shape.key:  # each change is undone
             changes = [whole.of_new(each) for span in older for each in span]
-            rows = pa.concat_tables([whole.schema.empty_table(), *changes])
+            rows = pa.concat_tables([pa.table(no_rows(whole.schema)), *changes])
             return rows.set_column(len(shape.columns), DELETES, pc.invert(rows[DELETES]))
         live = Columns(shape.only(shape.key).columns.append(whole.schema.field(DELETES)), {})
-        keys = live.schema.empty_table()
+        keys = pa.table(no_rows(live.schema))
         for changes_of_span in older:
             for each in changes_of_span:
                 keys = last_of_each_key(pa.concat_tables([keys, live.of_new(each)]), shape.key)
