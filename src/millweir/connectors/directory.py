@@ -22,10 +22,12 @@ from typing import Annotated
 import msgspec
 
 from millweir.client.admin.configs import read_configs
+from millweir.client.cluster import Cluster
 from millweir.client.errors import Refused
 from millweir.connectors.connector import Connector, Context
 from millweir.connectors.growing_file import GrowingFile, Stamp, open_for_writing, stamp_of
-from millweir.connectors.ledger import TOPIC, Entry
+from millweir.connectors.ledger import TOPIC
+from millweir.connectors.receipts import Sent, SentFiles
 from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
@@ -42,14 +44,6 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", "~")
 _KEYS_BY_FLAG = {f"--{key.replace('_', '-')}": key for key in FileOptions.__struct_fields__} | {
     "--text": "text_columns"
 }
-
-
-class Sent(Entry):
-    """The records in a file's first `size` bytes are in the topic."""
-
-    size: int
-    modified_ns: int
-    sha256: str
 
 
 class DirectorySource(Connector, FileOptions, tag="directory", kw_only=True):
@@ -74,9 +68,9 @@ class DirectorySource(Connector, FileOptions, tag="directory", kw_only=True):
 
     def run(self, context: Context) -> None:
         root = context.directory / Path(self.path).expanduser()
-        with TransactionalWriter(context) as writer:
+        with TransactionalWriter(context) as writer, writer.connect() as cluster:
             writer.partitions(self.topic)
-            watch = _Watch(self, context, root, writer)
+            watch = _Watch(self, context, root, cluster, writer)
             while not context.stopping.is_set():
                 watch.look()
                 context.stopping.wait(_POLL_S)
@@ -93,28 +87,34 @@ class _Unsent(msgspec.Struct):
 
 class _Watch:
     def __init__(
-        self, source: DirectorySource, context: Context, root: Path, writer: TransactionalWriter
+        self,
+        source: DirectorySource,
+        context: Context,
+        root: Path,
+        cluster: Cluster,
+        writer: TransactionalWriter,
     ) -> None:
         self._source = source
         self._context = context
         self._root = root
         self._writer = writer
-        self._sent = writer.positions(Sent)
-        self._expired_before_ns = writer.expired_before_ms() * 1_000_000
-        self._max_bytes = self._topic_max_bytes()
+        self._sent = SentFiles(context.name, source.topic, cluster, writer)
+        self._max_bytes = self._topic_max_bytes(cluster)
         self._forgotten = 0
         self._unsent: dict[str, _Unsent] = {}
         self._notes: deque[str] = deque(maxlen=_NOTES_IN_STATUS)
 
     def look(self) -> None:
         files = self._list()
+        if not all(self._is_sent(name, stamp) for name, stamp in files.items()):
+            self._sent.recover()
         now, settle_s = time.monotonic(), self._source.settle_seconds
         before, self._unsent, self._forgotten = self._unsent, {}, 0
         for name, stamp in files.items():
-            sent = self._sent.get(_part(name))
-            if sent and (sent.size, sent.modified_ns) == (stamp.size, stamp.modified_ns):
+            if self._is_sent(name, stamp):
                 continue
-            if sent is None and stamp.changed_ns < self._expired_before_ns:
+            is_old = stamp.changed_ns < self._sent.forgotten_before_ms * 1_000_000
+            if is_old and _part(name) not in self._sent.positions:
                 self._forgotten += 1  # It was here when the ledger's expired entries were written.
             elif name in before and before[name].stamp == stamp:
                 self._unsent[name] = before[name]
@@ -130,6 +130,10 @@ class _Watch:
             elif not self._context.stopping.is_set():
                 self._try(name, file)
         self._report()
+
+    def _is_sent(self, name: str, stamp: Stamp) -> bool:
+        sent = self._sent.positions.get(_part(name))
+        return sent is not None and (sent.size, sent.modified_ns) == (stamp.size, stamp.modified_ns)
 
     def _list(self) -> dict[str, Stamp]:
         if not self._root.is_dir():
@@ -156,8 +160,7 @@ class _Watch:
         if position is None:
             self._writer.abort()
             return
-        count = self._writer.commit({part: position})
-        self._sent[part] = position
+        count = self._sent.commit(part, position)
         del self._unsent[name]
         for note in notes:
             _log.warning("%s: %s: %s", self._context.name, part, note)
@@ -166,10 +169,11 @@ class _Watch:
 
     def _send(self, file: GrowingFile, part: str, unsent: _Unsent, notes: list[str]) -> Sent | None:
         """The file's new position, or None if it is not finished after all, or we are stopping."""
-        size, sent = unsent.stamp.size, self._sent.get(part)
+        size, sent = unsent.stamp.size, self._sent.positions.get(part)
         digest = file.sha256(size)
         if sent and file.sha256(sent.size) != sent.sha256:
             raise BadFile("it has changed since it was sent; give new records a new file")
+        position = self._sent.next_position(part, size, unsent.stamp.modified_ns, digest)
         if not sent or sent.size < size:
             skip = file.records_to_skip(sent.size, size, notes.append) if sent else 0
             finished_at = unsent.since + self._source.last_line_seconds
@@ -180,7 +184,7 @@ class _Watch:
                         break
                     if self._context.stopping.is_set():
                         return None
-                    self._produce(rows, skip)
+                    self._produce(rows, skip, self._sent.receipt(part, position))
                     skip = max(skip - len(rows.values), 0)
             if source.ends_mid_line and is_early:
                 unsent.status = f"waiting for {part}: its last line has no line end"
@@ -189,25 +193,27 @@ class _Watch:
         # The contents too, since times can be coarse, or cached for a network share.
         if file.sha256(size + 1) != digest or stamp_of(file.path) != unsent.stamp:
             return None
-        return Sent(size=size, modified_ns=unsent.stamp.modified_ns, sha256=digest)
+        return position
 
-    def _produce(self, rows: Rows, skip: int) -> None:
+    def _produce(self, rows: Rows, skip: int, receipt: tuple[str, bytes]) -> None:
         columns = (rows.keys or repeat(None), rows.values, rows.timestamps or repeat(0))
         records = zip(*columns, rows.headers or repeat(None), strict=False)
         for index, (key, value, timestamp, headers) in islice(enumerate(records), skip, None):
             # The broker's refusal would fail the connector, and hold up the other files.
             if len(value or b"") + len(key or b"") > self._max_bytes:
                 raise BadFile(f"{rows.place(index)} is over the topic's max.message.bytes")
+            if not self._writer.uncommitted:
+                headers = [*(headers or ()), receipt]
             self._writer.send(self._source.topic, key, value, -1, timestamp, headers)
 
-    def _topic_max_bytes(self) -> int:
+    def _topic_max_bytes(self, cluster: Cluster) -> int:
         configs = None
-        with suppress(Refused), self._writer.connect() as cluster:
+        with suppress(Refused):
             configs = read_configs(cluster, Resource.TOPIC, self._source.topic, defaults=True)
         return int((configs or {}).get("max.message.bytes") or sys.maxsize)
 
     def _report(self, records: int = 0) -> None:
-        details = [f"files sent: {len(self._sent)}"]
+        details = [f"files sent: {len(self._sent.positions)}"]
         details += (file.status for file in self._unsent.values() if file.status)
         if self._forgotten:
             details.append(
