@@ -84,6 +84,25 @@ def test_a_restored_database_stops_it_however_far_its_log_has_grown(source):
         source.stop()
 
 
+def test_a_ledger_that_was_restored_with_the_database_stops_it(source):
+    with Postgres() as server:
+        source.database = database = server.new_database()
+        database.execute(TABLE)
+        source.follow("t")
+        source.pause()
+        server.back_up()
+        entries = records.latest_by_key(source.cluster, ledger.TOPIC).items()
+        own = [Record(k.encode(), v) for k, v in entries if f"position/{source.name}/" in k]
+        source.follow()
+        database.execute("DELETE FROM t WHERE id = 1")
+        source.until_equal("t")
+        source.pause()
+        server.restore()
+        records.write(source.cluster, ledger.TOPIC, 0, own)
+        stops_until_asked(source, f"{ledger.TOPIC} was restored")
+        source.stop()
+
+
 @pytest.mark.parametrize(
     "statement", ["DROP PUBLICATION {}", "ALTER PUBLICATION {} SET (publish = 'insert')"]
 )

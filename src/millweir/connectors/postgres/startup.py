@@ -84,6 +84,7 @@ class Startup:
         if lost and slot:  # it would only seem to have been advanced
             slot = slot._replace(confirmed_lsn=0)
         cause = continuity.gap(position, server, self.slot.name, slot)
+        cause = cause or (None if lost else self._topic_ahead())
         is_asked = any(not each.tables for each in self.requests.waiting.values())
         if cause and not is_asked:
             raise continuity.stop(cause, self._context.name)
@@ -91,6 +92,21 @@ class Startup:
         # The slot can't be read past a time when there was no publication.
         if cause or lost or publication is None or position.publication not in (0, publication.oid):
             self.position = LogPosition()
+
+    def _topic_ahead(self) -> str | None:
+        """The slot does not show an older ledger if the database was restored with it."""
+        followed = {topic: state for topic, state in self._states.items() if state.is_followed}
+        for topic, id in topics.ids(self._cluster, followed).items():
+            state, serial = followed[topic], self.position.serials.get(topic, 0)
+            if id == state.topic_id and topics.last_change(self._cluster, topic) >= (
+                state.epoch,
+                serial,
+            ):
+                return (
+                    f"{topic} has changes that this source's position lacks: {ledger.TOPIC} was "
+                    "restored to an earlier state, or another source has written to the topic"
+                )
+        return None
 
     def _subscribe(self, tables: Iterable[Definition]) -> None:
         """The publication comes before the slot, and the slot before any snapshot."""

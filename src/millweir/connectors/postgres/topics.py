@@ -5,8 +5,12 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
+from millweir.client import records
 from millweir.client.admin.configs import read_configs
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import LATEST, Cluster
@@ -16,6 +20,7 @@ from millweir.protocol.errors import ErrorCode
 
 TableName: TypeAlias = tuple[str, str]
 MAX_RECORD_BYTES = 64 << 20
+_FIRST_LOOK_BACK = 8
 
 
 class Topic(NamedTuple):
@@ -23,6 +28,16 @@ class Topic(NamedTuple):
     id: str
     max_bytes: int | None
     """Its `max.message.bytes`, if this user may read that."""
+
+
+class _Place(msgspec.Struct):
+    epoch: int = 0
+    serial: int = -1
+    """Truncations have none, and nor have release 0.1's records."""
+
+
+class _Change(msgspec.Struct):
+    source: _Place
 
 
 def plain_name(prefix: str, table: TableName) -> str:
@@ -74,3 +89,19 @@ def ends(cluster: Cluster, name: str) -> list[int]:
     cluster.metadata([name])
     count = cluster.retry(lambda: len(cluster.topic(name).partitions))
     return list(cluster.list_offsets({(name, index): LATEST for index in range(count)}).values())
+
+
+def last_change(cluster: Cluster, name: str) -> tuple[int, int]:
+    """Its epoch and serial, as far as the topic has it and this user may read it."""
+    last = 0, -1
+    with suppress(Refused):
+        for partition, offsets in records.bounds(cluster, name).items():
+            count, places = _FIRST_LOOK_BACK, list[tuple[int, int]]()
+            while offsets and not places:  # past tombstones, and transactions that were aborted
+                for record in records.read_range(cluster, name, partition, offsets[-count:]):
+                    with suppress(msgspec.DecodeError):
+                        place = msgspec.json.decode(record.value or b"", type=_Change).source
+                        places = [(place.epoch, place.serial)]
+                offsets, count = offsets[:-count], count * 8
+            last = max([last, *places])
+    return last
