@@ -6,6 +6,7 @@ from millweir.client import records
 from millweir.client.cluster import Cluster
 from millweir.connectors import ledger
 from millweir.records.build import Record
+from tests.support.programs import millweir
 from tests.support.spark import Topics
 
 
@@ -64,3 +65,14 @@ def test_files_that_the_ledger_and_the_topic_have_both_lost_are_taken_as_sent(ru
     runner.start()
     runner.status_when("running", "files sent: 2; taken as sent")
     assert values(runner, 2) == [b"b", b"c"]
+
+
+def test_a_name_that_was_removed_sends_its_files_anew(runner, inbox):
+    (inbox / "a.txt").write_text("a\n")
+    runner.start()
+    runner.status_when("running", "files sent: 1")
+    runner.stop()
+    for verb in ("remove", "resume"):
+        millweir("connector", verb, runner.name, "--yes", "-b", runner.broker.bootstrap_servers)
+    runner.start()
+    assert values(runner, 2) == [b"a", b"a"]

@@ -20,6 +20,7 @@ from millweir.client.ranges import offsets
 from millweir.client.ranges.fetching import FetchSettings, fetch
 from millweir.client.ranges.offsets import Offsets, Range, list_offsets
 from millweir.client.ranges.subscription import Subscription
+from millweir.connectors import orders
 from millweir.connectors.ledger import TOPIC, Entry, decode_all
 from millweir.connectors.writer import TransactionalWriter
 from millweir.formats.changes.envelope import header
@@ -98,16 +99,19 @@ class SentFiles:
 
     def _read_receipts(self, *, from_start: bool) -> bool:
         """Returns whether the last file that was sent is now known for sure."""
-        earliest, checked = self._offsets(EARLIEST), dict[Any, int]()
+        earliest, checked = self._offsets(EARLIEST), Offsets()
         for position in self.positions.values():
             if position.checked:
                 for partition, offset in offsets.decode(position.checked).items():
                     checked[partition] = max(offset, checked.get(partition, 0))
         found: dict[str, Sent] = {}
         is_known = bool(checked)
+        removed_ms = orders.current(self._cluster, self._name).removed_ms
         for partition, end in self._offsets(LATEST).items():
             start = max(earliest.get(partition, 0), 0 if from_start else checked.get(partition, 0))
             for file, position in self._receipts(Range(partition, start, end)):
+                if position.began_ms < removed_ms:  # a name that was removed starts anew
+                    continue
                 known, is_known = found.get(file) or self.positions.get(file), True
                 if known is None or position.size > known.size:
                     found[file] = position
