@@ -29,6 +29,7 @@ def test_every_command_signs_in_and_needs_only_its_own_rights(secured, cli_for, 
     assert cli.text("topic", "create", "t", *ann).startswith("Created t")
     assert cli.one("produce", "t", tmp_path / "lines", *ann)["records"] == 2
     assert cli.text("consume", "t", "--group", "g", "-n", 1, *ann) == "one\n"
+    assert cli.text("consume", "t", "--to", "end", *ann) == "one\ntwo\n"
     described = cli.one("topic", "describe", "t", *ann)
     assert (described["partitions"][0]["end_offset"], described["configs"]) == (2, None)
     assert cli.one("group", "describe", "g", *ann)["lag"] == 1

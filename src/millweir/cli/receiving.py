@@ -81,7 +81,9 @@ class Receiver:
                         handle(partition, wanted)
                         self._store(partition, wanted[-1].offset + 1)
                 self._report_errors()
-                self._serve_group()
+                # Without a group, all that could come is a refusal of the stand-in's name.
+                if self._selection.group is not None:
+                    self._serve_group()
         except KafkaException as error:
             topic = self._selection.topic
             raise MillweirError(f"cannot read {topic!r}: {describe(error)}") from None
