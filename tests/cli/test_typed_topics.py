@@ -1,7 +1,7 @@
 """`produce --schema` and `consume --decode`, judged by Confluent's serializers."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pytest
@@ -101,3 +101,84 @@ def test_whole_records_have_their_schemas_ids_and_an_unknown_one_stops(own_cli, 
     assert (plain["value"], plain["key_schema"], plain["value_schema"]) == ("plain", None, None)
     assert status == 1
     assert f"at offset 2 of {topic}-0, the value names the schema 2130706432" in err
+
+
+def load(cli, typed, file, kind, cells, *flags):
+    """What arrives for one column of cells, beside a column that proves a decimal comma."""
+    topic, schema = typed.create(), file("s.avsc", avro(("x", kind), ("price", "double")))
+    table = file("t.csv", "x;price\n" + "".join(f"{cell};2,5\n" for cell in cells))
+    status, _, err = cli.run("produce", topic, table, "--schema", schema, *flags)
+    return err if status else [row["x"] for row in typed.read_typed(topic, "avro")]
+
+
+DATE = {"type": "int", "logicalType": "date"}
+TIME = {"type": "int", "logicalType": "time-millis"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("long", {"1.000": 1000, "007": 7, "+2.000": 2000, "-00": 0, str(2**62): 2**62}),
+        (["null", "double"], {"1.000": 1e3, "00,5": 0.5, "NA": None, "Infinity": float("inf")}),
+        (DATE, {"31.01.2030 00:00": date(2030, 1, 31), "01.02.2030": date(2030, 2, 1)}),
+        (TIME, {"9:30": time(9, 30), "12:05:01 am": time(0, 5, 1), "1:00 PM": time(13)}),
+    ],
+)
+def test_no_cell_changes_how_another_is_read(own_cli, typed, file, kind, expected):
+    assert load(own_cli, typed, file, kind, expected) == list(expected.values())
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "told"),
+    [
+        (DATE, ["31/01/2030", "oops"], "line 3 does not fit the schema: the field x"),
+        (DATE, ["31/01/2030", "31/01/2030 09:00"], "line 3 does not fit"),
+        (DATE, ["31/01/2030", "01/31/2030"], "another order of day and month"),
+        (TIME, ["13:00 PM"], "line 2 does not fit"),
+        ("double", ["1.234,5", "#DIV/0!"], "line 3 does not fit the schema: the field x is '#DIV"),
+        ("double", ["1,5", "2,5", "1.5"], "'1.5' on line 4 has another decimal mark"),
+        ("long", ["1", "1,23457E+11"], "the field x is 1.23457E+11, which a spreadsheet has cut"),
+        ("long", ["1", ""], "line 3 does not fit the schema: the field x is empty"),
+    ],
+)
+def test_the_cell_at_fault_is_the_one_named(own_cli, typed, file, kind, cells, told):
+    err = load(own_cli, typed, file, kind, cells)
+    assert told in err
+    assert "stays text" not in err
+
+
+def test_a_typed_topic_takes_plain_values_only_when_asked_to(own_cli, typed, file):
+    topic, rows = typed.create(), file("rows.jsonl", json.dumps(ITEMS[0]))
+    typed.send_typed(topic, item_schema("avro"), ITEMS[:1])
+    assert "pass --schema latest" in own_cli.error("produce", topic, rows)
+    whole = own_cli.text("consume", topic, "--to", "end", "-o", "json")
+    decoded = own_cli.text("consume", topic, "--to", "end", "-o", "json", "--decode")
+    told = own_cli.error("produce", topic, file("decoded.jsonl", decoded), "--schema", "latest")
+    assert "leave out --decode" in told
+    own_cli.text("produce", topic, file("whole.jsonl", whole))
+    own_cli.text("produce", topic, rows, "--schema", "none")
+    first, copy, plain = (record.value() for record in typed.read(topic))
+    assert (copy, json.loads(plain)) == (first, ITEMS[0])
+
+
+@pytest.mark.parametrize(
+    ("schema", "key"),
+    [
+        ('"long"', 7),
+        ('"string"', "007"),
+        (avro(("id", "long"), ("item", "string")), {"id": 7, "item": "tea"}),
+    ],
+)
+def test_a_key_has_the_bytes_that_the_topics_producers_give_it(own_cli, typed, file, schema, key):
+    topic, rows = typed.create(), file("rows.csv", "id,item\n007,tea\n")
+    typed.send_typed(topic, item_schema("avro"), ITEMS[:1], key=(schema, lambda _: key))
+    own_cli.text("produce", topic, rows, "--schema", "latest", "--key-field", "id")
+    theirs, ours = typed.read(topic)
+    assert ours.key() == theirs.key()
+
+
+def test_checking_a_topics_name_points_to_its_values_subject(own_cli, typed, file):
+    topic, schema = typed.create(), item_schema("avro")
+    typed.send_typed(topic, schema, ITEMS[:1], key=('"string"', lambda _: "k"))
+    told = own_cli.text("schema", "check", topic, file("s.avsc", schema))
+    assert f"did you mean {topic}-value?" in told

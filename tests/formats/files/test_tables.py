@@ -316,7 +316,7 @@ def test_quotes_in_tsv_are_data(read):
 def test_known_kinds_replace_inference(read):
     content = "n;code;at;id\n1.339,50;12;31.01.2030;007\n"
     kinds = {"n": Kind.NUMBER, "at": Kind.DATE, "id": Kind.NUMBER}
-    expected = b'{"n":1339.50,"code":"12","at":"2030-01-31","id":"007"}'
+    expected = b'{"n":1339.50,"code":"12","at":"2030-01-31","id":7}'
     assert read(content, kinds=kinds).values == [expected]
 
 

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,8 +22,13 @@ from millweir.cli.options import (
 )
 from millweir.cli.tables import counted
 from millweir.cli.terminal import complain
+from millweir.failure import MillweirError
 from millweir.formats.files.paths import local_path
-from millweir.formats.files.reading import DateOrder, DecimalMark, FileOptions, Format
+from millweir.formats.files.reading import DateOrder, DecimalMark, FileOptions, Format, Rows, Say
+
+if TYPE_CHECKING:
+    from millweir.client.registry import RegistryClient
+    from millweir.formats.files.source import Source
 
 app = typer.Typer()
 
@@ -48,7 +54,10 @@ def produce(
     ] = False,
     schema: Annotated[
         str | None,
-        _option("Write in this .avsc, .proto or .json schema, or the topic's own.", "FILE|latest"),
+        _option(
+            "Write in this .avsc, .proto or .json schema, in the topic's own, or in none.",
+            "FILE|latest|none",
+        ),
     ] = None,
     format: Annotated[Format | None, _option("By default, told from the file.")] = None,
     encoding: Annotated[str | None, _option("If it is not UTF-8, and has no BOM.", "NAME")] = None,
@@ -100,14 +109,16 @@ def produce(
         text_columns=tuple(text or ()),
     )
     destination = Destination(topic, bootstrap, kafka_settings(extra), partition, keep_forever)
-    encoder = None
-    if schema is not None:
+    connect = partial(connect_registry, bootstrap, extra, schema_registry_url)
+    read: Callable[[Source, FileOptions, Say], Iterator[Rows]] = read_rows
+    if schema is None:
+        read = partial(_read_unless_typed, connect, topic)
+    elif schema != "none":
         from millweir.cli.encoding import RowEncoder
 
-        encoder = RowEncoder(connect_registry(bootstrap, extra, schema_registry_url), topic, schema)
+        read = RowEncoder(connect(), topic, schema).read
     try:
         with _progress_bar(shown=sys.stderr.isatty() and not typed) as on_progress:
-            read = encoder.read if encoder else read_rows
             count = send(path, options, destination, on_progress, complain, read)
     except Interrupted as error:
         complain(error)
@@ -116,6 +127,32 @@ def produce(
         print_json({"topic": topic, "records": count})
     else:
         print(f"Wrote {counted(count, 'record')} to {topic}")
+
+
+def _read_unless_typed(
+    connect: Callable[[], "RegistryClient"],
+    topic: str,
+    source: "Source",
+    options: FileOptions,
+    say: Say,
+) -> Iterator[Rows]:
+    """One value without a schema would stop a typed topic's consumers."""
+    from millweir.formats.files.formats import read_rows
+    from millweir.formats.registry.framing import subject_for
+
+    subject = subject_for(topic, "value")
+    for number, rows in enumerate(read_rows(source, options, say)):
+        is_typed = False
+        if number == 0 and rows.headers is None:  # Whole records are copied as they were.
+            # A topic without a schema must not depend on a registry.
+            with suppress(MillweirError), connect() as registry:
+                is_typed = bool(registry.versions(subject))
+        if is_typed:
+            raise MillweirError(
+                f"the topic {topic!r} has the schema {subject}; pass --schema latest to write in "
+                "it, or --schema none to send these values without one"
+            )
+        yield rows
 
 
 @contextmanager

@@ -184,7 +184,11 @@ def check(
             )
         else:
             verdict = f"{file} is valid, and {subject!r} has no version to check it against"
-            verdict += suggestion(subject, registry.subjects()) or "."
+            known = registry.subjects()
+            of_values = [each for each in known if each == f"{subject}-value"]
+            verdict += (
+                suggestion(f"{subject}-value", of_values) or suggestion(subject, known) or "."
+            )
     if output is OutputFormat.TEXT:
         for problem in problems:
             print(printable(problem))

@@ -2,6 +2,7 @@
 
 A column starts with every reading, such as "dates with the day first", and loses each one that a
 cell does not fit. With none left it is text. Readings that are left and disagree are a doubt.
+A column whose kind a schema declares never becomes text: only the cells that no reading fits do.
 """
 
 import re
@@ -32,6 +33,17 @@ def _number(mark: str, cells: pa.Array) -> pa.Array:
     return rewrite(cells, {groups: "", "\u2212": "-", ",": ".", r"^(-?)\.": r"\10."})
 
 
+def _declared_number(mark: str, cells: pa.Array) -> pa.Array:
+    """Also what would otherwise be an id: 007, +7, 12E34, or any number of digits."""
+    point, group = (".", ",") if mark == "point" else (",", ".")
+    groups = rf"[{group}\x{{a0}}\x{{202f}}]"
+    whole = rf"\d{{1,400}}|[1-9]\d{{0,2}}(?:{groups}\d{{3}}){{1,100}}"
+    digits = rf"(?:{whole})(?:[{point}]\d{{0,400}})?|[{point}]\d{{1,400}}"
+    fits = pc.match_substring_regex(cells, rf"^[-+\x{{2212}}]?(?:{digits})(?:[eE][+-]?\d{{1,3}})?$")
+    as_json = {r"^\+": "", r"^(-?)\.": r"\10.", r"^(-?)0+(\d)": r"\1\2", r"\.([eE]|$)": r"\1"}
+    return rewrite(pc.if_else(fits, cells, None), {groups: "", "\u2212": "-", ",": "."} | as_json)
+
+
 def _truth(cells: pa.Array) -> pa.Array:
     return _TRUTHS.take(pc.index_in(pc.ascii_lower(cells), _TRUTHS))
 
@@ -39,7 +51,8 @@ def _truth(cells: pa.Array) -> pa.Array:
 class Column:
     """`add` every chunk of cells, then `settle`, and then `convert` each chunk."""
 
-    _missing, _date = _MISSING, staticmethod(to_iso)
+    _missing, _date, _number = _MISSING, staticmethod(to_iso), staticmethod(_number)
+    _may_be_text = True
 
     def __init__(self, name: str, options: FileOptions, kinds: Collection[Kind]) -> None:
         self.name, self._options = name, options
@@ -49,7 +62,7 @@ class Column:
             self.readings |= {o: partial(self._date, o, options.first_year or 2000) for o in orders}
         if Kind.NUMBER in kinds:
             marks = [options.decimal] if options.decimal else ["point", "comma"]
-            self.readings |= {mark: partial(_number, mark) for mark in marks}
+            self.readings |= {mark: partial(self._number, mark) for mark in marks}
         if Kind.TRUTH in kinds:
             self.readings["truth"] = _truth
         self.seen: dict[str, str] = {}
@@ -85,7 +98,7 @@ class Column:
         """Keeps one reading, or none for text."""
         names = list(self.readings) if "value" in self.seen else []
         doubt, way_out = self.seen.get("doubt"), f", or --text {self.name!r} to keep it as text"
-        way_out = "" if isinstance(self, Timestamps) else way_out
+        way_out = way_out if self._may_be_text else ""
         if {"point", "comma"} & set(names) and not self._options.decimal:
             marks = [mark for mark in ",." if mark in self.seen]
             names = [name for name in names if all(name + mark in proven for mark in marks)]
@@ -116,10 +129,40 @@ class Column:
         return (quoted(values) if is_string else values).take(distinct.indices)
 
 
+class Declared(Column):
+    """A column that a schema gives a kind. A cell of another is left for the schema to judge."""
+
+    _number, _may_be_text = staticmethod(_declared_number), False
+
+    def __init__(self, name: str, options: FileOptions, kind: Kind) -> None:
+        super().__init__(name, options, [kind])
+        self._every_reading = list(self.readings.values())
+
+    def add(self, cells: pa.Array, place: Place) -> None:
+        distinct = cells.dictionary_encode()
+        texts = pc.utf8_trim_whitespace(distinct.dictionary)
+        fits = pc.coalesce(*(reading(texts) for reading in self._every_reading)).is_valid()
+        super().add(pc.if_else(fits, distinct.dictionary, "").take(distinct.indices), place)
+        if not self.readings:
+            raise BadFile(
+                f"{self.seen['misfit']} has another decimal mark, or another order of day and "
+                "month, than other cells; write them all alike"
+            )
+
+    def convert(self, cells: pa.Array, *, as_json: bool = False) -> pa.Array:
+        distinct = cells.dictionary_encode()
+        texts = pc.utf8_trim_whitespace(distinct.dictionary)
+        present = pc.if_else(pc.is_in(pc.ascii_lower(texts), self._missing), None, texts)
+        values = pc.coalesce(
+            super().convert(present, as_json=as_json), quoted(present) if as_json else present
+        )
+        return values.take(distinct.indices)
+
+
 class Timestamps(Column):
     """The field that gives the records their times. Every cell must be one."""
 
-    _missing, _date = _MISSING[:0], staticmethod(to_millis)
+    _missing, _date, _may_be_text = _MISSING[:0], staticmethod(to_millis), False
 
     def __init__(self, options: FileOptions) -> None:
         super().__init__(options.timestamp_field or "", options, [Kind.DATE])

@@ -9,7 +9,7 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from millweir.formats.files.cells import Column, Timestamps, proven_readings
+from millweir.formats.files.cells import Column, Declared, Timestamps, proven_readings
 from millweir.formats.files.json_text import as_bytes, objects, unique_names
 from millweir.formats.files.layout import find_layout
 from millweir.formats.files.reading import (
@@ -45,18 +45,24 @@ def read_delimited(
     allowed = {name: [k for k in Kind if kinds is None or kinds.get(name) is k] for name in names}
     allowed |= {name: [] for name in options.text_columns}
     columns, times = [Column(name, options, allowed[name]) for name in names], Timestamps(options)
-    used = {name for name, given in zip(names, table.header, strict=True) if given}
+    # A key is text, so 007 stays that whatever the schema makes of its field.
     key, total = next((each for each in columns if each.name == options.key_field), None), None
+    if kinds:
+        columns = [
+            Declared(c.name, options, kinds[c.name]) if c.name in kinds else c for c in columns
+        ]
+    judged = columns + ([key] if key and key not in columns else [])
+    used = {name for name, given in zip(names, table.header, strict=True) if given}
     for cells, place in table.chunks(names):
-        for column in columns:
+        for column in judged:
             column.add(cells[column.name], place)
         times.add(cells.get(options.timestamp_field), place)
         used |= {n for n in names if options.no_header or pc.not_equal(cells[n], "").true_count}
         total = _TOTAL.fullmatch(cells[names[0]][-1].as_py()) and place(-1)
     proven = proven_readings(columns, table.delimiter)
-    for column in columns:
+    for column in judged:
         column.settle(proven)
-        if odd := column.seen.get("odd"):
+        if kinds is None and (odd := column.seen.get("odd")):
             say(f"{odd} is no plain number or date like the others, so the column stays text")
     if total:
         say(f"{total} looks like a row of totals, and is sent like any other row")
