@@ -107,6 +107,29 @@ def test_programs_of_different_versions_share_a_topic(app, typed):
     assert b"the registry does not have" in dict(letter.headers())["__dlq.errors.message"]
 
 
+@dataclass
+class BeforeRename:
+    note: str = "lost"
+
+
+@dataclass
+class AfterRename:
+    comment: str = "lost"
+    currency: str = "its own"
+
+
+def test_a_types_default_does_not_hide_a_renamed_field(typed):
+    old, new = typed.create(), typed.create()
+    later = avro(("comment", "string", {"aliases": ["note"]}))
+    for topic in (old, new):
+        typed.send_typed(topic, avro(("note", "string")), [{"note": "first"}])
+        typed.send_typed(topic, later, [{"comment": "second"}])
+    for topic, kind in ((old, BeforeRename), (new, AfterRename)):
+        with App(typed.bootstrap) as reader:
+            take = received(reader, topic, kind)
+            assert [take().value, take().value] == [kind("first"), kind("second")]
+
+
 def test_a_framed_key_is_decoded_on_request_and_passed_on_unchanged(app, typed):
     source, target = typed.create(), typed.create()
     key = avro(("id", "long"), name="Key"), lambda value: {"id": value["id"]}

@@ -90,7 +90,7 @@ class RowEncoder:
         except (ValueError, RecursionError):
             raise BadValue("is not JSON; for a table, pass --format csv") from None
         if not are_cells:
-            if isinstance(value, dict) and _DECODED_RECORD <= value.keys() - self._types.keys():
+            if isinstance(value, dict) and value.keys() - self._types.keys() >= _DECODED_RECORD:
                 raise BadValue(
                     "is a whole record from consume --decode --output json; leave out --decode "
                     "to copy records, or --output json to get their values"
@@ -158,12 +158,11 @@ def _kind(kind: pa.DataType) -> Kind | None:
 def _from_cell(cell: object, kind: pa.DataType) -> object:
     """What can't be converted stays text, for the codec to refuse."""
     is_whole = types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0)
-    if is_whole and isinstance(cell, Decimal):
-        if cell.adjusted() >= max(_SPREADSHEET_DIGITS, len(cell.as_tuple().digits)):
-            raise BadValue(
-                f"is {cell}, which a spreadsheet has cut short; format the column to show all "
-                "its digits, and save the file again"
-            )
+    if is_whole and isinstance(cell, Decimal) and _is_cut_short(cell):
+        raise BadValue(
+            f"is {cell}, which a spreadsheet has cut short; format the column to show all its "
+            "digits, and save the file again"
+        )
     if not isinstance(cell, str):
         return cell
     if _kind(kind) is Kind.NUMBER and cell not in _NOT_FINITE:
@@ -180,3 +179,7 @@ def _from_cell(cell: object, kind: pa.DataType) -> object:
         with suppress(ValueError, RecursionError):
             return _from_json(cell)
     return cell
+
+
+def _is_cut_short(number: Decimal) -> bool:
+    return number.adjusted() >= max(_SPREADSHEET_DIGITS, len(number.as_tuple().digits))

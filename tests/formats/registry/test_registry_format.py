@@ -257,3 +257,21 @@ def test_members_that_a_json_schema_does_not_name_are_not_lost(topic):
     assert topic.read() == [order]
     assert topic.read({"at": pa.struct({"city": pa.string()}), "paid": pa.bool_()}) == [None]
     assert topic.problems == {0: "the field at.floor is not in the schema"}
+
+
+def test_members_that_a_json_schema_does_not_name_can_be_written_in_it(typed, topic):
+    name = typed.create()
+    at = {"type": "object", "properties": {"city": {"type": "string"}}}
+    schema = {"title": "Open", "type": "object", "properties": {"at": at}}
+    typed.send_typed(name, json.dumps(schema), [order := {"at": {"city": "Oslo", "floor": 3}}])
+    rows = pa.RecordBatch.from_pylist([order])
+    writer = RegistryWriter.of(topic.registry, f"{name}-value", list(rows.schema))
+    typed.send(name, writer.encode(rows).values.to_pylist())
+    assert typed.read_typed(name, "json") == [order, order]
+    assert typed.registry.get_versions(f"{name}-value") == [1]
+
+    at |= {"additionalProperties": False, "properties": {"town": {"type": "string"}}}
+    topic.add(json.dumps(schema | {"title": "Closed"}), {})
+    typed.registry.set_compatibility(f"{topic.name}-value", "FULL")
+    with pytest.raises(RegistryRefused, match=r"lacks at\.city, at\.floor"):
+        RegistryWriter.of(topic.registry, f"{topic.name}-value", list(rows.schema))

@@ -6,15 +6,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import pyarrow as pa
 
 from millweir.failure import MillweirError
-from millweir.formats.nested import parts_of
+from millweir.formats.nested import parts_of, shape_of
 from millweir.formats.registry.catalog import Catalog
 from millweir.formats.registry.codec import Codec, Encoded, codec, codec_class
 from millweir.formats.registry.framing import prefix_for
 from millweir.formats.registry.versions import lacking, merged
+from millweir.schemas import language as languages
 from millweir.schemas.schema import Linked, Registry, Schema, SchemaType
 
 
@@ -41,19 +43,23 @@ class RegistryWriter:
         """Follows the subject's newest version that has all these fields.
 
         Otherwise it registers a schema for them, in the subject's language or else in Avro. The
-        registry refuses one that breaks the subject's readers.
+        registry refuses one that breaks the subject's readers. A JSON Schema that allows members
+        which it does not name is then followed as it is.
         """
-        wanted, latest = pa.struct(fields), None
+        wanted, latest, newest = pa.struct(fields), None, None
         for version in Catalog(registry, "value", []).versions_of(subject):
             language = language or version.linked.schema.type
             if language == version.linked.schema.type:
                 known = pa.struct(codec(version.linked).fields)
                 if not any(lacking(wanted, known)):
                     return cls(version.linked, version.id)
-                latest = known if latest is None else latest
+                if newest is None:
+                    latest, newest = known, version
         try:
             version = registry.register(subject, _derived(subject, language, wanted, latest))
         except MillweirError as error:
+            if newest is not None and _allows_members(newest.linked, wanted):
+                return cls(newest.linked, newest.id)
             if latest is not None:
                 new = ", ".join(lacking(wanted, latest))
                 error.args = (
@@ -69,6 +75,21 @@ class RegistryWriter:
     @cached_property
     def _codec(self) -> Codec:
         return codec(self.linked)
+
+
+def _allows_members(linked: Linked, wanted: pa.StructType) -> bool:
+    if linked.schema.type != "JSON" or [each.name for each in codec(linked).fields] == ["value"]:
+        return False
+    json_schema: Any = languages.parse(linked, strict=False)
+    errors = json_schema.validator().iter_errors(_outline(wanted))
+    closing = {"additionalProperties", "unevaluatedProperties"}
+    return not any(closing.intersection(error.schema_path[-1:]) for error in errors)
+
+
+def _outline(kind: pa.DataType) -> object:
+    """A JSON value that has every member of the type."""
+    parts = {name: _outline(field.type) for name, field in parts_of(kind).items()}
+    return {"struct": parts, "list": list(parts.values())}.get(shape_of(kind))
 
 
 def _derived(
