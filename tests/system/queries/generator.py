@@ -50,8 +50,12 @@ class Query:
             return is_topic and not self.key
         if self.shape == "rows":
             return bool(self.key) and not is_topic and self.source in ("two streams", "union")
-        if self.shape in HARD_SHAPES or self.source == "two streams":
+        if self.shape in HARD_SHAPES:
             return True
+        if self.source == "two streams":  # Spark gives changed groups, but no whole result
+            if self.shape == "total":
+                return not is_topic or bool(self.key)
+            return self.shape not in ("groups", "distinct") or not (is_topic or self.key)
         return is_topic and not self.key and self.shape in ("having", "filtered", "top")
 
 

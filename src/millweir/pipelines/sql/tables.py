@@ -1,6 +1,6 @@
 """Makes a table of each topic that a query names, when Spark first misses it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -11,6 +11,7 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as f
 from pyspark.sql.types import TimestampNTZType
+from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
@@ -72,16 +73,18 @@ def analyzed(
         return table(topic, "true" if key else "auto")
 
     usage = Usage(spark)
+    _drop_views(spark, query_options.latest)  # those of an earlier run
     with suppress(PySparkException):  # a mistake in the query is named below
         _with_topics(spark, partial(usage.plan, query), lambda t: usage.stand_in(t, columns(t)))
-    rows, made = _with_topics(spark, partial(spark.sql, query), table)
+    rows, made = _with_topics(spark, partial(spark.sql, query), table, keeps=is_remote())
     for topic in sorted(
         {*query_options.schemas, *query_options.latest, *query_options.watermarks} - made
     ):
         raise MillweirError(f"a flag names the topic {topic!r}, which the query does not read")
     has_key = key is not None and (key or "_key" in rows.columns)
     if has_key and made > query_options.latest and not Plan(rows).aggregates:
-        rows, _ = _with_topics(spark, partial(spark.sql, query), in_order)
+        _drop_views(spark, made)
+        rows, _ = _with_topics(spark, partial(spark.sql, query), in_order, keeps=is_remote())
     return rows
 
 
@@ -101,9 +104,16 @@ def arrivals(spark: SparkSession, query_options: QueryOptions) -> DataFrame:
 
 
 def _with_topics(
-    spark: SparkSession, analyze: Callable[[], _T], table: Callable[[str], DataFrame]
+    spark: SparkSession,
+    analyze: Callable[[], _T],
+    table: Callable[[str], DataFrame],
+    *,
+    keeps: bool = False,
 ) -> tuple[_T, set[str]]:
-    """What `analyze` gives once it misses no table, and the topics that it took."""
+    """What `analyze` gives once it misses no table, and the topics that it took.
+
+    A plan holds what it needs, but through Spark Connect each use of it looks the views up again.
+    """
     made: set[str] = set()
     try:
         while True:
@@ -116,8 +126,13 @@ def _with_topics(
                 made.add(topic)
                 table(topic).createOrReplaceTempView(quoted(topic))
     finally:
-        for topic in made:  # the plan holds what it needs
-            spark.catalog.dropTempView(topic)  # which takes no backquotes
+        if not keeps:
+            _drop_views(spark, made)
+
+
+def _drop_views(spark: SparkSession, topics: Iterable[str]) -> None:
+    for topic in topics:
+        spark.catalog.dropTempView(topic)  # which takes no backquotes
 
 
 def quoted(name: str) -> str:
