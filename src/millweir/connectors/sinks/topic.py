@@ -8,16 +8,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from millweir.client.admin.configs import read_configs
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
 from millweir.client.ranges import loss
 from millweir.client.ranges.fetching import FetchSettings, fetch
 from millweir.client.ranges.offsets import Offsets, Range, list_offsets
 from millweir.client.ranges.subscription import Subscription
-from millweir.client.records import has_gap
+from millweir.client.ranges.tombstones import missed_deletes
 from millweir.connectors.sinks.backlog import PARTITION, Backlog
 from millweir.failure import MillweirError
-from millweir.protocol.configs import Resource
 
 _WENT_BACK = "so the topic was put back to an older state"
 
@@ -73,19 +71,13 @@ class SinkTopic:
 
     def require_deletes(self, done: Offsets, away_ms: int) -> None:
         """Compaction drops a tombstone after a time, and its row would stay in the table."""
-        configs = read_configs(self.cluster, Resource.TOPIC, self.name, defaults=True) or {}
-        is_compacted = "compact" in (configs.get("cleanup.policy") or "")
-        if not is_compacted or away_ms <= int(configs.get("delete.retention.ms") or 0):
-            return
-        for partition, end in self.latest(done).items():
-            if has_gap(
-                self.cluster, self.name, partition.index, range(done.get(partition, 0), end)
-            ):
-                raise MillweirError(
-                    f"this sink was away for longer than the delete.retention.ms of {self.name}, "
-                    f"and compaction may have removed deletes from {partition} that it has not "
-                    "seen; give it a new name and a new table, or set allow_partial = true"
-                )
+        unread = [Range(each, done.get(each, 0), end) for each, end in self.latest(done).items()]
+        if partition := missed_deletes(self.cluster, unread, away_ms):
+            raise MillweirError(
+                f"this sink was away for longer than the delete.retention.ms of {self.name}, "
+                f"and compaction may have removed deletes from {partition} that it has not "
+                "seen; give it a new name and a new table, or set allow_partial = true"
+            )
 
 
 def last_records(records: pa.Table) -> dict[int, tuple[int, int]]:
