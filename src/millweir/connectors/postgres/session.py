@@ -12,6 +12,7 @@ from psycopg import pq, sql
 from psycopg.types.json import Json
 
 from millweir.failure import MillweirError
+from millweir.tables.postgres.address import connection_settings
 
 _SETTINGS = {
     "TimeZone": "UTC",
@@ -42,7 +43,6 @@ _SET = """
     SELECT set_config(name, value, false) FROM json_each_text({}) AS wanted (name, value)
     WHERE current_setting(name, true) IS NOT NULL
 """
-_TCP: dict[str, Any] = {"connect_timeout": 30, "keepalives_idle": 30, "keepalives_interval": 10}
 
 
 class Visibility(NamedTuple):
@@ -64,14 +64,11 @@ class Visibility(NamedTuple):
 
 class Session:
     def __init__(self, url: str, **parameters: Any) -> None:
-        given = psycopg.conninfo.conninfo_to_dict(url)
         self.connection = psycopg.connect(
-            url,
             autocommit=True,
             prepare_threshold=None,
             cursor_factory=psycopg.RawCursor,
-            client_encoding="UTF8",
-            **{name: value for name, value in _TCP.items() if name not in given} | parameters,
+            **connection_settings(url) | parameters,
         )
         self.database = self.connection.info.dbname
         self.rows(sql.SQL(_SET).format(Json(_SETTINGS)))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Composable, Identifier
 
 from millweir.failure import MillweirError
+from millweir.tables.postgres.address import connection_settings
 from millweir.tables.sink import RowsClash, RowsRefused
 
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
@@ -17,7 +17,6 @@ Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
 OWN_COLUMN = "Made by millweir, which widens its type as the rows need"
 """The comment on a column whose type no person chose."""
 CLASHES = (psycopg.errors.UniqueViolation, psycopg.errors.ExclusionViolation)
-_CONNECT_TIMEOUT_S = 30
 _MAX_NAME = 63
 # A commit that the server has not flushed can be lost, and Spark would not repeat its batch.
 _SESSION = (
@@ -62,12 +61,7 @@ class TargetTable:
 
     @classmethod
     def of(cls, url: str, name: str | None) -> "TargetTable":
-        try:
-            conninfo_to_dict(url)
-        except psycopg.Error:  # its message repeats the URL, with any password
-            raise MillweirError(
-                "write PostgreSQL's address as postgresql://USER@HOST:PORT/DATABASE"
-            ) from None
+        connection_settings(url)
         parts = tuple((name or "").split("."))
         if len(parts) > 2 or not all(parts):
             raise MillweirError("a PostgreSQL sink needs the option table, as NAME or SCHEMA.NAME")
@@ -86,12 +80,8 @@ class TargetTable:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        settings: dict[str, Any] = {
-            "connect_timeout": _CONNECT_TIMEOUT_S,
-            "application_name": "millweir",
-        }
+        settings: dict[str, Any] = {"application_name": "millweir", **connection_settings(self.url)}
         try:
-            settings |= conninfo_to_dict(self.url) | {"client_encoding": "UTF8"}  # as Arrow's text
             with psycopg.connect(**settings, prepare_threshold=None) as database:
                 database.execute(_SESSION)
                 yield database
