@@ -1,7 +1,8 @@
 """`_millweir_commits`: each writer's last batch in each table of a schema.
 
 A mark also notes which table it was written with, since a table can be dropped or restored without
-it. A dump of the whole database gives both tables new ids, and so keeps its marks.
+it. A dump of the whole database gives both tables new ids, and so keeps its marks. Rows that
+are loaded into the same table are told by the transactions that wrote them, their `xmin`.
 """
 
 from typing import Any
@@ -16,6 +17,11 @@ from millweir.tables.sink import Batch, Mark, OutOfStep
 _VERSION = 2
 _COLUMNS = "query text, target text, batch bigint, version integer, PRIMARY KEY (query, target)"
 _OURS = "WHERE query = {writer} AND target = {target}"
+_IS_LATER = "age(xmin) BETWEEN 0 AND age({last}::xid) - 1"
+_IF_WHOLE = (
+    "(if nothing was restored, as with pg_repack, run"
+    " UPDATE _millweir_commits SET proof = proof::jsonb - 'last')"
+)
 
 
 class _Proof(msgspec.Struct):
@@ -23,7 +29,11 @@ class _Proof(msgspec.Struct):
     table: int | None = None
     commits: int | None = None
     file: int | None = None
-    """The table's file, which TRUNCATE replaces, if it had rows that are found by key."""
+    """The table's file, which TRUNCATE replaces, if it had rows."""
+    has_key: bool = False
+    target: str = ""
+    last: str | None = None
+    """No row of the commit has a later `xmin`."""
 
 
 class Marks:
@@ -49,7 +59,7 @@ class Marks:
         found = "SELECT query, batch, version, proof FROM {commits} WHERE target = {target}"
         marks = {}
         for name, *stored in self._run(f"{found} AND batch >= 0"):
-            mark, problem = self._checked(*stored)
+            mark, problem = self._checked(name, *stored)
             if problem and name == writer:
                 raise OutOfStep(self._table, problem)
             if not problem:
@@ -67,7 +77,7 @@ class Marks:
         [(number, version, proof, transaction)] = self._run(read, writer=batch.writer)
         if number < 0:
             return None, transaction
-        mark, problem = self._checked(number, version, proof)
+        mark, problem = self._checked(batch.writer, number, version, proof)
         is_replaced_whole = overwrites and batch.number is not None and batch.number > number
         if problem and not is_replaced_whole:
             raise OutOfStep(self._table, problem)
@@ -75,8 +85,12 @@ class Marks:
 
     def store(self, batch: Batch, *, has_key: bool) -> None:
         proof = self._now(batch.position)
-        if not has_key or self._is_empty():
+        proof.has_key = has_key
+        if self._is_empty():
             proof.file = None
+        with self._database.transaction():  # a savepoint, whose id is above the earlier ones'
+            touch = f"UPDATE {{commits}} SET batch = batch {_OURS} RETURNING xmin::text"
+            [(proof.last,)] = self._run(touch, writer=batch.writer)
         change = "batch = {number}, version = {version}, proof = {proof}"
         self._run(
             f"UPDATE {{commits}} SET {change} {_OURS}",
@@ -90,23 +104,51 @@ class Marks:
         has_proof = "SELECT 1 FROM pg_attribute WHERE attrelid = %s AND attname = 'proof'"
         return bool(one(self._database, has_proof, oid_of(self._database, self._commits)))
 
-    def _checked(self, number: int, version: int, stored: str | None) -> tuple[Mark, str | None]:
+    def _checked(
+        self, writer: str, number: int, version: int, stored: str | None
+    ) -> tuple[Mark, str | None]:
+        """The mark, and why the table's rows are not those that it is of."""
         if version > _VERSION:
             raise MillweirError(f"_millweir_commits has version {version}; upgrade millweir")
         then, now = msgspec.json.decode(stored or "{}", type=_Proof), self._now("")
-        fate = None
+        fate = self._fate(writer, then, now)
+        return Mark(number, then.position), fate and f"{fate} after this job's batch {number}"
+
+    def _fate(self, writer: str, then: _Proof, now: _Proof) -> str | None:
         if now.table is None:
-            fate = "dropped or renamed"
-        elif then.commits == now.commits and then.table != now.table:
-            fate = "replaced by another of its name"
-        elif then.commits == now.commits and then.file not in (None, now.file) and self._is_empty():
-            fate = "truncated"
-        return Mark(number, then.position), fate and f"was {fate} after this job's batch {number}"
+            return "was dropped or renamed"
+        has_same_marks, has_new_file = (
+            then.commits == now.commits,
+            then.file not in (None, now.file),
+        )
+        if then.table != now.table:
+            return "was replaced by another of its name" if has_same_marks else None
+        if has_same_marks and has_new_file and self._is_empty():
+            return "was truncated" if then.has_key else None
+        if then.last is None or then.target != now.target:  # a rename has the mark edited
+            return None
+
+        def exists(rows: str) -> bool:
+            found = f"SELECT 1 FROM {rows} LIMIT 1"
+            return bool(self._run(found, last=then.last, writer=writer, oid=now.table))
+
+        earlier_rows = f"{{table}} WHERE NOT {_IS_LATER}"
+        if exists(f"{{commits}} {_OURS} AND {_IS_LATER}"):
+            if exists(earlier_rows) and exists(f"{{table}} WHERE {_IS_LATER}"):
+                return f"was not restored with _millweir_commits {_IF_WHOLE}, and has rows from"
+        elif has_same_marks and has_new_file and not exists(earlier_rows):
+            # VACUUM FULL keeps each row's xmin. ALTER TABLE does not, but alters a column.
+            altered = f"pg_attribute WHERE attrelid = {{oid}} AND {_IS_LATER}"
+            by_others = f"{{commits}} WHERE target = {{target}} AND {_IS_LATER}"
+            if not exists(altered) and (then.has_key or not exists(by_others)):
+                return f"was loaded anew without _millweir_commits {_IF_WHOLE}"
+        return None
 
     def _now(self, position: str) -> _Proof:
         table = oid_of(self._database, self._table.identifier)
         file = one(self._database, "SELECT pg_relation_filenode(%s::oid)", table)
-        return _Proof(position, table, oid_of(self._database, self._commits), file)
+        commits = oid_of(self._database, self._commits)
+        return _Proof(position, table, commits, file, target=self._table.name[-1])
 
     def _is_empty(self) -> bool:
         return not self._run("SELECT 1 FROM {table} LIMIT 1")
