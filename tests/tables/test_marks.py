@@ -3,6 +3,8 @@
 import shutil
 
 import deltalake
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from millweir.tables.sink import Batch, Mark, OutOfStep
@@ -127,3 +129,53 @@ def test_appended_files_may_be_deleted_and_those_with_a_key_may_not(table):
     delete_files()
     with pytest.raises(OutOfStep, match="has lost part-"):
         write(table, 2, spec=UPSERT)
+
+
+def saved(table, name):
+    """Returns what loads the rows into the same table again, as `pg_restore -a -t` does."""
+    copy = f"saved_{len(name)}"
+    table.database.execute(f"CREATE TABLE {copy} AS TABLE {name}")
+    return lambda: table.database.execute(f"TRUNCATE {name}; INSERT INTO {name} TABLE {copy}")
+
+
+@pytest.mark.parametrize("table", ["postgres"], indirect=True)
+@pytest.mark.parametrize("spec", [APPEND, UPSERT])
+def test_a_postgres_table_and_its_marks_must_be_restored_together(table, spec):
+    write(table, 0, spec=spec)
+    restore_rows, restore_marks = saved(table, table.sql_name), saved(table, "_millweir_commits")
+    write(table, 1, spec=spec)
+    restore_marks()
+    with pytest.raises(OutOfStep, match="not restored with _millweir_commits"):
+        write(table, 1, spec=spec)
+    restore_rows()
+    write(table, 1, spec=spec)
+    restore_rows()
+    with pytest.raises(OutOfStep, match="loaded anew without _millweir_commits"):
+        write(table, 2, spec=spec)
+    restore_marks()
+    write(table, 1, 2, spec=spec)
+    assert table.rows() == [(0,), (1,), (2,)]
+
+
+@pytest.mark.parametrize("table", ["postgres"], indirect=True)
+def test_a_postgres_table_that_was_only_rewritten_goes_on(table):
+    write(table, 0, spec=UPSERT)
+    table.database.execute(f"ALTER TABLE {table.sql_name} ALTER n TYPE numeric")
+    write(table, 1, spec=UPSERT)
+    saved(table, "_millweir_commits")()
+    write(table, 2, spec=UPSERT)
+    saved(table, table.sql_name)()
+    table.database.execute("UPDATE _millweir_commits SET proof = proof::jsonb - 'last'")
+    write(table, 3, spec=UPSERT)
+    assert table.rows() == [(0,), (1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("table", ["parquet"], indirect=True)
+def test_a_new_file_is_not_taken_for_one_that_an_overwrite_removed(table):
+    table.directory.mkdir()
+    own = table.directory / "own.parquet"
+    pq.write_table(pa.table({"n": [1]}), own)
+    table.change(Batch("once", None), TableSpec(NUMBERS, overwrite=True), [(2,)])
+    pq.write_table(pa.table({"n": [3]}), own)
+    write(table, 0)
+    assert table.rows() == [(0,), (2,), (3,)]

@@ -191,8 +191,14 @@ class ParquetSink:
 
     def _move_files(self, state: _State) -> None:
         """May be repeated. Files go before others come, so that no row shows twice."""
-        for name in state.remove:
+        staged = (*state.add, *state.replace.values())
+        is_unfinished = any(self._staging.path(name).exists() for name in staged)
+        # Once the commit is done, a name that is not one of ours may be a new file's.
+        gone = [name for name in state.remove if is_unfinished or _OUR_FILE.fullmatch(name)]
+        for name in gone:
             (self._directory / name).unlink(missing_ok=True)
+        if gone and is_unfinished:
+            sync(self._directory)
         for place, name in state.replace.items():
             self._staging.move(name, place)
         for name in state.add:
