@@ -114,3 +114,10 @@ def test_a_type_that_a_record_names_is_a_known_type_or_becomes_text(table, sql):
     field = with_source_type(pa.field("a", pa.string()), Type("base", "public", "x", sql))
     write(table, TableSpec(pa.schema([field])), ("1",))
     assert table.types() == {"a": "text"}
+
+
+def test_a_types_name_from_a_record_is_not_run_nor_long_pondered(table):
+    name = "x" * 60 + '"a""b""c"' * 30 + "); DROP TABLE t; --"
+    field = with_source_type(pa.field("v", pa.string()), Type("base", "public", "x", name))
+    write(table, TableSpec(pa.schema([field])), ("a",))
+    assert (table.types(), table.rows()) == ({"v": "text"}, [("a",)])

@@ -35,7 +35,7 @@ _PLAIN = {
     pa.month_day_nano_interval(): "interval",
 }
 _NUMBERS = {sql: kind for kind, sql in _PLAIN.items() if pa.types.is_primitive(kind)}
-_TYPE_NAME = re.compile(r'([A-Za-z_][\w$]*|"([^"\0]|"")+"|[ .]|\[\]|\(-?\w+(,-?\w+)*\))+')
+_TYPE_NAME = re.compile(r'([A-Za-z_][\w$]*+|"([^"\0]|"")++"|[ .]|\[\]|\(-?\w+(,-?\w+)*\))+')
 """No comment, operator or second statement. The server then says whether it is a type's name."""
 _KINDS = {"enum": "e", "domain": "d", "composite": "c", "range": "r"}
 
