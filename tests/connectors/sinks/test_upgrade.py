@@ -82,3 +82,21 @@ def test_a_position_that_is_older_than_its_table_stops_the_sink(topics, sink_to)
     sink.table.write(1, [(1,)], writer="w")
     with pytest.raises(MillweirError, match="_millweir_connectors is older"):
         sink.copy()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_sink_that_knew_its_columns_and_had_written_no_row_goes_on(topics, sink_to, kind):
+    sink, dead = sink_to(kind, topic := topics.create()), topics.create()
+    topics.send(topic, [{"n": "no number"}, {"n": 2}])
+    columns = pa.schema({"n": pa.int64()}).serialize().to_pybytes()
+    store_old_position(sink, 1, 1, is_envelope=False, columns=columns)
+    assert sink.rows(columns={"n": "bigint"}, dead_letter_topic=dead) == [(2,)]
+
+
+def test_rows_without_a_mark_are_not_written_again(topics, sink_to):
+    sink = sink_to("parquet", topic := topics.create())
+    numbers(topics, topic, 1)
+    sink.table.write(None, [(1,)], writer="lost")
+    store_old_position(sink, 1, 1, columns=pa.schema({"n": pa.int64()}).serialize().to_pybytes())
+    with pytest.raises(MillweirError, match="no trace of this job's batch 0"):
+        sink.copy()

@@ -117,7 +117,7 @@ def resume(
             raise OutOfStep(place, f"has this sink's batch {mark.number}, but not where that ends")
         return SinkPosition(writer=writer, name=name), None
     if stored.version < SinkPosition.LATEST_VERSION:
-        return _upgraded(name, stored, mark, place, now_ms), mark
+        return _upgraded(name, stored, mark, table, place, now_ms), mark
     if stored.commit or stored.batch != (mark.number + 1 if mark else 0):
         raise OutOfStep(place, missing(Mark(stored.batch - 1)))
     return stored, mark
@@ -136,11 +136,16 @@ def next_batch(position: SinkPosition, mark: Mark | None) -> tuple[SinkPosition,
 
 
 def _upgraded(
-    name: str, old: SinkPosition, mark: Mark | None, place: str, now_ms: int
+    name: str, old: SinkPosition, mark: Mark | None, table: Table[Any], place: str, now_ms: int
 ) -> SinkPosition:
     """Version 1 wrote a batch's end down first, and also numbered those that changed no row."""
+    start = offsets.encode(dict.fromkeys(offsets.decode(old.done), 0))
     if mark is None and old.layout.shape.columns:
-        raise OutOfStep(place, missing(Mark(old.batch - 1)))
+        if table.count():
+            raise OutOfStep(place, missing(Mark(old.batch - 1)))
+        # It has written no row yet, or its table is gone. All of the topic is right for both.
+        _log.warning("%s: the table %s has no rows, so its topic is read again", name, place)
+        old = replace(old, done=start)
     if mark is not None and mark.number > old.batch - (old.end is None):
         raise OutOfStep(place, f"has this sink's batch {mark.number}, and {TOPIC} is older")
     shape = old.layout.shape
@@ -148,7 +153,6 @@ def _upgraded(
         fixed(each, each.type) if each.type == pa.binary() else each for each in shape.columns
     ]
     generation = Generation(lsn=old.layout.truncated_at, sent_ms=now_ms)
-    start = offsets.encode(dict.fromkeys(offsets.decode(old.done), 0))
     return replace(
         old,
         version=SinkPosition.LATEST_VERSION,

@@ -5,14 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from millweir.client.ranges import offsets
 from millweir.client.ranges.offsets import Offsets
 from millweir.pipelines.options import Options
-from millweir.tables.staging import sync
+from millweir.tables.staging import load, store, sync
 
 SQL_QUERY = "_sqlQuery"
 """An option that `millweir sql` sets, to what it knows its query by."""
 _SQL = "sql:"
+_VERSION = 1
+
+
+class _Marked(msgspec.Struct):
+    version: int
+    first_batch: int
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,16 @@ class Checkpoint:
             start |= offsets.decode_jumps(each)
             end |= offsets.decode(each)
         return Position(query, self.name, start, end)
+
+    def follows_unmarked_batches(self, number: int) -> bool:
+        """Whether all before this batch are release 0.1's, which left no mark in a Delta table
+        unless it wrote a row. The first call notes where the marked batches begin.
+        """
+        assert self.path is not None
+        file = self.path / "millweir-marks.json"
+        if (marked := load(file, _Marked, _VERSION)) is None:
+            store(file, marked := _Marked(_VERSION, number))
+        return 0 < number <= marked.first_batch
 
     def sync(self, number: int) -> None:
         """Spark syncs no local checkpoint. If a power loss took a committed batch's offsets, Spark

@@ -23,6 +23,7 @@ from millweir.pipelines.sinks.choice import sink_of, table_spec
 from millweir.pipelines.sinks.position import Checkpoint
 from millweir.pipelines.sinks.table_proof import proven
 from millweir.pipelines.sinks.topic import TopicSink
+from millweir.tables.kinds import kind_of
 from millweir.tables.sink import Batch, Mark, Table, TaskAttempt
 
 
@@ -52,6 +53,7 @@ class _Target:
         self.checkpoint, columns = Checkpoint.of(options), _columns(schema)
         self.sink = sink_of(options, columns, overwrite=overwrite, streaming=streaming)
         if not isinstance(self.sink, TopicSink):
+            self._is_delta = kind_of(str(options.text("into"))) == "delta"
             self._spec = table_spec(options, columns, overwrite)
             self._place = options.text("table") or str(options.text("into")).partition(":")[2]
 
@@ -69,7 +71,7 @@ class _Target:
         if query is None or batch.number is None:
             self.sink.commit(parts, batch)
             return
-        self.checkpoint.sync(batch.number)
+        self.checkpoint.sync(number := batch.number)
         position = self.checkpoint.position(query, batch.number)
         is_readable = self.checkpoint.query() == query
         if batch.number and (is_readable or not batch.is_named):
@@ -81,6 +83,9 @@ class _Target:
         pieces = [each.first_rows for each in staged if each.first_rows]
         rows = pa.Table.from_batches(pieces) if pieces else self._spec.columns.empty_table()
         table = cast(Table[Any], self.sink)
+        if self._is_delta and is_readable and self.checkpoint.follows_unmarked_batches(number):
+            # Release 0.1 made the table in any case, so one without columns was dropped.
+            batch = replace(batch, follows=None) if table.types() else batch
         table.commit(parts, proven(batch, position, table, self._spec, rows, self._place))
 
 
