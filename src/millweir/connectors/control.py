@@ -55,8 +55,10 @@ class Control:
         """Returns once it has stopped, or False if its runner does not answer."""
         self._require_not_removed()
         self._require_obedient_runner()
-        if self.status is None and self._connector:  # so that it is listed
-            ledger.ensure(self._cluster)
+        # So that it is listed. It may have a status that this user is not shown.
+        if self._connector and status.PREFIX + self.name not in self._ledger.entries:
+            if not ledger.exists(self._cluster):
+                ledger.ensure(self._cluster)
             topics = self._connector.topics(self.name)
             idle = Status(
                 kind_of(self._connector), State.STOPPED, "", 0, 0, "", time.time(), topics

@@ -23,7 +23,7 @@ _DEFAULTS = {
     "linger.ms": 20,
     "queue.buffering.max.kbytes": 64 << 10,
     "delivery.report.only.error": True,
-    # A file or a snapshot is one transaction; this is the most that a broker allows by default.
+    # A file is one transaction; this is the most that a broker allows by default.
     "transaction.timeout.ms": 15 * 60 * 1000,
 }
 
@@ -32,7 +32,7 @@ class TransactionalWriter:
     def __init__(self, context: Context) -> None:
         self.uncommitted = 0
         self._context = context
-        self._prefix = f"position/{context.name}/"
+        self._prefix = f"{ledger.POSITION}{context.name}/"
         self._partitions: dict[str, list[int]] = {}
         self._is_open = False
         identity = {"transactional.id": identity_of(context.name)}

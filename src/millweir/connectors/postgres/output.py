@@ -16,7 +16,7 @@ from millweir.client.errors import Refused
 from millweir.client.librdkafka import cluster_of
 from millweir.client.producer import ArrowProducer, ProducerSettings
 from millweir.connectors import ledger
-from millweir.connectors.connector import Context
+from millweir.connectors.connector import Context, identity_of
 from millweir.connectors.postgres.topics import Topic
 from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode
@@ -46,8 +46,7 @@ class Output:
         self._cluster = cluster_of(context.bootstrap, context.client)
 
     def __enter__(self) -> Self:
-        identity = f"millweir-connector-{self._name}"
-        self._producer = ArrowProducer(self._cluster, self._settings, identity)
+        self._producer = ArrowProducer(self._cluster, self._settings, identity_of(self._name))
         return self
 
     def __exit__(self, *_: object) -> None:

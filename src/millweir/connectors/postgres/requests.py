@@ -19,11 +19,12 @@ class Request(ledger.Entry):
 
 
 def _prefix(source: str) -> str:
-    return f"resnapshot/{source}/"
+    return f"{ledger.RESNAPSHOT}{source}/"
 
 
 def request(cluster: Cluster, source: str, tables: Sequence[str]) -> None:
-    ledger.ensure(cluster)
+    if not ledger.exists(cluster):  # checking its settings would take more rights
+        ledger.ensure(cluster)
     key, value = _prefix(source) + uuid.uuid4().hex, msgspec.json.encode(Request(list(tables)))
     records.write(cluster, ledger.TOPIC, 0, [Record(key.encode(), value)])
 

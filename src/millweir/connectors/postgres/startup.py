@@ -33,7 +33,7 @@ class Startup:
         self.slot = Slot(session, context.name)
         self.catalog = Catalog(session, self.slot.name, server.database_id)
         self.requests = Requests(cluster, context.name)
-        self.key_prefix = f"position/{context.name}/"
+        self.key_prefix = f"{ledger.POSITION}{context.name}/"
         stored = ledger.read(cluster, self.key_prefix + LOG, LogPosition, committed=True)
         self.position = stored.get("") or LogPosition()
         self._states = ledger.read(cluster, self.key_prefix + TABLES, TableState, committed=True)

@@ -15,7 +15,7 @@ from millweir.client.lag import LagGroup, LagPublisher
 from millweir.client.ranges import loss, offsets
 from millweir.client.ranges.fetching import FetchSettings
 from millweir.client.registry import registry_of
-from millweir.connectors.connector import Context
+from millweir.connectors.connector import Context, identity_of
 from millweir.connectors.ledger import TOPIC
 from millweir.connectors.sinks.alteration import spec_of
 from millweir.connectors.sinks.copier import Copier
@@ -87,7 +87,7 @@ def _copy(sink: SinkSettings, context: Context) -> None:
             as_text=target.takes_text,
         )
         copier = Copier(sink, context, topic, target, rows, position)
-        lag = LagPublisher(LagGroup(f"millweir-connector-{context.name}", brokers))
+        lag = LagPublisher(LagGroup(identity_of(context.name), brokers))
         while not context.stopping.is_set():
             count, has_more = copier.copy_one_batch()
             if (reached := for_ledger(copier.position)) != stored:
