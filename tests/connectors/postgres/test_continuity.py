@@ -47,6 +47,28 @@ def test_a_slot_that_lacks_changes_stops_it(source, postgres, statement, cause):
     stops_until_asked(source, cause)
 
 
+def test_a_slot_that_postgresql_gave_up_stops_it(source):
+    with Postgres() as server:
+        source.database = database = server.new_database()
+        database.execute(TABLE)
+        source.follow("t")
+        source.pause()
+        database.execute("ALTER SYSTEM SET max_slot_wal_keep_size = 0")
+        database.execute("SELECT pg_reload_conf()")
+        database.execute("DELETE FROM t WHERE id = 1")
+
+        def is_given_up():
+            database.execute("SELECT pg_current_xact_id(), pg_switch_wal()")
+            database.execute("CHECKPOINT")
+            return source.settings.slot_state(source.name).is_lost
+
+        wait_until(is_given_up, "the slot to be given up")
+        database.execute("ALTER SYSTEM RESET max_slot_wal_keep_size")
+        database.execute("SELECT pg_reload_conf()")
+        stops_until_asked(source, "fell behind max_slot_wal_keep_size")
+        source.stop()
+
+
 def test_another_database_stops_it(source, postgres):
     postgres.execute(TABLE)
     source.follow("t")

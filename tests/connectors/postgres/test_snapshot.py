@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -11,6 +12,7 @@ import pytest
 from millweir.client.admin import topics
 from millweir.connectors.postgres import snapshot
 from millweir.connectors.postgres.output import Output
+from millweir.connectors.postgres.source import PostgresSource
 from millweir.failure import MillweirError
 from tests.support.waiting import wait_until
 
@@ -118,6 +120,25 @@ def test_a_table_without_a_key_gives_way_to_a_statement_that_waits(source, postg
     source.start("t")
     source.events("t", 1)
     postgres.execute("SET lock_timeout = '60s'; TRUNCATE t; INSERT INTO t VALUES (0), (0)")
+    source.until_equal("t")
+
+
+def test_no_timeout_cuts_the_one_transaction_of_a_table_without_a_key(
+    source, postgres, monkeypatch
+):
+    send = snapshot.Snapshots._send
+    monkeypatch.setattr(snapshot, "_CHUNK_S", 0)
+    monkeypatch.setattr(snapshot, "_PIECE_BYTES", 1)
+    monkeypatch.setattr(snapshot.Snapshots, "_send", lambda *given: time.sleep(0.2) or send(*given))
+    postgres.execute("""
+        CREATE TABLE t AS SELECT n, repeat('x', 900000) AS body FROM generate_series(1, 25) n;
+        ALTER TABLE t REPLICA IDENTITY FULL
+    """)
+    names = "statement_timeout", "idle_in_transaction_session_timeout", "wal_sender_timeout"
+    options = "%20".join(f"-c{name}%3D1000" for name in names)
+    source.settings = PostgresSource(f"{postgres.url}?options={options}", ["t"], source.prefix)
+    source.client = {"transaction.timeout.ms": "4000"}
+    source.follow()
     source.until_equal("t")
 
 
