@@ -177,3 +177,18 @@ def test_an_unknown_name_and_a_runner_that_takes_no_orders_are_refused(orders):
     with Cluster(shop.broker.bootstrap_servers) as cluster:
         ledger.write(cluster, {f"status/{shop.name}": old})
     assert "earlier release" in shop.refusal("remove", shop.file, shop.name, "--yes")
+
+
+def test_a_source_leaves_the_slot_of_one_with_a_like_name_alone(shop):
+    shop.database.execute("CREATE TABLE orders (id int PRIMARY KEY)")
+    keys = {"type": "postgres", "url": shop.database.url, "tables": ["orders"]}
+    first = shop.add("sources", f"{shop.name}-a", **keys)
+    shop.start()
+    shop.until("running", "following", first)
+    shop.stop()
+    shop.file.write_text("")
+    second = shop.add("sources", f"{shop.name}_a", **keys)
+    shop.start()
+    shop.until("restarting", f"is that of the source {first}", second)
+    assert f"the source {first}'s" in shop.refusal("remove", shop.file, second, "--yes")
+    assert shop.slot_and_publication() == (1, 1)

@@ -111,7 +111,10 @@ class Control:
         except MillweirError as error:
             raise MillweirError(f"{error}; try again, {way_out}") from None
         from millweir.connectors.postgres.position import LogPosition
+        from millweir.connectors.postgres.slot import other_owner
 
+        if owner := other_owner(self._ledger.entries, self.name, found):
+            raise MillweirError(f"the slot of this name is the source {owner}'s; pass --keep-slot")
         position = self._ledger.get(status.log_position_key(self.name), LogPosition)
         if position and position.database_id not in (None, found):
             raise MillweirError(

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from psycopg import sql
 
+from millweir.connectors import ledger
 from millweir.connectors.postgres.definition import Definition
+from millweir.connectors.postgres.position import LOG, LogPosition
 from millweir.connectors.postgres.session import Session, listed
 from millweir.failure import MillweirError
 
@@ -56,9 +59,25 @@ class Publication(NamedTuple):
     is_filtered: bool
 
 
+def slot_name(source: str) -> str:
+    return "millweir_" + source.replace("-", "_")
+
+
+def other_owner(entries: Mapping[str, bytes], source: str, database_id: str) -> str | None:
+    """By the ledger, the source that has this one's slot, as `a-b` has that of `a_b`."""
+    for key, value in entries.items():
+        name = key.removeprefix(ledger.POSITION).removesuffix(f"/{LOG}")
+        if name != source and slot_name(name) == slot_name(source):
+            with suppress(MillweirError):  # another type of connector's
+                [position] = ledger.decode_all({key: value}, "", LogPosition).values()
+                if position.database_id == database_id:
+                    return name
+    return None
+
+
 class Slot:
     def __init__(self, session: Session, source: str) -> None:
-        self.name = "millweir_" + source.replace("-", "_")
+        self.name = slot_name(source)
         self._session = session
         self._identifier = sql.Identifier(self.name)
 

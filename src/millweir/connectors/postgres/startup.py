@@ -17,7 +17,7 @@ from millweir.connectors.postgres.position import LOG, TABLES, LogPosition, Tabl
 from millweir.connectors.postgres.replication import Server
 from millweir.connectors.postgres.requests import Requests
 from millweir.connectors.postgres.session import Session
-from millweir.connectors.postgres.slot import Slot
+from millweir.connectors.postgres.slot import Slot, other_owner
 from millweir.connectors.postgres.table import FollowedTable
 from millweir.connectors.postgres.topics import TableName, Topic
 from millweir.connectors.postgres.writer import TableWriter
@@ -77,7 +77,13 @@ class Startup:
         position, server, slot = self.position, self._server, self.slot.state()
         if lost := ledger.lost_positions(self._cluster, self._context.name):
             _log.warning("%s, so each of its tables gets a new snapshot", lost)
-        if not position.lsn:
+        if not position.lsn:  # so any slot of its name is about to be dropped
+            entries = ledger.Tail(self._cluster, ledger.is_for_operators).poll()
+            if owner := other_owner(entries, self._context.name, server.database_id):
+                raise MillweirError(
+                    f"the replication slot {self.slot.name} is that of the source {owner}; give "
+                    "this one another name"
+                )
             return
         if slot and continuity.is_behind(server, position, self._states.values()):
             self.note_restore()
