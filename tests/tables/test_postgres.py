@@ -5,6 +5,7 @@ from datetime import timedelta
 import pyarrow as pa
 import pytest
 
+from millweir.failure import MillweirError
 from millweir.formats.changes.source_type import with_source_type
 from millweir.schemas.captured import Type
 from millweir.tables.kinds import table_sink
@@ -121,3 +122,20 @@ def test_a_types_name_from_a_record_is_not_run_nor_long_pondered(table):
     field = with_source_type(pa.field("v", pa.string()), Type("base", "public", "x", name))
     write(table, TableSpec(pa.schema([field])), ("a",))
     assert (table.types(), table.rows()) == ({"v": "text"}, [("a",)])
+
+
+def test_a_policy_refuses_a_row_and_a_missing_privilege_does_not(table):
+    role = f"writer_{table.database.name}"
+    table.database.execute(f"""
+        CREATE ROLE {role} LOGIN; GRANT ALL ON SCHEMA public TO {role};
+        CREATE TABLE t (id bigint PRIMARY KEY, email text); GRANT ALL ON t TO {role};
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (id < 2)
+    """)
+    sink = table_sink(table.database.url.replace("postgres@", f"{role}@"), "t", EMAILS)
+    rows = pa.record_batch({"id": [1, 2], "email": ["a", "b"], "gone": [False, False]})
+    [(position, cause)] = sink.refused(rows).items()
+    assert position == 1
+    assert "row-level security" in cause
+    table.database.execute(f"REVOKE INSERT ON t FROM {role}")
+    with pytest.raises(MillweirError, match="permission denied"):
+        sink.refused(rows)

@@ -130,7 +130,10 @@ def is_about_a_row(error: psycopg.Error) -> bool:
     """Some types call bad input a syntax error, or an object that is not there."""
     in_input = (error.diag.context or "").lstrip().startswith("COPY ")
     classes = (*_ABOUT_A_ROW, "42", "0A", "3F") if in_input else _ABOUT_A_ROW
-    return isinstance(error, RefusedRow) or (error.sqlstate or "").startswith(classes)
+    # A row-level security policy's refusal has the code of a missing privilege.
+    is_by_policy = error.diag.source_function == "ExecWithCheckOptions"
+    is_ours = isinstance(error, RefusedRow)
+    return is_ours or is_by_policy or (error.sqlstate or "").startswith(classes)
 
 
 def oid_of(database: Connection, table: Identifier) -> int | None:
