@@ -16,6 +16,10 @@ from millweir.native.builder_table import Shape, Slot
 
 MAX_BATCH_BYTES = 2**31 - 1
 """Arrow's offsets have 32 bits."""
+MAX_EXTRA_BYTES = 384 << 20
+MAX_EXPANSION = 32
+"""A batch's columns take at most this many times its bytes, and `MAX_EXTRA_BYTES` more."""
+_TOO_LARGE = "a batch of records is too large as columns; read smaller batches, or fewer columns"
 _MAX_GROWTH = 16
 _ALIGNMENT = 64
 
@@ -115,15 +119,16 @@ def decode_values(
 
 
 class _Arena:
-    """A buffer that runs out of room moves to the end, and the arena doubles when that is full."""
+    """A buffer that runs out of room moves to the end. When that is full, all move to a new one."""
 
     def __init__(self, layout: ColumnLayout, rows: int, input_size: int) -> None:
         self._columns = layout.columns
         self._table = memoryview(array("q", layout.table))
         self._sizes: dict[int, int] = {}
         """Of the buffer whose place is at this index of the table."""
-        self._used = 0
-        self._moves: list[tuple[int, int, int]] = []
+        self._new_sizes: dict[int, int] = {}
+        self._total = self._end = 0
+        self._limit = MAX_EXTRA_BYTES + MAX_EXPANSION * input_size
         self._memory = _bytes(None)
         growing = [column for column in self._columns if column.shape in (Shape.BYTES, Shape.LIST)]
         self._place(layout.root, rows)
@@ -132,46 +137,54 @@ class _Arena:
         self._settle()
 
     def grow(self, column_id: int, needed: int, factor: float) -> None:
-        self._make_room(self._columns[column_id // Slot.COUNT], int(needed * factor))
-        if needed > self._table[column_id + Slot.ROOM] or self._used > 4 * MAX_BATCH_BYTES:
-            raise MillweirError("a batch of records is too large as columns; read smaller batches")
+        column = self._columns[column_id // Slot.COUNT]
+        # Room that is only expected to be needed must leave some for the other columns.
+        spare = (self._limit - self._total) // (2 * column.width)
+        affordable = self._table[column_id + Slot.ROOM] + spare
+        self._make_room(column, max(needed, min(int(needed * factor), affordable)))
+        if needed > self._table[column_id + Slot.ROOM]:
+            raise MillweirError(_TOO_LARGE)
         self._settle()
 
     def _make_room(self, column: Column, room: int) -> None:
         room = self._table[column.id + Slot.ROOM] = min(room, MAX_BATCH_BYTES // column.width)
         if column.shape == Shape.BYTES:
-            self._move(column.id + Slot.DATA, room)
+            self._resize(column.id + Slot.DATA, room)
         else:
             self._place(column.children[0], room)
 
     def _place(self, column: Column, rows: int) -> None:
-        self._move(column.id + Slot.VALID, rows // 8 + 1)
+        self._resize(column.id + Slot.VALID, rows // 8 + 1)
         if column.shape == Shape.STRUCT:
             for child in column.children:
                 self._place(child, rows)
         elif column.shape == Shape.BITS:
-            self._move(column.id + Slot.VALUES, rows // 8 + 1)
+            self._resize(column.id + Slot.VALUES, rows // 8 + 1)
         elif column.shape != Shape.EMPTY:
             width = column.width if column.shape == Shape.FIXED else 4
-            self._move(column.id + Slot.VALUES, (rows + 1) * width)
+            self._resize(column.id + Slot.VALUES, (rows + 1) * width)
 
-    def _move(self, slot: int, size: int) -> None:
-        self._moves.append((self._table[slot], self._used, self._sizes.get(slot, 0)))
-        self._table[slot], self._sizes[slot] = self._used, size
-        self._used += size + _ALIGNMENT - size % _ALIGNMENT
+    def _resize(self, slot: int, size: int) -> None:
+        self._new_sizes[slot] = size + _ALIGNMENT - size % _ALIGNMENT
+        self._total += self._new_sizes[slot] - self._sizes.get(slot, 0)
 
     def _settle(self) -> None:
-        old = self._memory
-        if self._used > len(old):
-            self._buffer = pa.allocate_buffer(2 * self._used)
+        """Gives each resized buffer its place."""
+        if self._total > self._limit:
+            raise MillweirError(_TOO_LARGE)
+        old, moving, self._new_sizes = self._memory, self._new_sizes, {}
+        if self._end + sum(moving.values()) > len(old):
+            moving, self._end = self._sizes | moving, 0
+            size = min(2 * self._total, self._limit * 5 // 4)
+            self._buffer = pa.allocate_buffer(size - size % _ALIGNMENT)
             self._memory = _bytes(self._buffer)
-            kept = self._moves[0][1]  # what lies beyond has never been written
-            self._memory[:kept] = old[:kept]
             self.builder = Builder(self._table, self._memory)
-        for source, target, size in self._moves:
+        for slot, size in moving.items():
+            source, target, kept = self._table[slot], self._end, self._sizes.get(slot, 0)
             self._memory[target : target + 4] = bytes(4)  # the first offset
-            self._memory[target : target + size] = old[source : source + size]
-        self._moves.clear()
+            self._memory[target : target + kept] = old[source : source + kept]
+            self._table[slot], self._sizes[slot] = target, size
+            self._end += size
 
     def finish(
         self, column: Column, rows: int, finishers: Mapping[int, Callable[[pa.Array], pa.Array]]

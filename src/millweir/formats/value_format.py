@@ -34,9 +34,6 @@ class Parsed(NamedTuple):
 class Parser(Protocol):
     def parse(self, values: pa.BinaryArray) -> Parsed: ...
 
-    def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
-        """The fast way alone: None if any value does not fit, or needs a closer look."""
-
 
 class Inference(Protocol):
     """Finds the columns of the values that it is shown."""

@@ -18,6 +18,8 @@ from tests.support.avro_generator import written
 
 ID = UUID("00112233-4455-6677-8899-aabbccddeeff")
 NODE = record("Node", n="int", next=["null", "Node"])
+COUNTING_POOL = pa.proxy_memory_pool(pa.default_memory_pool())
+"""It must outlive what it allocates."""
 
 
 def long(number):
@@ -167,8 +169,7 @@ def test_the_frame_is_passed_over_and_nothing_may_follow_the_value():
         1: "the value has bytes left over after its last field",
         2: "the value is cut short",
     }
-    assert codec.parser(codec, skip=5).parse_natively(values) is None
-    assert codec.parser(codec, skip=5).parse_natively(values[:1]) == rows[:1]
+    assert codec.parser(codec, skip=5).parse(values[:1]) == (rows[:1], {})
     assert len(codec.parser(codec).parse(values[:0]).rows) == 0
 
 
@@ -257,6 +258,22 @@ def test_a_small_value_cannot_fill_the_memory():
     rows, problems = parsed(array(["null", wide]), nulls)
     assert rows.to_pylist() == [{"value": [None, None]}, None]
     assert problems == {1: "the field value makes the row larger than 256 MiB"}
+
+
+@pytest.mark.parametrize("in_lists", [False, True])
+def test_many_small_values_cannot_fill_the_memory_either(in_lists):
+    wide = ["null", record("Wide", **{f"f{n}": "long" for n in range(5000)})]
+    schema, values = wide, [b"\0"] * 100_000  # 4 GB as columns, either way
+    if in_lists:
+        schema, values = array(wide), [long(6000) + bytes(6001)] * 17
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(COUNTING_POOL)
+    try:
+        with pytest.raises(MillweirError, match="read smaller batches"):
+            parsed(schema, values)
+    finally:
+        pa.set_memory_pool(usual)
+    assert COUNTING_POOL.max_memory() < 1 << 30
 
 
 def test_columns_grow_when_later_rows_are_far_larger():

@@ -100,7 +100,7 @@ def test_nanoseconds_arrive_where_the_schema_or_the_reader_asks_and_always_in_ob
         f'{body} [(confluent.field_meta).params = {{key: "precision" value: "9"}}];'
     )
     for reader in declared, codec.toward(pa.struct({"x": pa.list_(pa.timestamp("ns"))})):
-        rows = reader.parser(codec).parse_natively(pa.array([value]))
+        rows = reader.parser(codec).parse(pa.array([value])).rows
         assert rows.field("x").flatten().cast(pa.int64()).to_pylist() == [-999_999_999]
         assert codec.encode_rows(pa.RecordBatch.from_struct_array(rows)).values[0].as_py() == value
     assert "292 years" in read(declared, written(f"{body};", x=[{"seconds": 10**10}]))[1][0]
@@ -167,9 +167,7 @@ def test_an_edition_s_features_decide_presence_and_encoding():
 
 def test_only_the_columns_that_are_asked_for_are_decoded():
     codec = codec_of("string a = 1; int32 b = 2;")
-    rows = codec.parser(codec, skip=2, columns=["b"]).parse_natively(
-        pa.array([b"id\0\n\1\xff\x10\7"])
-    )
+    rows, _ = codec.parser(codec, skip=2, columns=["b"]).parse(pa.array([b"id\0\n\1\xff\x10\7"]))
     assert rows.to_pylist() == [{"b": 7}]
 
 

@@ -36,7 +36,7 @@ def test_a_nested_message_goes_from_their_client_to_columns_and_back(shared_brok
     with RegistryClient(ForeignRegistry(url, {}), 30) as registry:
         linked = registry.by_id(int.from_bytes(value[1:5]))
     codec = ProtobufCodec(linked, ProtobufCodec(linked).message_of(value[5:]))
-    rows = codec.parser(codec, skip=5).parse_natively(pa.array([value]))
+    rows = codec.parser(codec, skip=5).parse(pa.array([value])).rows
     assert rows.type["price"].type == pa.decimal128(5, 2)
     assert rows.to_pylist() == [{"at": datetime(1970, 1, 2, tzinfo=UTC), "price": Decimal("-0.01")}]
 

@@ -59,10 +59,6 @@ class AvroParser:
             )
         return Parsed(rows, dict(sorted((problems | late).items())))
 
-    def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
-        rows, problems = self.parse(values)
-        return None if problems else rows
-
     def _as_text(self, problems: dict[int, str], captured: pa.BinaryArray) -> pa.Array:
         """What no column's type can hold takes the slow way, through objects."""
         texts: list[str | None] = []

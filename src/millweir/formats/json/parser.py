@@ -60,10 +60,6 @@ class JsonParser:
             start += len(rows)
         return Parsed(pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces), problems)
 
-    def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
-        rows, problems = self.parse(values)
-        return None if problems else rows
-
     def _parse(self, tape: Tape) -> tuple[pa.StructArray, dict[int, BadValue]]:
         reader = _Reader(tape)
         reader.problems |= {row: BadValue(why) for row, why in tape.syntax_errors().items()}

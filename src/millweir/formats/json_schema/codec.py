@@ -142,10 +142,6 @@ class _Parser:
         rows, misfits = convert(rows, self._type)
         return Parsed(rows, {row: str(error) for row, error in misfits.items()} | problems)
 
-    def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
-        rows, problems = self.parse(values)
-        return None if problems else rows
-
 
 def _as_written(ours: pa.Field, theirs: pa.Field) -> pa.Field:
     """A count has the writer's unit, and a decimal's bytes have the writer's scale."""

@@ -58,10 +58,6 @@ class ProtobufParser:
         parts = self._fields(members, written, root.children, "")
         self._root = self._step({Part.ACTION: Read.MESSAGE, Part.INTO: root.id, **parts})
 
-    def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
-        rows, problems = self.parse(values)
-        return None if problems else rows
-
     def parse(self, values: pa.BinaryArray) -> Parsed:
         try:
             rows, problems = self._decode(values)

@@ -66,10 +66,6 @@ class RegistryParser:
         self._resolutions: dict[tuple[SchemaId, str | None], Resolution] = {}
         self._warned: set[object] = set()
 
-    def parse_natively(self, values: pa.BinaryArray) -> pa.StructArray | None:
-        rows, problems = self.parse(values)
-        return None if problems else rows
-
     def parse(self, values: pa.BinaryArray) -> Parsed:
         pieces, positions = [], []
         problems: dict[int, str] = {}
