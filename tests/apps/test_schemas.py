@@ -1,16 +1,20 @@
 """Workers, `publish` and tables on typed topics, judged by Confluent's serializers."""
 
+import json
 import queue
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka.serialization import MessageField
 
 from millweir.apps import App, Message, MillweirError, ReadModel
+from millweir.client.registry import NoRegistry
 from millweir.client.registry.own import OwnRegistry
 from millweir.testing.reserved_port import ReservedPort
 from tests.support.spark import Topics, shared_session
@@ -130,6 +134,38 @@ def test_a_types_default_does_not_hide_a_renamed_field(typed):
             assert [take().value, take().value] == [kind("first"), kind("second")]
 
 
+@dataclass
+class Line:
+    note: str = "lost"
+    next: "Line | None" = None
+
+
+@dataclass
+class Basket:
+    first: Line | None
+    lines: list[Line]
+    by_name: dict[str, Line]
+    either: int | Line
+
+
+@pytest.mark.parametrize("names", [("note", "comment"), ("remark", "note")])
+def test_a_renamed_field_is_found_in_nested_records(app, typed, names):
+    topic = typed.create()
+    for name, more in zip(names, ({}, {"aliases": [names[0]]}), strict=True):
+        line = json.loads(avro((name, "string", more), ("next", ["null", "Line"]), name="Line"))
+        schema = avro(
+            ("first", ["null", line]),
+            ("lines", {"type": "array", "items": "Line"}),
+            ("by_name", {"type": "map", "values": "Line"}),
+            ("either", ["int", "Line"]),
+        )
+        sent = {name: "outer", "next": {name: "inner", "next": None}}
+        value = {"first": sent, "lines": [sent], "by_name": {"k": sent}, "either": sent}
+        typed.send_typed(topic, schema, [value])
+    take, line = received(app, topic, Basket), Line("outer", Line("inner"))
+    assert [take().value, take().value] == [Basket(line, [line], {"k": line}, line)] * 2
+
+
 def test_a_framed_key_is_decoded_on_request_and_passed_on_unchanged(app, typed):
     source, target = typed.create(), typed.create()
     key = avro(("id", "long"), name="Key"), lambda value: {"id": value["id"]}
@@ -186,18 +222,37 @@ print("pyarrow" in sys.modules)"""
 
 
 @pytest.mark.xdist_group("kafka")
-def test_without_a_registry_values_are_json_and_it_is_looked_for_once(
+def test_on_apache_kafka_values_are_json_and_no_unknown_request_is_sent(
     kafka_peer, unique_name, monkeypatch
 ):
-    asked, send = [], OwnRegistry.send
-    monkeypatch.setattr(OwnRegistry, "send", lambda *given: asked.append(given) or send(*given))
+    monkeypatch.setattr(OwnRegistry, "_choose_node", lambda *_: pytest.fail("a node was asked"))
     topics = Topics(kafka_peer, unique_name)
     topic = topics.create()
     with App(kafka_peer) as app:
         for number in range(3):
             app.publish(topic, {"n": number}, key="k")
     assert [each.value() for each in topics.read(topic)] == [b'{"n":%d}' % n for n in range(3)]
-    assert len(asked) == 1
+
+
+def test_a_missing_registry_is_looked_for_seldom_but_found_once_it_is_there(
+    new_app, typed, monkeypatch
+):
+    topic, asked, app = typed.create(), [], new_app()
+    typed.send_typed(topic, item_schema("avro"), ITEMS[:1])
+
+    def older_node(*_):
+        asked.append(1)
+        raise NoRegistry("the broker has no schema registry built in")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(OwnRegistry, "_choose_node", older_node)
+        app.publish(topic, ITEMS[0], key="k")
+        app.publish(topic, ITEMS[0], key="k")
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 301)
+    monkeypatch.setattr("millweir.apps.schemas.time", later)
+    app.publish(topic, ITEMS[0])
+    framed, *plain, last = (each.value() for each in typed.read(topic))
+    assert (len(asked), list(map(json.loads, plain)), last) == (1, ITEMS[:1] * 2, framed)
 
 
 @pytest.mark.spark

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import millweir
 from millweir.client.brokers import Brokers
 from millweir.client.registry import NoRegistry, RegistryRefused, RegistryUnavailable, registry_of
 from millweir.failure import MillweirError
@@ -113,6 +114,17 @@ def test_the_clients_file_gives_the_url_and_the_password(tmp_path, monkeypatch):
         with registry_of(NOWHERE) as registry:
             assert registry.subjects() == ["a"]
     assert seen == [("/subjects", "Basic c2hvcDpzM2NyZXQ=")]
+
+
+def test_a_cluster_without_schemas_says_so_while_its_controller_is_down():
+    with millweir.Broker(2, settings={"broker.session.timeout.ms": 120_000}) as broker:
+        brokers = Brokers(broker.bootstrap_servers, timeout_s=10)
+        with brokers.connect() as cluster:
+            metadata = cluster.metadata([])
+        ids = sorted(each.node_id for each in metadata.brokers)
+        broker.nodes[ids.index(metadata.controller_id)].kill()
+        with registry_of(brokers) as registry:
+            assert registry.versions("orders-value") == []
 
 
 def test_apache_kafka_is_said_to_have_no_registry(kafka_peer):

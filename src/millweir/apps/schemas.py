@@ -44,6 +44,8 @@ _log = logging.getLogger("millweir.apps")
 _TRY_S = 5.0
 _REMEMBER_S = 30.0
 """How long a subject's versions are trusted, unless a value fits none of them."""
+_REMEMBER_NO_REGISTRY_S = 300.0
+"""The nodes may be upgraded under a running app. Apache Kafka logs an error at each look."""
 
 
 class Schemas:
@@ -61,7 +63,7 @@ class Schemas:
         self._client_settings = client_settings
         self._timeout_s = timeout_s
         self._catalogs: dict[tuple[str, Part], tuple[float, Catalog]] = {}
-        self._has_no_registry = False
+        self._no_registry_until = 0.0
         self._classes: dict[tuple[str, type], Registered] = {}
 
     def decoder(self, kind: Any, part: Part = "value") -> Decode:
@@ -124,7 +126,7 @@ class Schemas:
 
     def _by_subject(self, topic: str, part: Part, value: object) -> bytes | None:
         """In the newest version that it fits: this program may be older than the latest."""
-        if self._has_no_registry:
+        if time.monotonic() < self._no_registry_until:
             return None
         problems = []
         try:
@@ -136,7 +138,7 @@ class Schemas:
                 except BadValue as error:
                     problems.append(error)
         except NoRegistry:
-            self._has_no_registry = True
+            self._no_registry_until = time.monotonic() + _REMEMBER_NO_REGISTRY_S
         if problems:
             raise problems[0]
         return None

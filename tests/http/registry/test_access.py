@@ -5,6 +5,7 @@ import ssl
 import pytest
 
 import millweir
+from millweir.apps import App
 from millweir.client.brokers import Brokers
 from millweir.client.errors import NotSignedIn
 from millweir.client.registry import RegistryRefused, registry_of
@@ -67,6 +68,15 @@ def user(secured, trust, name):
 def client_of(settings, url=None, own=None):
     brokers = Brokers(settings["bootstrap.servers"], security=Security.of(settings))
     return registry_of(brokers, url, own)
+
+
+def test_an_app_that_may_only_write_learns_that_its_topic_has_no_schema(secured, name):
+    secured.grant(acl(name, "write", "topic", name))
+    with App(secured.admin["bootstrap.servers"], settings=secured.admin) as owner:
+        owner.create_topic(name)
+    with App(secured.admin["bootstrap.servers"], settings=secured.settings(name)) as app:
+        app.publish(name, {"n": 1}, key="k")
+    assert [each.value for each in secured.broker.records(name)] == [b'{"n":1}']
 
 
 def test_a_stranger_gets_nothing(secured, trust):

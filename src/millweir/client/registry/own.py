@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from millweir.client.brokers import Brokers
@@ -49,10 +50,10 @@ class OwnRegistry:
         if len(body) > MAX_BODY_BYTES:
             raise MillweirError(BODY_TOO_LARGE)
         cluster = self._connected()
-        if self._node_id is None:
-            self._node_id = self._choose_node(cluster)
         if _LISTS_VERSIONS.fullmatch(f"{method} {target}") and self._is_empty(cluster):
             return 200, b"[]"
+        if self._node_id is None:
+            self._node_id = self._choose_node(cluster)
         request = RegistryRequest(method, target.encode(), body, _CHECK_MS if body else 0)
         response = cluster.connection(self._node_id).call(request)
         return response.status, response.body
@@ -73,16 +74,16 @@ class OwnRegistry:
         return self._cluster
 
     def _is_empty(self, cluster: Cluster) -> bool:
-        """Every app asks whether its topics have schemas, which should start no process."""
+        """Every app asks whether its topics have schemas. Where there is none at all, that starts
+        no process, and needs no node but the one that is asked."""
+        missing = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
         if self._may_be_empty:
-            metadata, missing = (
-                cluster.metadata([SCHEMAS_TOPIC]),
-                ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
-            )
-            self._may_be_empty = (
-                metadata.topics[0].error_code == missing
-                and schemas_topic_at(cluster, metadata.controller_id).error_code == missing
-            )
+            metadata = cluster.metadata([SCHEMAS_TOPIC])
+            self._may_be_empty = metadata.topics[0].error_code == missing
+            if self._may_be_empty:
+                with suppress(Unreachable):  # The controller is the first to know of a new topic.
+                    topic = schemas_topic_at(cluster, metadata.controller_id)
+                    self._may_be_empty = topic.error_code == missing
         return self._may_be_empty
 
     def _choose_node(self, cluster: Cluster) -> int:

@@ -1,7 +1,4 @@
-"""Framed keys and values as the program's own objects, and back.
-
-Arrow is loaded only to look for renames, once a value lacks a field of its type.
-"""
+"""Framed keys and values as the program's own objects, and back."""
 
 from __future__ import annotations
 
@@ -18,7 +15,8 @@ import msgspec
 from millweir.formats.json.format import JSON
 from millweir.formats.registry.catalog import Catalog
 from millweir.formats.registry.codec import codec_class
-from millweir.formats.registry.framing import SchemaId, prefix_for, prefix_size, schema_id
+from millweir.formats.registry.framing import prefix_for, prefix_size, schema_id
+from millweir.formats.registry.renames import with_names_of
 from millweir.formats.value_format import BadValue
 from millweir.schemas import language
 from millweir.schemas.schema import Linked, Reference, Registered, Registry, Schema
@@ -45,10 +43,8 @@ def to_type(catalog: Catalog, data: bytes, kind: Any) -> Any:
         with suppress(ValueError):
             return JSON.decoder(kind)(data)
     writer = catalog.writer_of(id, data)
-    value, names = writer.codec.to_object(data, writer.codec), _field_names(kind)
-    if isinstance(value, dict) and not names <= value.keys():
-        new_names = _renames(catalog, id, writer.message, names)
-        value = {new_names.get(name, name): each for name, each in value.items()}
+    value = writer.codec.to_object(data, writer.codec)
+    value = with_names_of(kind, value, catalog, id, writer.message)
     try:
         return _converted(value, kind)
     except msgspec.ValidationError as error:
@@ -56,32 +52,6 @@ def to_type(catalog: Catalog, data: bytes, kind: Any) -> Any:
             with suppress(msgspec.ValidationError, BadValue):
                 return _converted(reader.codec.to_object(data, writer.codec), kind)
         raise BadValue(f"does not fit its type: {error}") from None
-
-
-@lru_cache(maxsize=1000)
-def _field_names(kind: Any) -> frozenset[str]:
-    """Those of a dataclass or its like, also if it is in a union."""
-    info = msgspec.inspect.type_info(kind)
-    fields = (getattr(each, "fields", ()) for each in getattr(info, "types", [info]))
-    return frozenset(field.encode_name for each in fields for field in each)
-
-
-@lru_cache(maxsize=1000)
-def _renames(
-    catalog: Catalog, id: SchemaId, message: str | None, names: frozenset[str]
-) -> dict[str, str]:
-    """The type's name for each of the writer's fields. Its default must not hide their values."""
-    writer = catalog.version(catalog.schema(id), message)
-    others = [each for each in catalog.versions_beside(id, writer) if each != writer]
-    if not others:
-        return {}
-    import pyarrow as pa
-
-    from millweir.formats.registry.versions import renamed
-
-    own, wanted = pa.struct(writer.codec.fields), pa.struct(dict.fromkeys(sorted(names), pa.null()))
-    found = renamed(own, wanted, [pa.struct(each.codec.fields) for each in others])
-    return dict(zip(own.names, found.names, strict=True))
 
 
 def from_type(catalog: Catalog, version: Registered, value: object) -> bytes:
