@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 from confluent_kafka.serialization import MessageField
+from pyspark.errors import StreamingQueryException
 
 from millweir.pipelines.sql.output import Into, json_lines
 from millweir.pipelines.sql.query import run_query
@@ -168,7 +169,23 @@ def test_a_followed_aggregation_goes_on_after_a_rename_and_a_wider_type(spark, t
     assert json.loads(typed.read(counts)[-1].value()) == {"name": "tea", "n": 5, "seen": 2}
 
 
-def test_a_registrys_password_stays_out_of_the_plan(spark, typed):
-    secret = {"schema.registry.basic.auth.user.info": "ada:hunter2", "schemaRegistryUrl": typed.url}
-    rows = reader(spark.read, typed, typed.create(), **secret).schema("id int").load()
-    assert "hunter2" not in rows._jdf.queryExecution().toString()
+def test_a_registrys_password_stays_out_of_plans_progress_and_errors(spark, typed, tmp_path):
+    secrets = {
+        "schema.registry.basic.auth.user.info": "ada:hunter2",
+        "schemaRegistryUrl": typed.url.replace("//", "//ada:hunter2@"),
+    }
+    topic, copy = typed.create(), typed.create()
+    typed.send_typed(topic, item_schema("avro"), ITEMS)
+    batch = reader(spark.read, typed, topic, **secrets).load()
+    rows = reader(spark.readStream, typed, topic, **secrets).load()
+    shown = [each._jdf.queryExecution().toString() for each in (batch, rows)]
+    options = typed.options(topic=copy, valueFormat="registry", **secrets)
+    writer = rows.writeStream.format("millweir").options(**options)
+    query = writer.start(checkpointLocation=str(tmp_path))
+    query.processAllAvailable()
+    shown += query._jsq.explainInternal(True), query.lastProgress.json
+    typed.send(topic, [b"\0\x7f\0\0\0"])
+    with pytest.raises(StreamingQueryException, match="the registry does not have") as raised:
+        query.awaitTermination(120)
+    shown += str(raised.value), query._jsq.exception().get().toString()
+    assert [line for text in shown for line in text.splitlines() if "hunter2" in line] == []

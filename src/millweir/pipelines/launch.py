@@ -33,6 +33,9 @@ _OWN_DRIVER = {
 }
 # With few cores, the optimizing compiler and a concurrent collector cost more than they win.
 _SMALL_MACHINE = ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m", "-XX:+UseSerialGC"]
+_HIDDEN_OPTIONS = "spark.sql.redaction.options.regex"
+_SECRETS = r"(?i)user\.info|ssl\.key\.pem"
+"""By itself Spark hides only options that say `url`, `password`, `secret` or `token`."""
 _listened_to: WeakSet[SparkSession] = WeakSet()
 
 
@@ -70,6 +73,8 @@ def session(
     spark = builder.getOrCreate()
     if not is_remote():  # a stream's format is looked up in the calling thread's active session
         spark._jsparkSession.setActiveSession(spark._jsparkSession)
+    if _SECRETS not in (hidden := spark.conf.get(_HIDDEN_OPTIONS) or ""):
+        spark.conf.set(_HIDDEN_OPTIONS, "|".join(filter(None, (hidden, _SECRETS))))
     if spark not in _listened_to:
         _listened_to.add(spark)
         # With Spark Connect this starts a thread, which would keep the program from ending unless
