@@ -4,8 +4,10 @@ import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
+from millweir.formats.durations import iso_text
 from tests.support.typed import ITEM_PROTO, ITEMS, LANGUAGES, RICH, RICH_SCHEMA, avro, item_schema
 
 SUFFIXES = {"avro": "avsc", "protobuf": "proto", "json": "json"}
@@ -182,3 +184,46 @@ def test_checking_a_topics_name_points_to_its_values_subject(own_cli, typed, fil
     typed.send_typed(topic, schema, ITEMS[:1], key=('"string"', lambda _: "k"))
     told = own_cli.text("schema", "check", topic, file("s.avsc", schema))
     assert f"did you mean {topic}-value?" in told
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("rows.csv", "id,item\n17850.0,tea\n17850,tea\n-3.00,tea\n"),
+        ("rows.jsonl", "\n".join(f'{{"id":{n},"item":""}}' for n in ("17850.0", 17850, "-3e0"))),
+    ],
+)
+def test_a_whole_number_is_one_key_however_it_is_spelled(own_cli, typed, file, name, rows):
+    topic, schema = typed.create(), file("s.avsc", item_schema("avro"))
+    own_cli.text("produce", topic, file(name, rows), "--schema", schema, "--key-field", "id")
+    assert [each.key() for each in typed.read(topic)] == [b"17850", b"17850", b"-3"]
+
+
+def test_a_json_schemas_value_is_printed_as_it_was_sent(own_cli, typed):
+    topic, id = typed.create(), "ABCDEF78-9ABC-DEF0-1234-56789ABCDEF0"
+    properties = {"id": {"type": "string", "format": "uuid"}, "n": {"type": "number"}}
+    schema = json.dumps({"title": "Order", "type": "object", "properties": properties})
+    typed.send_typed(topic, schema, [{"id": id, "n": 1}])
+    typed.send(topic, [typed.read(topic)[0].value()[:5] + b'{\n  "n": 1.50E3,\n  "s": "a b"\n}'])
+    printed = own_cli.text("consume", topic, "--decode", "--to", "end")
+    assert printed == f'{{"id":"{id}","n":1}}\n{{"n":1.50E3,"s":"a b"}}\n'
+
+
+def test_a_duration_is_spelled_as_in_a_table_and_read_back(own_cli, typed, file):
+    text = """syntax = "proto3"; import "google/protobuf/duration.proto";
+        message Run { google.protobuf.Duration took = 1; }"""
+    micros = iso_text(pa.array([-1_500_000, -1, 0, 90_000 * 10**6], pa.duration("us")))
+    nanos = iso_text(pa.array([-1, 10**9 + 1], pa.duration("ns")))
+    rows = "".join(f'{{"took":"{each}"}}\n' for each in (*micros, *nanos))
+    topic = typed.create()
+    own_cli.text("produce", topic, file("rows.jsonl", rows), "--schema", file("s.proto", text))
+    assert own_cli.text("consume", topic, "--decode", "--to", "end") == rows
+
+
+def test_framed_values_get_one_hint_at_decode_and_numbers_none(own_cli, typed):
+    topic, numbers = typed.create(2), typed.create()
+    typed.send_typed(topic, item_schema("json"), ITEMS[:1])
+    typed.send(topic, [typed.read(topic)[0].value()], partition=1)
+    typed.send(numbers, [(2**24).to_bytes(8)])
+    assert own_cli.run("consume", topic, "--to", "end")[2].count("--decode") == 1
+    assert own_cli.run("consume", numbers, "--to", "end")[2] == ""

@@ -61,7 +61,6 @@ class RowEncoder:
         self, source: Source, options: FileOptions, say: Say, prefix: bytes
     ) -> Iterator[Rows]:
         kinds = {name: kind for name, each in self._types.items() if (kind := _kind(each))}
-        key_field = options.key_field if options.key_field and self._key_schema else None
         for rows in read_rows(source, options, say, kinds):
             values: list[bytes | None] = []
             keys = list(rows.keys or ())
@@ -72,8 +71,8 @@ class RowEncoder:
                         continue
                     row = self._row(text, rows.are_cells)
                     data = (self._encode_cells if rows.are_cells else self._codec.from_object)(row)
-                    if key_field and (key := keys[at]) is not None:
-                        keys[at] = self._encode_key(row, key_field, key.decode())
+                    if options.key_field and keys and (key := keys[at]) is not None:
+                        keys[at] = self._key(row, options.key_field, key)
                     values.append(prefix + data)
             except BadValue as error:
                 raise BadFile(
@@ -111,16 +110,20 @@ class RowEncoder:
         latest = self._registry.version(self._key_subject)
         return prefix_for(latest.id), codec(latest.linked)
 
-    def _encode_key(self, row: dict[str, Any], field: str, text: str) -> bytes:
+    def _key(self, row: dict[str, Any], field: str, key: bytes) -> bytes:
         """A key that is a record is in the field, or else takes its fields from the row."""
-        assert self._key_schema is not None
+        is_number = field in self._types and _is_whole(self._types[field])
+        if is_number and isinstance(row.get(field), int | Decimal) and not key.isdigit():
+            key = b"%d" % int(row[field])  # 17850.0 belongs in the partition of 17850
+        if self._key_schema is None:
+            return key
         prefix, key_codec = self._key_schema
         names = [each.name for each in key_codec.fields]
         spellings = [{n: row[n] for n in names if n in row}] if field in names else []
         problems = []
-        for key in (*spellings, row[field], text):
+        for spelling in (*spellings, row[field], key.decode()):
             try:
-                return prefix + key_codec.from_object(key)
+                return prefix + key_codec.from_object(spelling)
             except BadValue as error:
                 problems.append(error)
         raise BadValue(f"has a key that does not fit {self._key_subject}: {problems[0]}")
@@ -155,10 +158,13 @@ def _kind(kind: pa.DataType) -> Kind | None:
     return Kind.TRUTH if types.is_boolean(kind) else None
 
 
+def _is_whole(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0))
+
+
 def _from_cell(cell: object, kind: pa.DataType) -> object:
     """What can't be converted stays text, for the codec to refuse."""
-    is_whole = types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0)
-    if is_whole and isinstance(cell, Decimal) and _is_cut_short(cell):
+    if _is_whole(kind) and isinstance(cell, Decimal) and _is_cut_short(cell):
         raise BadValue(
             f"is {cell}, which a spreadsheet has cut short; format the column to show all its "
             "digits, and save the file again"

@@ -120,6 +120,12 @@ def as_timestamp(value: Any, per_second: int, *, zoned: bool) -> int:
     return _count(value - (EPOCH.replace(tzinfo=UTC) if zoned else EPOCH), fraction, per_second)
 
 
+def duration_text(count: int, digits: int) -> str:
+    """Of a count of seconds with so many decimals: `PT-1.500S`, as `durations.iso_text` has it."""
+    whole, fraction = divmod(abs(count), 10**digits)
+    return f"PT{'-' * (count < 0)}{whole}.{fraction:0{digits}}S"
+
+
 def _count(since: timedelta, fraction: str | None, per_second: int) -> int:
     finest = since // timedelta(microseconds=1) * 10**24 + int((fraction or "").ljust(30, "0"))
     count, rest = divmod(finest, 10**30 // per_second)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import signal
 import sys
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -24,6 +25,7 @@ from millweir.cli.terminal import complain, escaped, give_up_output
 from millweir.client.points import Point
 from millweir.failure import MillweirError
 from millweir.formats.files.envelope import Envelope, Header, to_content
+from millweir.formats.registry.framing import seems_framed
 
 if TYPE_CHECKING:
     from millweir.cli.decoding import RecordDecoder
@@ -93,23 +95,26 @@ def consume(
     # Either signal unwinds through the receiver, which commits and leaves its group.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        receiver.run(
-            partial(_print_decoded, decoder, output, topic)
-            if decoder
-            else partial(_print, output, topic)
-        )
+        if decoder:
+            receiver.run(partial(_print_decoded, decoder, output, topic))
+        elif output is OutputFormat.JSON:
+            receiver.run(partial(_print_records, topic))
+        else:
+            receiver.run(partial(_print_values, cache(complain)))
     except KeyboardInterrupt:
         raise typer.Exit(0 if stop is None and count is None else INTERRUPTED) from None
     except OSError as error:
         give_up_output(error)
 
 
-def _print(output: OutputFormat, topic: str, partition: int, records: list[Record]) -> None:
-    if output is OutputFormat.JSON:
-        text = _ENCODER.encode_lines([_envelope(topic, partition, each) for each in records])
-    else:
-        text = b"\n".join([record.value or b"" for record in records]) + b"\n"
-    _write(text)
+def _print_records(topic: str, partition: int, records: list[Record]) -> None:
+    _write(_ENCODER.encode_lines([_envelope(topic, partition, each) for each in records]))
+
+
+def _print_values(say_once: Callable[[str], None], _: int, records: list[Record]) -> None:
+    _write(b"\n".join([record.value or b"" for record in records]) + b"\n")
+    if any(seems_framed(record.value, record.headers) for record in records[:1]):
+        say_once("these values seem to name a registered schema; --decode prints them as JSON")
 
 
 def _print_decoded(

@@ -19,12 +19,12 @@ from millweir.formats.json.rules import Rule, default_of, rules_of
 from millweir.formats.json.scalars import PER_SECOND
 from millweir.formats.json.values import decode, shown
 from millweir.formats.nested import shape_of
+from millweir.formats.spellings import EPOCH
 from millweir.formats.value_format import BadValue
 
 Convert: TypeAlias = Callable[[Any], Any]
 _Scalar: TypeAlias = Callable[[pa.DataType, Rule], Convert]
 
-_EPOCH = datetime(1970, 1, 1)
 _FINER = re.compile(r"[.,]\d{6}0*[1-9]")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -144,7 +144,7 @@ def _time(value: Any, kind: pa.DataType, rules: Rule) -> Any:
             return value if rest else span
         if types.is_time(kind) and span.days:
             raise ValueError
-        at = _EPOCH + span
+        at = EPOCH + span
         if types.is_timestamp(kind):
             return at.replace(tzinfo=UTC) if kind.tz else at
         return at.date() if types.is_date(kind) else at.time()
@@ -183,11 +183,11 @@ def _count(value: Any, kind: pa.DataType) -> int:
     if types.is_duration(kind):
         span = _only(value, timedelta)
     elif types.is_timestamp(kind) and (_only(value, datetime).tzinfo is None) == (not kind.tz):
-        span = value - _EPOCH.replace(tzinfo=UTC if kind.tz else None)
+        span = value - EPOCH.replace(tzinfo=UTC if kind.tz else None)
     elif types.is_date(kind) and type(value) is date:
-        span = value - _EPOCH.date()
+        span = value - EPOCH.date()
     elif types.is_time(kind):
-        span = datetime.combine(_EPOCH, _only(value, time)) - _EPOCH
+        span = datetime.combine(EPOCH, _only(value, time)) - EPOCH
     else:
         raise TypeError
     count, rest = divmod(span // timedelta(microseconds=1) * 1000, _unit(kind))

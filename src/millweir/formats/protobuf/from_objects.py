@@ -211,10 +211,10 @@ def _known_parts(kind: str, value: Any) -> dict[str, Any]:
 
 def _nanoseconds(value: Any) -> int:
     """Of a `timedelta`, or of text such as `1.5s` or `PT1.5S`."""
-    if isinstance(value, str) and value.endswith("s"):
-        return spellings.as_unscaled(value[:-1], 30, 9)
+    if isinstance(value, str) and (seconds := re.fullmatch(r"(.+)s|PT(-?[\d.]+)S", value)):
+        return spellings.as_unscaled(seconds[1] or seconds[2], 30, 9)
     if isinstance(value, str) and re.search(r"\.\d{7}", value):
-        raise ValueError("write nanoseconds as in 1.000000001s")
+        raise ValueError("write nanoseconds as in PT1.000000001S")
     span = value if isinstance(value, timedelta) else msgspec.convert(value, timedelta)
     return span // timedelta(microseconds=1) * 1000 + int(getattr(span, "nanoseconds", 0))
 

@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from millweir.formats.protobuf.kinds import FieldType, MessageType, can_read, is_map, kind_of
-from millweir.formats.spellings import EPOCH
+from millweir.formats.spellings import EPOCH, duration_text
 from millweir.formats.value_format import BadValue
 from millweir.schemas.protobuf.descriptors import integer_range
 
@@ -185,7 +185,7 @@ def _known(kind: str, value: Any) -> Any:
         return text or moment.replace(tzinfo=UTC)
     if seconds * nanos < 0 or abs(seconds) > _MAX_DURATION_SECONDS:
         raise ValueError
-    return f"{'-' * (nanos < 0)}{abs(seconds)}.{abs(nanos):09}s" if finer else span
+    return duration_text(seconds * 10**9 + nanos, 9) if finer else span
 
 
 def _json_value(message: Any) -> Any:

@@ -8,14 +8,20 @@ from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from millweir.formats.registry.codec import Codec, codec
-from millweir.formats.registry.framing import Part, SchemaId, prefix_size, schema_id, subject_for
+from millweir.formats.registry.framing import (
+    LONG_SIZE,
+    Part,
+    SchemaId,
+    prefix_size,
+    schema_id,
+    subject_for,
+)
 from millweir.formats.value_format import BadValue
 from millweir.schemas import language
 from millweir.schemas.schema import InvalidSchema, Linked, NotRegistered, Registered, Registry
 
 MAX_VERSIONS = 100
 """Of a subject, the newest that are consulted for defaults and renamed fields."""
-_LONG_SIZE = 8
 _MAX_UNKNOWN = 100
 """After so many ids that the registry lacks, the bytes are something else, such as hashes."""
 
@@ -106,8 +112,7 @@ class Catalog:
             return None
         if id not in self._known and len(self._unknown) >= _MAX_UNKNOWN:
             return None
-        # A big-endian long of some millions looks like a small id and three bytes of data.
-        if len(data) == _LONG_SIZE and id not in self._own_ids:
+        if len(data) == LONG_SIZE and id not in self._own_ids:
             return None
         try:
             return self.decode(data)

@@ -18,6 +18,8 @@ SchemaId: TypeAlias = int | UUID
 HEADERS: dict[Part, str] = {"key": "__key_schema_id", "value": "__value_schema_id"}
 ID_SIZE = 5
 GUID_SIZE = 17
+LONG_SIZE = 8
+"""A big-endian long of some millions looks like a small id and three bytes of data."""
 
 
 def prefix_for(id: SchemaId) -> bytes:
@@ -51,6 +53,12 @@ def framed(data: bytes, headers: Iterable[tuple[str, bytes | None]], part: Part)
                 return None
         data = header + data
     return None if schema_id(data) is None else data
+
+
+def seems_framed(value: bytes | None, headers: Iterable[tuple[str, bytes | None]]) -> bool:
+    """A guess that asks no registry, and so is good only for a hint."""
+    whole = None if value is None else framed(value, headers, "value")
+    return whole is not None and (whole != value or (whole[0] == 0 and len(whole) != LONG_SIZE))
 
 
 def subject_for(topic: str, part: Part) -> str:
