@@ -31,8 +31,8 @@ from millweir.connectors.receipts import Sent, SentFiles
 from millweir.connectors.writer import TransactionalWriter
 from millweir.failure import MillweirError
 from millweir.formats.files.formats import read_rows
-from millweir.formats.files.paths import local_path
 from millweir.formats.files.reading import BadFile, FileOptions, Rows
+from millweir.paths import local_path
 from millweir.protocol.configs import Resource
 from millweir.protocol.names import topic_name_problem
 

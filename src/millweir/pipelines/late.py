@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from millweir.failure import MillweirError
-from millweir.formats.files.paths import local_path
+from millweir.paths import local_path
 
 if TYPE_CHECKING:
     from pyspark.sql import Column

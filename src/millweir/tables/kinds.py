@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from millweir.failure import MillweirError, require_extra
-from millweir.formats.files.paths import local_path
+from millweir.paths import local_path
 from millweir.tables.sink import Table
 from millweir.tables.spec import TableSpec
 

@@ -8,7 +8,7 @@ import typer
 
 from millweir.client.config_file import CLIENT_CONFIG
 from millweir.failure import MillweirError
-from millweir.formats.files.paths import local_path
+from millweir.paths import local_path
 from millweir.pipelines.requirements import require_java, require_pyspark
 
 app = typer.Typer()

@@ -23,8 +23,8 @@ from millweir.cli.options import (
 from millweir.cli.tables import counted
 from millweir.cli.terminal import complain
 from millweir.failure import MillweirError
-from millweir.formats.files.paths import local_path
 from millweir.formats.files.reading import DateOrder, DecimalMark, FileOptions, Format, Rows, Say
+from millweir.paths import local_path
 
 if TYPE_CHECKING:
     from millweir.client.registry import RegistryClient

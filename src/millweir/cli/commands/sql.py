@@ -28,7 +28,7 @@ from millweir.cli.spark_options import Master, SparkSettings
 from millweir.cli.tables import print_table, printable
 from millweir.cli.terminal import escaped
 from millweir.failure import MillweirError
-from millweir.formats.files.paths import local_path
+from millweir.paths import local_path
 
 if TYPE_CHECKING:
     from millweir.pipelines.sql.output import Result

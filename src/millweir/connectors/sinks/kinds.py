@@ -8,7 +8,7 @@ import msgspec
 from millweir.connectors.connector import Connector, Context
 from millweir.connectors.sinks.run import copy
 from millweir.connectors.sinks.settings import SinkSettings
-from millweir.formats.files.paths import local_path
+from millweir.paths import local_path
 from millweir.tables.kinds import TABLE_KINDS, TableKind
 
 

@@ -13,8 +13,8 @@ from pyspark.sql.types import StructType
 
 from millweir.client.registry import NoRegistry
 from millweir.failure import MillweirError
-from millweir.formats.files.paths import local_path
 from millweir.formats.registry.framing import Part, subject_for
+from millweir.paths import local_path
 from millweir.pipelines.options import Options, registry_in
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 from millweir.pipelines.sql.meaning import meaning
