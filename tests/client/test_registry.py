@@ -122,9 +122,12 @@ def test_a_cluster_without_schemas_says_so_while_its_controller_is_down():
         with brokers.connect() as cluster:
             metadata = cluster.metadata([])
         ids = sorted(each.node_id for each in metadata.brokers)
-        broker.nodes[ids.index(metadata.controller_id)].kill()
-        with registry_of(brokers) as registry:
-            assert registry.versions("orders-value") == []
+        at = ids.index(metadata.controller_id)
+        broker.nodes[at].kill()
+        # By the URL the registry's process answers, as it does a user who may not see _schemas.
+        for url in (None, broker.nodes[1 - at].schema_registry_url):
+            with registry_of(brokers, url) as registry:
+                assert registry.versions("orders-value") == []
 
 
 def test_apache_kafka_is_said_to_have_no_registry(kafka_peer):

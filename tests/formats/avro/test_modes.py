@@ -24,5 +24,6 @@ def test_uncompiled_it_passes_the_same_tests(tmp_path):
     here = Path(__file__)
     others = [path for path in sorted(here.parent.glob("test_*.py")) if path != here]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *others]
+    command += ["-k", "not many_small_values"]  # minutes of Python, for a limit that is not native
     done = run(command, env=uncompiled_environment(tmp_path), cwd=ROOT)
     assert "native core is not compiled" in done.stdout + done.stderr

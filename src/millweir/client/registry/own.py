@@ -32,6 +32,17 @@ def schemas_topic_at(cluster: Cluster, node_id: int) -> MetadataResponseTopic:
     return cluster.connection(node_id).call(request).topics[0]
 
 
+def lacks_schemas_topic(cluster: Cluster) -> bool:
+    """The controller is the first to know of a new topic. While it is down, any node's word will
+    do, so that a cluster that has no schemas takes plain records as it would with no registry."""
+    metadata = cluster.metadata([SCHEMAS_TOPIC])
+    topic, missing = metadata.topics[0], ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+    if topic.error_code == missing:
+        with suppress(Unreachable):
+            topic = schemas_topic_at(cluster, metadata.controller_id)
+    return topic.error_code == missing
+
+
 class OwnRegistry:
     def __init__(self, brokers: Brokers | Cluster) -> None:
         self._brokers = brokers
@@ -74,16 +85,8 @@ class OwnRegistry:
         return self._cluster
 
     def _is_empty(self, cluster: Cluster) -> bool:
-        """Every app asks whether its topics have schemas. Where there is none at all, that starts
-        no process, and needs no node but the one that is asked."""
-        missing = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
-        if self._may_be_empty:
-            metadata = cluster.metadata([SCHEMAS_TOPIC])
-            self._may_be_empty = metadata.topics[0].error_code == missing
-            if self._may_be_empty:
-                with suppress(Unreachable):  # The controller is the first to know of a new topic.
-                    topic = schemas_topic_at(cluster, metadata.controller_id)
-                    self._may_be_empty = topic.error_code == missing
+        """Every app asks whether its topics have schemas, which should start no process."""
+        self._may_be_empty = self._may_be_empty and lacks_schemas_topic(cluster)
         return self._may_be_empty
 
     def _choose_node(self, cluster: Cluster) -> int:

@@ -51,7 +51,8 @@ def schemas(request: Request) -> object:
 def versions(request: Request, subject: str) -> object:
     request.access.require(Operation.DESCRIBE, subject)
     deleted = request.flag("deleted") or request.flag("deletedOnly")
-    found = request.chosen(request.store.read().existing_versions(subject, deleted=deleted))
+    state = request.store.read_if_any()  # Every app asks this before it writes.
+    found = request.chosen(state.existing_versions(subject, deleted=deleted))
     return request.page([each.version for each in found])
 
 

@@ -19,7 +19,7 @@ from millweir.client import records
 from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import LATEST, READ_UNCOMMITTED, Cluster
 from millweir.client.errors import RETRIABLE, NoSuchPartition, Refused, Unreachable, check
-from millweir.client.registry.own import schemas_topic_at
+from millweir.client.registry.own import lacks_schemas_topic, schemas_topic_at
 from millweir.http.registry.errors import Code, Refusal
 from millweir.http.registry.state import State
 from millweir.protocol.errors import ErrorCode
@@ -61,6 +61,13 @@ class Store:
             if self._read_at <= asked_at:
                 self._catch_up()
             return self.last_read
+
+    def read_if_any(self) -> State:
+        """Like `read`, but needs no controller to say that no schema was ever registered."""
+        with self._turn():
+            if self._topic_id == NO_UUID and lacks_schemas_topic(self._cluster):
+                return State()
+        return self.read()
 
     def change(self, decide: Callable[[State], Change]) -> object:
         """`decide` may be called again with a later state. It should remember its slow work."""
