@@ -62,7 +62,8 @@ def _renamed(value: Any, wanted: _Wanted | None, path: _Path, new_names: _NewNam
     names, record = tuple(value), {}
     changed = {} if is_whole else new_names(path, names, wanted)
     for name, each in value.items():
-        inner = wanted.fields.get(new_name := changed.get(name, name))
+        new_name: str = changed.get(name) or name
+        inner = wanted.fields.get(new_name)
         record[new_name] = (
             _renamed(each, inner, (*path, _Step(name, names)), new_names) if inner else each
         )
