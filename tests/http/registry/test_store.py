@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Refused, Unreachable
+from millweir.client.registry.own import schemas_topic_at
 from millweir.http.registry.access import Access
 from millweir.http.registry.api import answer
 from millweir.http.registry.store import Store
@@ -37,22 +38,20 @@ def test_a_write_whose_answer_is_lost_is_made_once(site, rest, subject, arrives)
     assert rest.read(f"subjects/{subject}/versions") == [1, 2]
 
 
-def test_a_leader_that_was_replaced_never_says_that_a_schema_is_missing(start_broker):
-    class CutOff(Store):
-        is_replaced = False
-
-        def _seen_by(self, node_id):
-            topic = super()._seen_by(node_id)
-            epoch = topic.partitions[0].leader_epoch + self.is_replaced
-            return replace(topic, partitions=[replace(topic.partitions[0], leader_epoch=epoch)])
+def test_a_leader_that_was_replaced_never_says_that_a_schema_is_missing(start_broker, monkeypatch):
+    def with_a_later_leader(cluster, node_id):
+        topic = schemas_topic_at(cluster, node_id)
+        epoch = topic.partitions[0].leader_epoch + 1
+        return replace(topic, partitions=[replace(topic.partitions[0], leader_epoch=epoch)])
 
     broker = start_broker(2)
     with Rest(broker.schema_registry_url) as rest:
         id = rest.register("a", record())
     with Cluster(broker.bootstrap_servers, timeout_s=30) as cluster:
-        store = CutOff(cluster)
+        store = Store(cluster)
         assert ask(store, "GET", f"/schemas/ids/{id + 1}").status == 404
-        store.is_replaced, cluster._timeout_s = True, 0.05
+        monkeypatch.setattr("millweir.http.registry.store.schemas_topic_at", with_a_later_leader)
+        cluster._timeout_s = 0.05
         with pytest.raises(Refused):
             store.read()
         assert ask(store, "GET", f"/schemas/ids/{id + 1}").status == 503
