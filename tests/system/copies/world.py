@@ -102,7 +102,7 @@ class World:
     def write_file(self):
         sections = {f"sources.{name}": each for name, each in self.sources.items()}
         for sink in self.sinks:
-            keys = {"type": sink.kind, "topic": sink.topic, "interval_seconds": 0.5}
+            keys = {"type": sink.kind, "topic": sink.topic, "interval_seconds": 1}
             if sink.kind == "postgres":
                 keys |= {"url": self.copies.url, "table": sink.place}
             else:
