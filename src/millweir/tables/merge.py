@@ -93,7 +93,8 @@ def merge_of(spec: TableSpec, columns: Columns, changes: pa.Table) -> MergeByKey
 def no_equal_row(count: int) -> str:
     return (
         f"{count} of the rows to change or delete are not in the table, which has no key to find"
-        " them by, so it is no longer a copy of its source; copy the source to a new table"
+        " them by, so it is no longer a copy of its source; if no new snapshot of the source"
+        " mends that, copy the source to a new table"
     )
 
 
