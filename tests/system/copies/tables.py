@@ -88,6 +88,15 @@ class Table:
             steps += [self.swap_table, self.make_again, self.rewrite]
         return self.random.choice(steps)()
 
+    def unlogged_change(self, turn):
+        """One that alters rows without a word in the log. They take turns."""
+        steps = [self.fill_column, self.refill_column, self.add_generated, self.add_again]
+        if self.is_partitioned:
+            steps = [self.drop_partition, self.attach, self.truncate_partition, self.detach, *steps]
+        else:
+            steps += [self.swap_table, self.retype_column, self.change_key, self.make_again]
+        return steps[turn % len(steps)]()
+
     # Rows
 
     def insert(self, count=None):
@@ -178,6 +187,14 @@ class Table:
             return [add]
         value = sample(kind, default, is_wild=self.is_wild)
         return [f"{add} DEFAULT {value}", self._alter(f"ALTER {quoted(name)} DROP DEFAULT")]
+
+    def fill_column(self):
+        self.columns[name := self._new_name()] = "int4"
+        return [self._alter(f"ADD {quoted(name)} int4 DEFAULT 7")]
+
+    def refill_column(self):
+        name, kind = self.random.choice(list(self.columns.items()))
+        return [self._alter(f"ALTER {quoted(name)} TYPE {kind} USING {self._sample(kind)}")]
 
     def add_generated(self):
         kind, value = self.random.choice(

@@ -79,6 +79,12 @@ class History:
         self._commit_open()
         self._start()
 
+    def change_once(self, turn):
+        """In a longer history, the snapshot for one change would hide that another was missed."""
+        for place, table in enumerate(self.altered):
+            self._commit(table, table.unlogged_change(turn + place))
+        self.world.await_copies([s for s in self.world.sinks if not s.source.startswith("calm")])
+
     def rest(self):
         """A last row shows that nothing more was on its way when the tables were equal."""
         self.world.tell("-- at rest")
@@ -193,24 +199,21 @@ class History:
             connection.execute(statement)
 
 
-def judge(seed, directory, source_server, copies_server, *, rounds, large_rows):
+def judge(seed, directory, source_server, copies_server, *, rounds, steps, large_rows):
     random = Random(seed)
     databases = source_server.new_database(), copies_server.new_database()
     with new_world(seed, directory, *databases) as world:
         history = History(world, random, large_rows)
         mishaps = [history.kill_source, history.kill_sinks, history.kill_broker]
+        mishaps.append(history.restart_postgres)
         try:
             history.set_up()
             for number in range(rounds):
-                history.play(
-                    60,
-                    random.sample([*mishaps, history.restart_postgres], 3)
-                    if number
-                    else mishaps[:1],
-                )
+                history.play(steps, random.sample(mishaps, 3) if number else mishaps[:1])
                 history.rest()
                 if number == 0:
                     history.add_unique_indexes()
+                history.change_once(seed + 2 * number)
             history.check_large_values()
         finally:
             history.close()
@@ -218,11 +221,11 @@ def judge(seed, directory, source_server, copies_server, *, rounds, large_rows):
 
 @pytest.mark.timeout(600)
 def test_sinks_are_copies_after_any_history(tmp_path, source_server, postgres_server):
-    judge(0, tmp_path, source_server, postgres_server, rounds=2, large_rows=500)
+    judge(0, tmp_path, source_server, postgres_server, rounds=2, steps=40, large_rows=500)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", soak_seeds(30))
 def test_sinks_are_copies_after_long_histories(seed, tmp_path, source_server, postgres_server):
     large_rows = 110_000 if seed % 10 == 0 else 500  # a snapshot's chunk has 50,000
-    judge(seed, tmp_path, source_server, postgres_server, rounds=4, large_rows=large_rows)
+    judge(seed, tmp_path, source_server, postgres_server, rounds=4, steps=60, large_rows=large_rows)
