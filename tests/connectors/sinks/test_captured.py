@@ -72,6 +72,19 @@ def test_postgres_gets_the_very_types_and_every_edge_value(source, original, cop
     )
 
 
+def test_a_sink_in_its_sources_database_never_alters_the_sources_types(source, sink_to, postgres):
+    postgres.execute(
+        "CREATE TYPE size AS ENUM ('s', 'big'); CREATE TABLE t (id int PRIMARY KEY, v size);"
+        " INSERT INTO t VALUES (1, 's')"
+    )
+    source.follow("t")
+    source.events("t", 1)
+    source.pause()
+    postgres.execute("ALTER TYPE size RENAME VALUE 'big' TO 'l'")
+    assert sink_to("postgres", source.topic("t")).rows() == [(1, "s")]
+    assert postgres.execute("SELECT enum_range(NULL::size)::text") == [("{s,l}",)]
+
+
 @pytest.mark.parametrize("kind", ["parquet", "delta"])
 def test_a_lake_gets_types_from_the_catalog_and_text_for_what_has_none(
     source, copy_to, postgres, kind

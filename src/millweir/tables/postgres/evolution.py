@@ -33,10 +33,25 @@ _LARGEST_EXACT_DOUBLE = 2**53
 
 def extend_types(database: Connection, table: TargetTable, spec: TableSpec) -> None:
     """Commits, since an enum's new label can't be used in the transaction that adds it."""
-    types = Types(database, table)
-    for kind in filter(None, map(source_type, spec.columns)):
-        types.extend(kind)
+    types, here = Types(database, table), _as_source(database)
+    for column in spec.columns:
+        # The source's own type is never behind, and may have lost a label since these rows.
+        is_from_here = here is not None and (id_of(column) or b"").startswith(here)
+        if (kind := source_type(column)) and not is_from_here:
+            types.extend(kind)
     database.commit()
+
+
+def _as_source(database: Connection) -> bytes | None:
+    """How the ids of this database's columns begin, if it is captured. A clone has no slot."""
+    captured = (
+        "SELECT datoid FROM pg_replication_slots"
+        " WHERE database = current_database() AND starts_with(slot_name, 'millweir_')"
+    )
+    if (oid := one(database, captured)) is None:
+        return None
+    system = one(database, "SELECT system_identifier FROM pg_control_system()")
+    return f"{system % 2**64}/{oid}/".encode()
 
 
 @dataclass(frozen=True)
