@@ -12,7 +12,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, if any is near."""
     import difflib  # Only a mistake pays for this import.
 
-    near = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.7)
+    names = list(known)
+    near = [each for each in names if each != name and each.casefold() == name.casefold()]
+    near = near or difflib.get_close_matches(name[:200], names, n=1, cutoff=0.7)
     return f"; did you mean {near[0]}?" if near else ""
 
 

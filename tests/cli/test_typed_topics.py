@@ -83,6 +83,7 @@ def test_cells_are_converted_by_the_schema_and_one_misfit_sends_nothing(own_cli,
     [
         ("s.avsc", item_schema("avro"), '{"id": 1, "item": null}', "the field item"),
         ("s.avsc", item_schema("avro"), '{"id": 1, "item": "", "more": 1}', "more"),
+        ("s.avsc", item_schema("avro"), '{"ID": 1, "item": ""}', "did you mean id?"),
         ("s.avsc", '{"type": "nothing"}', "{}", "s.avsc: "),
         ("s.txt", "", "{}", "end it in .avsc, .proto, .json"),
     ],
