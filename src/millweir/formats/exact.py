@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from millweir.formats.nested import parts_of, put_together, shape_of, taken_apart
+from millweir.formats.spellings import MAX_SHOWN, UUID_PATTERN
 from millweir.formats.value_format import BadValue
 
 INTERVAL_PARTS = pa.struct({"months": pa.int32(), "days": pa.int32(), "nanoseconds": pa.int64()})
-_UUID = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+_UUID = f"^{UUID_PATTERN}$"
 _UUID_GROUPS = ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32))
 _UNITS = ("s", "ms", "us", "ns")
 _ANY_INTEGER = pa.decimal128(20, 0)
 _ONE_BY_ONE = 8
-_MAX_SHOWN = 60
 
 
 def convert(array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, dict[int, BadValue]]:
@@ -200,7 +200,7 @@ def _shown(one: pa.Array) -> str:
     except (ValueError, OverflowError):  # beyond what Python's own types hold
         return f"a {one.type}"
     text = f'"{value}"' if _is_text(one.type) else str(value)
-    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
+    return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + "..."
 
 
 def _is_number(kind: pa.DataType) -> bool:

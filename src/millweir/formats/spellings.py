@@ -16,7 +16,8 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _TIME = r"(?P<clock>\d\d:\d\d(:\d\d)?)((?<=:\d\d:\d\d)[.,](?P<fraction>\d{1,30}))?"
 _MOMENT = rf"(?P<day>{_DAY})[Tt ]{_TIME}(?P<zone>[Zz]|[+-]\d\d(:?\d\d)?)?"
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_MAX_SHOWN = 60
+MAX_SHOWN = 60
+"""The characters of a value that a message quotes."""
 
 
 def shown(value: Any) -> str:
@@ -25,8 +26,8 @@ def shown(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 1000:
         return "a huge number"
     text = "null" if value is None else f'"{value}"' if isinstance(value, str) else str(value)
-    text = text[: _MAX_SHOWN + 1].encode(errors="backslashreplace").decode()
-    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
+    text = text[: MAX_SHOWN + 1].encode(errors="backslashreplace").decode()
+    return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + "..."
 
 
 def _spelled(pattern: str, value: Any) -> re.Match[str]:

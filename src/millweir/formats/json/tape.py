@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from millweir.formats.spellings import MAX_SHOWN
 from millweir.native.json_columns import Gatherer, Names
 from millweir.native.json_tape import MAX_DEPTH, Scanner, tape_size
 
@@ -26,7 +27,6 @@ ABSENT = pa.scalar(0, pa.int64())
 _NAME_TO_VALUE = pa.scalar(3, pa.int64())
 _PIECE_ROWS = 16_384
 _PIECE_BYTES = 1 << 20
-_MAX_SHOWN = 60
 
 
 class Status(IntEnum):
@@ -165,9 +165,9 @@ class Tape:
     def shown(self, token: int) -> str:
         """For a message."""
         spelled = self._data[self._words[token + 1] : self._words[token + 2]]
-        text = bytes(spelled[: 4 * _MAX_SHOWN + 4]).decode(errors="ignore")
+        text = bytes(spelled[: 4 * MAX_SHOWN + 4]).decode(errors="ignore")
         text = text.replace("\n", " ").replace("\r", " ")
-        return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
+        return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + "..."
 
     def kinds(self, tokens: Tokens) -> bytearray:
         kinds = bytearray(len(tokens))

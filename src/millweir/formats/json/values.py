@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from millweir.formats.spellings import MAX_SHOWN
 from millweir.formats.value_format import BadValue
 
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
-_MAX_SHOWN = 60
 
 
 def decode(text: bytes) -> Any:
@@ -47,4 +47,4 @@ def shown(value: object) -> str:
         text = encode(value).decode()
     except (TypeError, ValueError, RecursionError):
         return f"a {type(value).__name__}"
-    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
+    return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + "..."
