@@ -14,16 +14,23 @@ MODULES = sorted(path.stem for path in NATIVE.glob("*.pxd") if path.stem != "typ
 ALWAYS_INLINE = [("CYTHON_INLINE", "inline __attribute__((always_inline))")]
 MACROS = dict.fromkeys(["cursor", "builder", "avro_decoder"], ALWAYS_INLINE)
 
+FLAGS = ["-O3", "-g0", "-fwrapv"]
+
+# Cython's own code for memoryviews. A copy in every module would take most of the build's time.
+SHARED = "millweir.native._shared"
+
+modules = [
+    Extension(
+        f"millweir.native.{name}",
+        [str(NATIVE / f"{name}.py")],
+        define_macros=MACROS.get(name, []),
+        extra_compile_args=FLAGS,
+    )
+    for name in MODULES
+]
 extensions = cythonize(
-    [
-        Extension(
-            f"millweir.native.{name}",
-            [str(NATIVE / f"{name}.py")],
-            define_macros=MACROS.get(name, []),
-            extra_compile_args=["-O3", "-g0", "-fwrapv"],
-        )
-        for name in MODULES
-    ],
+    [Extension(SHARED, [str(NATIVE / "_shared.c")], extra_compile_args=FLAGS), *modules],
+    shared_utility_qualified_name=SHARED,
     build_dir="build/cython",
     include_path=["src"],
     quiet=True,
