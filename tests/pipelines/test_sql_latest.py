@@ -13,9 +13,10 @@ from tests.support.spark import Topics
 pytestmark = [pytest.mark.spark, pytest.mark.millweir_only]
 
 
-def latest(spark, topics, topic):
-    found, options = [], QueryOptions(topics.options(), latest=frozenset([topic]))
-    query = f"SELECT after.id, after.v FROM `{topic}`"
+def latest(spark, topics, topic, columns="after.id, after.v", *, as_log=False):
+    found = []
+    options = QueryOptions(topics.options(), latest=frozenset([] if as_log else [topic]))
+    query = f"SELECT {columns} FROM `{topic}`"
     run_query(spark, query, options, lambda rows: found.extend(text_rows(rows)), None, None)
     return sorted(found)
 
@@ -33,6 +34,29 @@ def test_truncations_and_new_snapshots_remove_rows(spark, source):  # noqa: F811
     source.until(lambda: source.ops("t").count("r") == 11, "a new snapshot")
     found = latest(spark, topics, source.topic("t"))
     assert found == run("SELECT id::text, v::text FROM t ORDER BY 1")
+
+
+def test_money_is_exact_and_columns_are_as_the_table_has_them(spark, source, caplog):  # noqa: F811
+    run, topics = source.database.execute, Topics(source.broker.bootstrap_servers, "t")
+    topic = source.topic("t")
+    run("CREATE TABLE t (id int PRIMARY KEY, v numeric(10, 2), a text, b date, gone int)")
+    run("INSERT INTO t VALUES (1, 9.1, 'x', '2030-01-02', 1), (2, 10.2, 'y', NULL, 2)")
+    source.follow("t")
+    source.events("t", 2)
+    run("ALTER TABLE t RENAME a TO name; ALTER TABLE t RENAME b TO day; ALTER TABLE t DROP gone")
+    run("INSERT INTO t VALUES (3, 0.1, 'z', NULL); DELETE FROM t WHERE id = 2")
+    source.until(lambda: "d" in source.ops("t"), "the delete")
+    found = latest(spark, topics, topic, "after.*")
+    assert (len(found), found[0]) == (2, ("1", "9.10", "x", "2030-01-02"))
+    found = latest(spark, topics, topic, "sum(after.v), min(after.name), count(after.day)")
+    assert found == run("SELECT sum(v)::text, min(name), count(day)::text FROM t")
+    found = latest(spark, topics, topic, "sum(after.v), max(after.v)", as_log=True)
+    assert found == [("19.40", "10.20")]
+    assert "schema registry" not in caplog.text
+    run("UPDATE t SET v = 'NaN' WHERE id = 1")
+    source.until(lambda: "u" in source.ops("t"), "the update")
+    with pytest.raises(Exception, match=r"the column v of \S+ is NaN, which does not fit"):
+        latest(spark, topics, topic)
 
 
 def change(op, lsn, id=None):

@@ -16,6 +16,7 @@ from millweir.formats.registry.framing import Part, subject_for
 from millweir.pipelines.source.settings import ReadSettings, ValueSettings
 from millweir.pipelines.source.spark_types import for_spark
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for, framing_of
+from millweir.schemas.captured import EPOCH_HEADER
 from millweir.schemas.schema import Registry
 
 _FIRST_LOOK = 100
@@ -51,7 +52,8 @@ class Sample:
     def framing(self) -> str | None:
         """How the first value that seems to name a schema does so."""
         records = [] if self._first_look is None else self._first_look.to_pylist()
-        return next(filter(None, map(framing_of, records)), None)
+        plain = (each for each in records if not _is_captured(each["headers"] or []))
+        return next(filter(None, map(framing_of, plain)), None)
 
     def may_hold_changes(self) -> bool:
         """Whether the values are in the JSON envelope of change data capture, or none is there."""
@@ -106,6 +108,11 @@ class Sample:
                 tail = Range(partition, max(head.end, end - share), end, from_earliest=True)
                 for part in (head, tail):
                     yield from fetch(cluster, part, fetching)
+
+
+def _is_captured(headers: list[dict[str, object]]) -> bool:
+    """Such a record is plain JSON or a tombstone, though a header names its table's schema."""
+    return any(each["key"] == EPOCH_HEADER for each in headers)
 
 
 def with_record_columns(fields: list[pa.Field], key: pa.DataType, *more: str) -> pa.Schema:

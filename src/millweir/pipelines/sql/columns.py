@@ -16,6 +16,7 @@ from millweir.pipelines.options import Options, registry_in
 from millweir.pipelines.source.sample import Sample, with_record_columns
 from millweir.pipelines.source.settings import ReadSettings, for_inferred_columns
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
+from millweir.pipelines.sql.described import Described
 
 _log = logging.getLogger("millweir.pipelines")
 _COLUMNS = "millweir-columns-v2"
@@ -39,6 +40,7 @@ class Columns(NamedTuple):
     """How to read them, if they are inferred from JSON."""
     may_hold_changes: bool = False
     """Whether `--latest` has to look out for a table's truncations."""
+    described: Described | None = None
 
 
 def columns_of(
@@ -72,14 +74,21 @@ def columns_of(
     more += ["_value"] * (not fields)
     schema = from_arrow_schema(with_record_columns(fields, sample.key_type(values), *more))
     file = checkpoint / _COLUMNS / topic
+    first, described = checkpoint / _FIRST_COLUMNS / topic, None
+    if sample.may_hold_changes() and not first.exists():
+        described = Described.find(topic, registry, is_latest=is_latest)
+    if described:
+        schema = described.to_read(schema)
     if format == "registry":
         schema = _with_earlier(schema, file, has_state=(checkpoint / "state").exists())
-        return Columns(_remembered(schema, file, is_inferred=bool(fields)), options)
+        schema = _remembered(schema, file, is_inferred=bool(fields))
+        return Columns(schema, options, None, is_latest and described is not None, described)
     rules = Rule.INFERRED
-    if (first := checkpoint / _FIRST_COLUMNS / topic).exists():
+    if first.exists():
         earlier, rules = _remembered(schema, first, is_inferred=False), rules | Rule.ANY_ZONE
         schema = _as_before(schema, earlier) if fields else earlier
-    return Columns(_remembered(schema, file, is_inferred=bool(fields)), options, rules, changes)
+    schema = _remembered(schema, file, is_inferred=bool(fields))
+    return Columns(schema, options, rules, changes, described)
 
 
 def _as_before(now: StructType, before: StructType) -> StructType:

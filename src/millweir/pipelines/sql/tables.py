@@ -62,6 +62,8 @@ def analyzed(
 
     def table(topic: str, merges: str = "false") -> DataFrame:
         needed, _ = query_options.watermarks.get(topic, ("", ""))
+        if described := columns(topic).described:
+            needed = " ".join([needed, *described.earlier_names])
         options = columns(topic).options | usage.options(topic, columns(topic), needed)
         options["mergeByTimestamp"] = merges
         return _table(spark, topic, columns(topic), options, query_options, checkpoint)
@@ -72,10 +74,18 @@ def analyzed(
             return f.broadcast(table(topic))
         return table(topic, "true" if key else "auto")
 
+    def stand_in(topic: str) -> DataFrame:
+        shown = columns(topic)
+        if shown.described:
+            empty = spark.read.schema(with_envelope(shown.schema)).parquet()
+            rows = _typed(empty, shown).select(*map(quoted, shown.schema.names))
+            shown = shown._replace(schema=rows.schema)
+        return usage.stand_in(topic, shown)
+
     usage = Usage(spark)
     _drop_views(spark, query_options.latest)  # those of an earlier run
     with suppress(PySparkException):  # a mistake in the query is named below
-        _with_topics(spark, partial(usage.plan, query), lambda t: usage.stand_in(t, columns(t)))
+        _with_topics(spark, partial(usage.plan, query), stand_in)
     rows, made = _with_topics(spark, partial(spark.sql, query), table, keeps=is_remote())
     for topic in sorted(
         {*query_options.schemas, *query_options.latest, *query_options.watermarks} - made
@@ -164,12 +174,15 @@ def _table(
         options["deadLetterTopic"] = query_options.dead_letter_topic
     if is_latest or not query_options.follow:
         reader = spark.read.format("millweir").options(**options)
-        return _latest(reader, topic, columns) if is_latest else reader.schema(schema).load()
+        if is_latest:
+            return _latest(reader, topic, columns)
+        return _typed(reader.schema(schema).load(), columns)
     options["startingOffsets"] = "latest" if query_options.from_end else "earliest"
     options["maxOffsetsPerTrigger"] = str(_RECORDS_A_BATCH)
     if query_options.group:
         options["group"] = query_options.group
     rows = spark.readStream.format("millweir").schema(schema).options(**options).load()
+    rows = _typed(rows, columns)
     if topic not in query_options.watermarks:
         return rows
     column, delay = query_options.watermarks[topic]
@@ -190,4 +203,9 @@ def _latest(reader: DataFrameReader, topic: str, columns: Columns) -> DataFrame:
     if not columns.may_hold_changes:
         return latest_of_each_key(reader.schema(columns.schema).load())
     changes = current_changes(reader.schema(with_envelope(columns.schema)).load(), topic)
-    return latest_of_each_key(changes.select(*map(quoted, columns.schema.names)))
+    names = [each for each in columns.schema.names if each != "_deleted"]
+    return _typed(latest_of_each_key(changes), columns).select(*map(quoted, names))
+
+
+def _typed(rows: DataFrame, columns: Columns) -> DataFrame:
+    return columns.described.typed(rows) if columns.described else rows
