@@ -59,6 +59,7 @@ class MergeByValue:
         self.compared: Sequence[str] = spec.columns.names
         rows = columns.of_new(changes)
         deleted = identities(rows.filter(changes[DELETED]).select(self.compared))
+        self._may_miss = spec.deletes_may_miss
         self._wanted = deleted.unique()
         self._deletes = Counter(deleted.to_pylist())
         self._rest = self.applied(rows.filter(pc.invert(changes[DELETED])))
@@ -76,7 +77,7 @@ class MergeByValue:
         return rows.filter(pc.invert(is_removed))
 
     def rest(self) -> pa.Table:
-        if count := self._deletes.total():
+        if (count := self._deletes.total()) and not self._may_miss:
             raise MillweirError(no_equal_row(count))
         return self._rest
 

@@ -60,6 +60,8 @@ class TableSpec:
     follows_columns: bool = True
     """Whether the table gets new columns and wider types, or they are refused."""
     alteration: Alteration = Alteration()
+    deletes_may_miss: bool = False
+    """Without a key, whether a delete that finds no equal row is passed over."""
 
     @property
     def changes_rows(self) -> bool:

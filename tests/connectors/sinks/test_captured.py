@@ -3,7 +3,9 @@
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable
 
 from millweir.connectors.sinks import backlog
 from millweir.failure import MillweirError
@@ -184,6 +186,26 @@ def test_a_new_snapshot_removes_only_the_rows_that_vanished(
     expected = [(0, "of another writer"), *original.rows()]
     source.until(lambda: sink.rows() == expected, "the snapshot")
     assert target.execute("TABLE child") == [(900,)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_new_snapshot_mends_a_copy_without_a_key_that_lost_a_row(
+    source, original, copy_to, postgres, kind
+):
+    postgres.execute("CREATE TABLE t (n int); ALTER TABLE t REPLICA IDENTITY FULL")
+    postgres.execute("INSERT INTO t VALUES (1), (2), (2)")
+    source.follow("t")
+    sink = copy_to(kind)
+    until_equal(source, original, sink)
+    if kind == "postgres":
+        sink.table.database.execute(f"DELETE FROM {sink.table.sql_name} WHERE n = 1")
+    elif kind == "delta":
+        DeltaTable(sink.table.directory).delete("n = 1")
+    else:
+        [file] = sink.table.directory.glob("*.parquet")
+        pq.write_table(pq.read_table(file, filters=[("n", "=", 2)]), file)
+    postgres.execute("ALTER TABLE t ALTER n TYPE int USING n + 10")
+    until_equal(source, original, sink)
 
 
 def test_unique_values_swap_across_partitions_and_a_chosen_key_changes(

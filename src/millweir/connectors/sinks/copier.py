@@ -6,6 +6,7 @@ or, where the new ones can be written over them, only those that are left when t
 
 from __future__ import annotations
 
+import dataclasses
 import time
 
 import pyarrow as pa
@@ -169,7 +170,7 @@ class Copier:
     def _remove_older_rows(self, spans: tuple[Span, ...], shape: Shape) -> None:
         """In a commit of its own, since they are found by the columns that they have now."""
         rows = self._own_rows.deletes(spans, offsets.decode(self.position.done), shape)
-        spec = spec_of(shape, shape, is_envelope=True)
+        spec = dataclasses.replace(spec_of(shape, shape, is_envelope=True), deletes_may_miss=True)
         self.position = self._target.commit(spec, rows, replace(self.position, spans=()))
 
     def _begin_generation_again(self) -> None:

@@ -21,7 +21,10 @@ from millweir.tables.sink import Mark, RowsRefused, Table, TaskAttempt
 from millweir.tables.spec import TableSpec
 
 _log = logging.getLogger(__name__)
-_WAY_OUT = "set the column's type in columns, or name a dead_letter_topic"
+_WAY_OUT = (
+    "set the column's type in the sink's columns, where columns = { NAME = \"string\" } keeps every"
+    " value, or name a dead_letter_topic"
+)
 
 
 class Target:

@@ -230,7 +230,7 @@ class Comparison:
             report.is_certain &= not (piece.has_truncation and self._source)
             _apply(_unsure(piece), columns, tally, report)
         if report.records_behind:
-            behind = f"{report.records_behind:,} records behind"
+            behind = f"{report.records_behind:,} record{'s' * (report.records_behind > 1)} behind"
             report.doubts.append(f"{self._about(self._name)}, and is {behind}")
         elif self._source and any(done.get(each, 0) < at for each, at in goal.items()):
             report.doubts.append(self._about(self._name))

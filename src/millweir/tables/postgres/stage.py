@@ -183,7 +183,8 @@ class Stage:
             )
             chosen = f"SELECT part, place FROM ({found}) AS _ WHERE nth <= count"
             delete = f"{fewer} DELETE FROM {{table}} WHERE (tableoid, ctid) IN ({chosen})"
-            if lacking := wanted - self._run(delete, span, **texts).rowcount:
+            lacking = wanted - self._run(delete, span, **texts).rowcount
+            if lacking and not self._spec.deletes_may_miss:
                 raise RefusedRow(no_equal_row(lacking))
         ranked = (
             f"SELECT *, sum({sign}) OVER (PARTITION BY {{new}}) AS _millweir_net, row_number() OVER"
