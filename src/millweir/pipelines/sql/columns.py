@@ -66,8 +66,8 @@ def columns_of(
         schema = StructType.fromDDL(ddl)
         if not isinstance(schema, StructType):
             raise MillweirError(f"write the schema of {topic} as in: id bigint, name string")
-        described = from_arrow_schema(with_record_columns([], sample.key_type(values), *more))
-        added = [each for each in described if each.name not in schema.names]
+        of_record = from_arrow_schema(with_record_columns([], sample.key_type(values), *more))
+        added = [each for each in of_record if each.name not in schema.names]
         return Columns(StructType([*schema, *added]), options, None, changes)
     options["unknownFields"] = for_inferred_columns(format)
     fields = sample.fields(values)
