@@ -28,6 +28,8 @@ CASES = [
     ("bytea", "\\x01ff", pa.string(), "Af8=", ["Af4="]),
     ("time without time zone", "10:00:10", pa.time64("us"), 36010 * 10**6, [36001 * 10**6]),
     ("date", "2030-01-02", pa.date32(), NOON.date(), [datetime.date(2030, 2, 1)]),
+    ("date", "0044-03-15 BC", pa.date32(), -735_160, [-735_159, -735_525]),
+    ("date", "100000-01-01", pa.date32(), 35_804_722, [35_804_723]),
     (
         "timestamp with time zone",
         "2030-01-02 12:00:00+00",

@@ -40,7 +40,8 @@ def test_keys_and_values_are_shown_decoded_and_are_searched_as_that(site, page, 
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_search_finds_decoded_values_whose_subject_is_not_the_topics(http, typed, language):
     topic, elsewhere, headers = typed.create(), f"{typed.prefix}-elsewhere", []
-    typed.send(topic, [typed.serialize(elsewhere, item_schema(language), each) for each in ITEMS])
+    for each in ITEMS:  # A batch each, since a search passes over whole batches.
+        typed.send(topic, [typed.serialize(elsewhere, item_schema(language), each)])
     bare = typed.serialize(elsewhere, item_schema(language), ITEMS[0], headers=headers)
     typed.send(topic, [bare], headers=headers)
     found = http.view("records", topic=topic, search=str(ITEMS[0]["id"]), start="oldest")["records"]

@@ -28,6 +28,8 @@ JSON = msgspec.json.Decoder(float_hook=decimal.Decimal)
 _EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _NUMBERS = ("number", "numeric", "float4", "float8")
 _MAX_PLAIN_DIGITS = 40
+_DAYS_IN_400_YEARS = 146_097
+_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FLOAT4 = struct.Struct("f")
 _INSTANT = re.compile(
     r"(\d{4,}-\d\d-\d\d)(?:[T ](\d\d:\d\d:\d\d(?:\.\d+)?)(?:Z|\+00(?::00)?)?)?( BC)?"
@@ -82,9 +84,25 @@ def values_of(array: pa.Array) -> list[Any]:
         return [None if n is None else list(islice(elements, n)) for n in lengths.to_pylist()]
     if pa.types.is_timestamp(kind):
         array = array.view(pa.timestamp(kind.unit))
+    if pa.types.is_timestamp(kind) or pa.types.is_date32(kind):
+        return _instants(array)
     if family != "bytes":
         array = iso_text(array) if is_span(kind) else array.cast(pa.large_string())
     values: list[Any] = array.to_pylist()
+    return values
+
+
+def _instants(array: pa.Array) -> list[str | None]:
+    """Arrow has a year 0 where PostgreSQL has 1 BC, and no spelling beyond the year 32767."""
+    texts = array.cast(pa.string())
+    values: list[str | None] = texts.to_pylist()
+    far = pc.match_substring_regex(texts, "^([-<]|0000)").fill_null(False)
+    a_day = 86_400 * _A_SECOND[array.type.unit] if pa.types.is_timestamp(array.type) else 1
+    for at in pc.indices_nonzero(far).to_pylist():
+        cycles, rest = divmod(array[at].value, _DAYS_IN_400_YEARS * a_day)
+        near = pa.scalar(rest, array.type).cast(pa.string()).as_py()
+        year = int(near[:4]) + 400 * cycles
+        values[at] = f"{year}{near[4:]}" if year > 0 else f"{1 - year:04}{near[4:]} BC"
     return values
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from functools import cached_property
 
 from msgspec import Struct
@@ -23,8 +24,8 @@ from millweir.formats.registry.text import Decoded, decoded
 from millweir.records.build import Record
 
 _MAX_SHOWN_BYTES = 64 * 1024
-_FIRST_RECORD_HEAD = 8
-"""Its attributes, time and offset are three zeros as well."""
+_ID_START = re.compile(rb"\0\0[\0\1]")
+"""The framing's byte, and the first two of an id below 131,072."""
 
 
 class Content(Struct, omit_defaults=True):
@@ -62,8 +63,8 @@ class TopicDecoder:
             return None
 
     def may_hold_framed(self, batch: bytes) -> bool:
-        """Text has no zeros, and most ids begin with three."""
-        has_id = batch.find(b"\0\0\0", _FIRST_RECORD_HEAD) >= 0
+        """Text has no zeros. The first record's attributes, time and offset are three."""
+        has_id = _ID_START.search(batch, batch.find(0) + 3) is not None
         return has_id or b"_schema_id" in batch or self._has_subject
 
     @cached_property
