@@ -122,7 +122,7 @@ def test_a_lake_gets_types_from_the_catalog_and_text_for_what_has_none(
         "INSERT INTO t (id, c8, c9) VALUES (2, '{{a},{b}}', NULL), (3, NULL, 'infinity')"
     )
     source.events("t", 3)
-    with pytest.raises(MillweirError, match=r"c8 is an array of several dimensions.*columns"):
+    with pytest.raises(MillweirError, match=r"c8 is an array of several dimensions.*'s columns"):
         sink.copy()
     with pytest.raises(MillweirError, match='c9 is "infinity"'):
         sink.copy(columns={"c8": "string"})

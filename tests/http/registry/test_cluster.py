@@ -225,9 +225,9 @@ def test_it_runs_only_while_in_use_and_a_read_makes_no_topic(start_broker):
     broker = start_broker(settings={"http.idle.ms": 300})
     [node] = broker.nodes
     with registry_of(Brokers(node.address)) as registry, Cluster(node.address) as cluster:
-        assert registry.versions("a") == []
+        assert registry.versions("a") == registry.subjects() == []
         assert not psutil.Process(node.pid).children()
-        assert registry.subjects() == []
+        assert registry.compatibility("a") == "BACKWARD"
         assert cluster.metadata().topics == []
         registered = registry.register("a", Schema("AVRO", '"int"'))
         wait_until(lambda: not psutil.Process(node.pid).children(), "the idle process to end")

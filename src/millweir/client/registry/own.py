@@ -23,7 +23,7 @@ from millweir.protocol.names import SCHEMAS_TOPIC
 
 _CHECK_MS = 20_000
 """The further wait for a request that may have a schema checked."""
-_LISTS_VERSIONS = re.compile(r"GET /subjects/[^/]+/versions")
+_LISTING = re.compile(r"GET /subjects(/[^/]+/versions)?(\?deleted=true)?")
 
 
 def schemas_topic_at(cluster: Cluster, node_id: int) -> MetadataResponseTopic:
@@ -61,7 +61,7 @@ class OwnRegistry:
         if len(body) > MAX_BODY_BYTES:
             raise MillweirError(BODY_TOO_LARGE)
         cluster = self._connected()
-        if _LISTS_VERSIONS.fullmatch(f"{method} {target}") and self._is_empty(cluster):
+        if _LISTING.fullmatch(f"{method} {target}") and self._is_empty(cluster):
             return 200, b"[]"
         if self._node_id is None:
             self._node_id = self._choose_node(cluster)

@@ -75,7 +75,7 @@ class _Search:
         )
 
     def may_be_in(self, batch: bytes) -> bool:
-        return self.is_in(batch) or self._decoder.may_hold_framed(batch)
+        return self.is_in(batch) or self._decoder.has_schemas
 
     def finds(self, record: Record) -> bool:
         key, value = self._decoder.decoded(record, "key"), self._decoder.decoded(record, "value")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 from functools import cached_property
 
 from msgspec import Struct
@@ -18,14 +17,11 @@ from millweir.formats.registry.framing import (
     SchemaId,
     framed,
     schema_id,
-    subject_for,
 )
 from millweir.formats.registry.text import Decoded, decoded
 from millweir.records.build import Record
 
 _MAX_SHOWN_BYTES = 64 * 1024
-_ID_START = re.compile(rb"\0\0[\0\1]")
-"""The framing's byte, and the first two of an id below 131,072."""
 
 
 class Content(Struct, omit_defaults=True):
@@ -42,7 +38,6 @@ class TopicDecoder:
 
     def __init__(self, cluster: Cluster, topic: str) -> None:
         self._registry = registry_of(cluster)
-        self._topic = topic
         self._catalogs = {part: Catalog(self._registry, part, [topic]) for part in HEADERS}
         self._refused: set[SchemaId | None] = set()
 
@@ -62,15 +57,11 @@ class TopicDecoder:
             self._refused.add(schema_id(whole))
             return None
 
-    def may_hold_framed(self, batch: bytes) -> bool:
-        """Text has no zeros. The first record's attributes, time and offset are three."""
-        has_id = _ID_START.search(batch, batch.find(0) + 3) is not None
-        return has_id or b"_schema_id" in batch or self._has_subject
-
     @cached_property
-    def _has_subject(self) -> bool:
+    def has_schemas(self) -> bool:
+        """Whether anything can be decoded: a record may name the schema of any subject."""
         try:
-            return any(self._registry.versions(subject_for(self._topic, part)) for part in HEADERS)
+            return bool(self._registry.subjects(deleted=True))
         except MillweirError:
             return False
 
