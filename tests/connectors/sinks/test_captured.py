@@ -74,6 +74,30 @@ def test_postgres_gets_the_very_types_and_every_edge_value(source, original, cop
     )
 
 
+def test_old_rows_without_a_key_go_after_their_composite_type_has_grown(source, copy_to, postgres):
+    postgres.execute(
+        "CREATE TYPE duo AS (n int, s text); CREATE TABLE t (one duo, many duo[]);"
+        " ALTER TABLE t REPLICA IDENTITY FULL;"
+        """ INSERT INTO t VALUES ((1, 'a,"b"\\'), ARRAY[(2, ',)'), NULL, (NULL, NULL)]::duo[])"""
+    )
+    source.follow("t")
+    source.events("t", 1)
+    sink = copy_to("postgres")
+    sink.copy()
+    for database in (postgres, sink.table.database):  # as another table's sink would
+        database.execute("ALTER TYPE duo ADD ATTRIBUTE extra int")
+    source.events("t", 3)
+    sink.copy()
+    query = "SELECT t::text FROM {} t"
+    copied = sink.table.database.execute(query.format(sink.table.sql_name))
+    assert copied == postgres.execute(query.format("t"))
+
+    postgres.execute("UPDATE t SET one.extra = 7; ALTER TYPE duo DROP ATTRIBUTE s")
+    source.until(lambda: source.ops("t").count("r") == 3, "a third snapshot")
+    with pytest.raises(MillweirError, match="malformed record"):  # and 7 is not taken for s
+        sink.copy()
+
+
 def test_a_sink_in_its_sources_database_never_alters_the_sources_types(source, sink_to, postgres):
     postgres.execute(
         "CREATE TYPE size AS ENUM ('s', 'big'); CREATE TABLE t (id int PRIMARY KEY, v size);"

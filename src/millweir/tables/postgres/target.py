@@ -40,6 +40,8 @@ class ColumnType(NamedTuple):
     base: str
     """Without its domains."""
     base_oid: int
+    fields: tuple[str, ...] = ()
+    """Of a composite type, or of an array's elements if they have one."""
 
     @property
     def is_array(self) -> bool:
@@ -117,12 +119,16 @@ def column_types(database: Connection, types: Sequence[Composable]) -> list[Colu
     assert result is not None
     oids, modifiers = ([of(at) for at in range(len(types))] for of in (result.ftype, result.fmod))
     bases = database.execute(
-        "SELECT format_type(id, modifier) FROM unnest(%s::oid[], %s::int[]) AS _(id, modifier)",
+        "SELECT format_type(id, modifier), ARRAY(SELECT attname::text FROM pg_type AS whole"
+        " JOIN pg_type AS part ON part.oid IN (whole.oid, whole.typelem)"
+        " JOIN pg_attribute ON attrelid = part.typrelid AND attnum > 0 AND NOT attisdropped"
+        " WHERE whole.oid = id ORDER BY attnum)"
+        " FROM unnest(%s::oid[], %s::int[]) AS _(id, modifier)",
         [oids, modifiers],
     )
     return [
-        ColumnType(each.as_string(database), base, oid)
-        for each, (base,), oid in zip(types, bases, oids, strict=True)
+        ColumnType(each.as_string(database), base, oid, tuple(fields))
+        for each, (base, fields), oid in zip(types, bases, oids, strict=True)
     ]
 
 

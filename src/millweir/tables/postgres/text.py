@@ -20,6 +20,7 @@ from millweir.tables.columns import converted, json_text
 from millweir.tables.postgres.target import ColumnType, RefusedRow
 
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
+_QUOTED = r'(?s)"(?:[^"\\]|\\.)*"'
 _LITERAL = r"^(\{|\[-?\d+:)"
 """An array that its source left as PostgreSQL's text, and did not make a JSON list of."""
 
@@ -42,7 +43,9 @@ def as_csv(rows: pa.RecordBatch, fields: pa.Schema, types: Mapping[str, ColumnTy
 def _column(column: pa.Array, source: Type | None, target: ColumnType) -> pa.Array:
     if source is not None and column.type == pa.string():  # as the source spelled it in JSON
         if source.plain.kind == "array" and target.is_array:
-            return _from_json_lists(column, source.plain.of)
+            return _from_json_lists(column, source.plain.of, target)
+        if not target.is_array and _begins_alike(source, target):
+            return _padded(column, len(target.fields))
         if source.builtin == "bytea" and target.base == "bytea":
             return _text(_from_json(column, pa.binary()))
     if shape_of(column.type) == "list" and target.is_array:
@@ -84,13 +87,16 @@ def _array(lists: pa.Array) -> pa.Array:
     return _joined("{", pc.binary_join(parts, ","), "}")
 
 
-def _from_json_lists(texts: pa.Array, element: Type | None) -> pa.Array:
+def _from_json_lists(texts: pa.Array, element: Type | None, target: ColumnType) -> pa.Array:
     is_bytes = element is not None and element.builtin == "bytea"
     is_literal = pc.match_substring_regex(texts, _LITERAL).fill_null(False)
     is_deep = pc.starts_with(texts, "[[").fill_null(False)
     flat = pc.if_else(pc.or_(is_literal, is_deep), None, texts)
     kind = pa.list_(pa.binary() if is_bytes else pa.string())
-    result = pc.if_else(is_literal, texts, _array(_from_json(flat, kind)))
+    lists = _from_json(flat, kind)
+    if element is not None and _begins_alike(element, target):
+        lists = put_together(lists, kind, [_padded(pc.list_flatten(lists), len(target.fields))])
+    result = pc.if_else(is_literal, texts, _array(lists))
     if not is_deep.true_count:
         return result
     try:
@@ -100,6 +106,22 @@ def _from_json_lists(texts: pa.Array, element: Type | None) -> pa.Array:
     except ValueError as error:
         raise RefusedRow(f"an array is not as its source writes them: {error}") from None
     return pc.replace_with_mask(result, is_deep, pa.array(deep, pa.string()))
+
+
+def _begins_alike(source: Type, target: ColumnType) -> bool:
+    """False once the source has dropped a field: padding would shift the later ones' values."""
+    names = tuple(name for name, _ in source.plain.fields)
+    return bool(names) and names == target.fields[: len(names)]
+
+
+def _padded(composites: pa.Array, fields: int) -> pa.Array:
+    """With null for the fields that their type has gained, as PostgreSQL shows its own old ones."""
+    commas = pc.count_substring(pc.replace_substring_regex(composites, _QUOTED, ""), ",")
+    missing = pc.max_element_wise(pc.subtract(fields - 1, commas), 0)
+    padded = _joined(
+        pc.utf8_slice_codeunits(composites, 0, -1), pc.binary_repeat(",", missing), ")"
+    )
+    return pc.if_else(pc.ends_with(composites, ")"), padded, composites)
 
 
 def _deep(value: Any, is_bytes: bool) -> str:
