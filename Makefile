@@ -78,5 +78,5 @@ $(VENV)/.spark: $(VENV)/.created $(SOURCES)
 
 $(VENV)/.dev: $(VENV)/.created $(SOURCES)
 	@echo "Installing millweir and its tools in $(VENV). The first time takes a few minutes." >&2
-	@$(PIP) -e ".[spark,delta,postgres,dev]"
+	@$(PIP) -e ".[spark,delta,iceberg,postgres,dev]"
 	@touch $(VENV)/.spark $@

@@ -11,7 +11,9 @@ import pytest
 import millweir
 from millweir.testing.plugin import kafka_broker, kafka_cluster  # noqa: F401
 from tests.support.java import kafka_libs
+from tests.support.s3 import Proxy
 from tests.support.sweeps import NO_SWEEPS
+from tools.peer import seaweed
 from tools.peer.kafka import Kafka
 
 pytest.register_assert_rewrite("tests.support.group_readers", "tests.support.wire")
@@ -56,6 +58,27 @@ def _group(item):
     if "kafka_peer" in item.fixturenames:
         return "kafka"
     return f"{item.path.parent.name}.{item.path.stem}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def s3_proxy():
+    """No test, nor any process that it starts, sees a real cloud's keys or endpoint."""
+    proxy = Proxy()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "PYICEBERG_")):
+                patch.delenv(name)
+        for name, value in seaweed.environment(proxy.endpoint).items():
+            patch.setenv(name, value)
+        yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def s3(s3_proxy, unique_name):
+    """An empty prefix in SeaweedFS: `s3.url`."""
+    yield s3_proxy.prefix(unique_name)
+    del s3_proxy.prefixes[unique_name]
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import pytest
 
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
+from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Batch, TaskAttempt
 
@@ -63,7 +64,7 @@ class Table:
 
     def change(self, batch, spec, rows=()):
         """As a connector does, which can say more than Spark's options."""
-        sink = table_sink(self.options["into"], self.options.get("table"), spec)
+        sink = table_sink(TableAddress(self.options["into"], self.options.get("table")), spec)
         schema = (
             spec.columns.append(pa.field("gone", pa.bool_())) if spec.delete_when else spec.columns
         )

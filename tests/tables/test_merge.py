@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
-from millweir.tables import parquet_files
+from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
+from millweir.tables.parquet import rewriter
 from millweir.tables.sink import Batch
 from millweir.tables.spec import Alteration, TableSpec
 from millweir.tables.staging import Staging
@@ -21,7 +22,7 @@ PAIRS = pa.schema({"id": pa.int64(), "n": pa.int64()})
 def test_a_parquet_reader_never_sees_a_key_twice_however_slowly_it_reads(table, monkeypatch):
     """After each single step of every commit, one reader lists and all others open a file."""
     chance, model, readers, finished = random.Random(7), {}, [], Counter()
-    monkeypatch.setattr(parquet_files, "MAX_OPEN_FILE_BYTES", 900)
+    monkeypatch.setattr(rewriter, "MAX_OPEN_FILE_BYTES", 900)
     move = Staging.move
 
     def move_and_read(*arguments):
@@ -78,7 +79,7 @@ def test_rows_are_looked_up_by_key(table):
     columns = pa.schema({"id": pa.int32(), "text": pa.string(), "data": pa.binary()})
     spec = TableSpec(columns, ("id",))
     table.change(Batch("w", 0), spec, [(1, '"a"', b"\xff" * 99), (2, "b", b""), (3, None, None)])
-    sink = table_sink(table.options["into"], table.options.get("table"), spec)
+    sink = table_sink(TableAddress(table.options["into"], table.options.get("table")), spec)
     found = sink.look_up(pa.table({"id": pa.array([3, 1, 9], pa.int32())}), ["data", "text"])
     assert found.sort_by("id").to_pydict() == {
         "id": [1, 3],

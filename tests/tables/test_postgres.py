@@ -8,6 +8,7 @@ import pytest
 from millweir.failure import MillweirError
 from millweir.formats.changes.source_type import with_source_type
 from millweir.schemas.captured import Type
+from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Batch, RowsRefused
 from millweir.tables.spec import TableSpec
@@ -70,7 +71,7 @@ def test_each_refused_row_is_named_and_nothing_is_written(table):
         " email text NOT NULL UNIQUE CHECK (email <> ''))"
     )
     rows = [(1, "a"), (2, "\0"), (2**20, "b"), (3, None), (4, "a"), (5, ""), (9, "c"), (6, "d")]
-    sink = table_sink(table.database.url, "t", TableSpec(EMAILS.columns, ("id",)))
+    sink = table_sink(TableAddress(table.database.url, "t"), TableSpec(EMAILS.columns, ("id",)))
     found = sink.refused(pa.record_batch(list(zip(*rows, strict=True)), schema=EMAILS.columns))
     causes = ["0x00", "field id", "not-null", "unique", "check", "foreign key"]
     assert sorted(found) == [1, 2, 3, 4, 5, 6]
@@ -131,7 +132,9 @@ def test_a_policy_refuses_a_row_and_a_missing_privilege_does_not(table):
         CREATE TABLE t (id bigint PRIMARY KEY, email text); GRANT ALL ON t TO {role};
         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (id < 2)
     """)
-    sink = table_sink(table.database.url.replace("postgres@", f"{role}@"), "t", EMAILS)
+    sink = table_sink(
+        TableAddress(table.database.url.replace("postgres@", f"{role}@"), "t"), EMAILS
+    )
     rows = pa.record_batch({"id": [1, 2], "email": ["a", "b"], "gone": [False, False]})
     [(position, cause)] = sink.refused(rows).items()
     assert position == 1

@@ -1,40 +1,52 @@
-"""The kinds of table sink, and the one that an address such as `parquet:DIR` names.
+"""The kinds of table, and the one that an address such as `parquet:DIR` names.
 
-A new kind is a `Table` and a line in `TABLE_KINDS`. Spark's option `into`, `millweir sql --into`
-and the sink connectors all read that table.
+A new kind is a `Table`, a `TableSource` and a line in `TABLE_KINDS`. Spark's options `into` and
+`from`, `millweir sql` and the sink connectors all read that table.
 """
 
-from collections.abc import Callable
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from millweir.failure import MillweirError, require_extra
-from millweir.paths import local_path
+from millweir.tables.address import TableAddress
 from millweir.tables.sink import Table
+from millweir.tables.source import TableSource
 from millweir.tables.spec import TableSpec
 
 
 class TableKind(NamedTuple):
-    """A sink is in a directory, and made as `sink(directory, spec)`, unless it has `schemes`.
-
-    Then it is in a database, and is made as `sink(url, table, spec)`.
-    """
-
     title: str
+    form: str
+    """Its address, for a message."""
     sink: str
-    """The class, which is imported on first use."""
+    """Imported on first use, and called with a `TableAddress` and a `TableSpec`."""
+    source: str | None
+    """Likewise, with a `TableAddress`."""
     library: str | None = None
     """What it imports from the extra that has the kind's name."""
     schemes: tuple[str, ...] = ()
+    """What its addresses start with, if not with its name."""
 
 
 TABLE_KINDS = {
-    "parquet": TableKind("Parquet", "millweir.tables.parquet:ParquetSink"),
-    "delta": TableKind("Delta", "millweir.tables.delta:DeltaSink", "deltalake"),
+    "parquet": TableKind(
+        "Parquet", "parquet:DIR", "parquet.sink:parquet_sink", "parquet.source:ParquetSource"
+    ),
+    "delta": TableKind(
+        "Delta", "delta:DIR", "delta.sink:DeltaSink", "delta.source:DeltaSource", "deltalake"
+    ),
+    "iceberg": TableKind(
+        "Iceberg",
+        "iceberg:NAMESPACE.TABLE",
+        "iceberg.sink:IcebergSink",
+        "iceberg.source:IcebergSource",
+        "pyiceberg",
+    ),
     "postgres": TableKind(
         "PostgreSQL",
-        "millweir.tables.postgres.sink:PostgresSink",
+        "postgresql://HOST/DATABASE",
+        "postgres.sink:PostgresSink",
+        None,
         "psycopg",
         ("postgresql", "postgres"),
     ),
@@ -48,43 +60,40 @@ def kind_of(into: str) -> str | None:
 
 
 def is_directory(into: str) -> bool:
+    """Whether a path or a bucket's URL follows the kind."""
     name = kind_of(into)
-    return name is not None and not TABLE_KINDS[name].schemes
+    return name is not None and TABLE_KINDS[name].form.endswith(":DIR")
 
 
-def address_forms() -> str:
+def address_forms(*, readable: bool = False) -> str:
     """For a message: "parquet:DIR, ... or postgresql://HOST/DATABASE"."""
-    *others, last = (
-        f"{kind.schemes[0]}://HOST/DATABASE" if kind.schemes else f"{name}:DIR"
-        for name, kind in TABLE_KINDS.items()
-    )
+    *others, last = (kind.form for kind in TABLE_KINDS.values() if kind.source or not readable)
     return f"{', '.join(others)} or {last}"
 
 
-def table_sink(into: str, table: str | None, spec: TableSpec) -> Table[Any]:
-    if is_directory(into) and table is not None:
-        raise MillweirError("the option table is for PostgreSQL; a directory is one table")
-    make: Callable[..., Table[Any]] = _sink_class(into)
-    if is_directory(into):
-        return make(_directory(into.partition(":")[2]), spec)
-    return make(into, table, spec)
-
-
-def _sink_class(into: str) -> Any:
-    if (name := kind_of(into)) is None:
+def table_sink(address: TableAddress, spec: TableSpec) -> Table[Any]:
+    if (kind := _kind(address)) is None:
         # The address may hold a password, so it is not repeated.
         raise MillweirError(f"the option into takes {address_forms()}")
+    sink: Table[Any] = resolve_name(f"millweir.tables.{kind.sink}")(address, spec)
+    return sink
+
+
+def table_source(address: TableAddress) -> TableSource[Any]:
+    if (kind := _kind(address)) is None or kind.source is None:
+        raise MillweirError(f"a table to read is {address_forms(readable=True)}")
+    source: TableSource[Any] = resolve_name(f"millweir.tables.{kind.source}")(address)
+    return source
+
+
+def _kind(address: TableAddress) -> TableKind | None:
+    if (name := kind_of(address.text)) is None:
+        return None
+    if address.table is not None and name != "postgres":
+        raise MillweirError(f"the option table is for PostgreSQL; a {name}: address is one table")
+    if (address.catalog or address.warehouse) and name != "iceberg":
+        raise MillweirError("the options catalog and warehouse are for Iceberg tables")
     kind = TABLE_KINDS[name]
     if kind.library:
-        require_extra(kind.library, name, f"the {kind.title} sink")
-    return resolve_name(kind.sink)
-
-
-def _directory(place: str) -> Path:
-    titles = " or ".join(kind.title for kind in TABLE_KINDS.values() if not kind.schemes)
-    if not place:
-        raise MillweirError(
-            f"a {titles} sink takes a directory that the driver and all executors see,"
-            " as in parquet:/data/orders"
-        )
-    return local_path(place, f"a {titles} sink").absolute()
+        require_extra(kind.library, name, f"a table in {kind.title}")
+    return kind

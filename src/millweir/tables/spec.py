@@ -62,6 +62,14 @@ class TableSpec:
     alteration: Alteration = Alteration()
     deletes_may_miss: bool = False
     """Without a key, whether a delete that finds no equal row is passed over."""
+    partition_by: tuple[str, ...] = ()
+    """A new table's partitions. An existing table keeps its own, and refuses others."""
+    replace_where: str | None = None
+    """With `overwrite`: an SQL condition on the rows that go. Every new row must meet it."""
+    replaces_partitions: bool = False
+    """With `overwrite`: only the partitions that get new rows lose their old ones."""
+    keep_snapshots_ms: int | None = None
+    """How long a replaced state stays readable. None is the table's own setting, or a week."""
 
     @property
     def changes_rows(self) -> bool:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from millweir.apps import App, ReadModel, Step, idempotent
 from millweir.connectors.status import statuses
+from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Batch, TaskAttempt
 from millweir.tables.spec import TableSpec
@@ -89,7 +90,7 @@ def copy_clicks(spark, broker, root, sink, postgres):
 def write_named_batch(postgres, number):
     """As a batch write does with txnAppId and txnVersion."""
     rows, batch = pa.record_batch({"n": [number]}), Batch.of("named", number)
-    sink = table_sink(postgres.url, "named", TableSpec(rows.schema))
+    sink = table_sink(TableAddress(postgres.url, "named"), TableSpec(rows.schema))
     sink.commit([sink.stage(iter([rows]), TaskAttempt(batch, 0, 0))], batch)
 
 

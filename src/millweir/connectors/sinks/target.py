@@ -16,6 +16,7 @@ from millweir.connectors.sinks.position import SinkPosition, next_batch, positio
 from millweir.connectors.sinks.settings import SinkSettings
 from millweir.connectors.sinks.topic import SinkTopic
 from millweir.failure import MillweirError
+from millweir.tables.address import TableAddress
 from millweir.tables.kinds import is_directory, table_sink
 from millweir.tables.sink import Mark, RowsRefused, Table, TaskAttempt
 from millweir.tables.spec import TableSpec
@@ -37,7 +38,7 @@ class Target:
         self.mark: Mark | None = None
 
     def table(self, spec: TableSpec | None = None) -> Table[Any]:
-        return table_sink(*self._address, spec or TableSpec(pa.schema([])))
+        return table_sink(TableAddress(*self._address), spec or TableSpec(pa.schema([])))
 
     def types(self) -> dict[str, pa.DataType]:
         return self.table().types()

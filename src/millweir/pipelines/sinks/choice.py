@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
+from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Sink
 from millweir.tables.spec import TableSpec
@@ -14,7 +15,9 @@ from millweir.tables.spec import TableSpec
 def sink_of(options: Options, rows: pa.Schema, *, overwrite: bool, streaming: bool) -> Sink[Any]:
     sink: Sink[Any]
     if (into := options.text("into")) is not None:
-        sink = table_sink(into, options.text("table"), table_spec(options, rows, overwrite))
+        sink = table_sink(
+            TableAddress(into, options.text("table")), table_spec(options, rows, overwrite)
+        )
     elif overwrite and not streaming:  # in complete mode, every batch appends all its rows
         raise MillweirError('a topic cannot be overwritten; use mode("append")')
     else:

@@ -17,6 +17,7 @@ from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from millweir.failure import MillweirError
 from millweir.formats.json.format import JSON
+from millweir.tables.address import TableAddress
 from millweir.tables.postgres.evolution import Plan, extend_types
 from millweir.tables.postgres.marks import Marks
 from millweir.tables.postgres.stage import Stage
@@ -40,8 +41,8 @@ class StagingTable:
 
 
 class PostgresSink:
-    def __init__(self, url: str, table: str | None, spec: TableSpec) -> None:
-        self._table = TargetTable.of(url, table)
+    def __init__(self, address: TableAddress, spec: TableSpec) -> None:
+        self._table = TargetTable.of(address.text, address.table)
         self._spec = spec
         require_short(spec.columns.names)
 

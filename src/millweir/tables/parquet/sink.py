@@ -15,9 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from millweir.failure import MillweirError
+from millweir.paths import local_path
+from millweir.tables.address import TableAddress
 from millweir.tables.columns import Columns, require_same, stored_as
 from millweir.tables.merge import columns_after, with_keys
-from millweir.tables.parquet_files import FileChanges, Rewriter
+from millweir.tables.parquet.rewriter import FileChanges, Rewriter
 from millweir.tables.sink import Batch, Mark, OutOfStep, TaskAttempt, is_new
 from millweir.tables.spec import ForeignRows, TableSpec
 from millweir.tables.staging import (
@@ -55,6 +57,10 @@ class _State(msgspec.Struct):
     def owner(self, file: str) -> str | None:
         ours = _OUR_FILE.fullmatch(file)
         return self.owners.get(file, ours["writer"]) if ours else None
+
+
+def parquet_sink(address: TableAddress, spec: TableSpec) -> "ParquetSink":
+    return ParquetSink(local_path(address.place, "parquet:").absolute(), spec)
 
 
 class ParquetSink:

@@ -23,8 +23,10 @@ from deltalake.transaction import AddAction
 
 from millweir.failure import MillweirError
 from millweir.formats.durations import is_span
+from millweir.paths import local_path
+from millweir.tables.address import TableAddress
 from millweir.tables.columns import Columns, stored_as
-from millweir.tables.delta_log import DeltaLog
+from millweir.tables.delta.log import DeltaLog
 from millweir.tables.merge import columns_after, last_of_each_key, merge_of, with_keys
 from millweir.tables.sink import Batch, Mark, TaskAttempt, is_new
 from millweir.tables.spec import DELETED, ForeignRows, TableSpec
@@ -44,7 +46,8 @@ _SIGNED = {
 
 
 class DeltaSink:
-    def __init__(self, directory: Path, spec: TableSpec) -> None:
+    def __init__(self, address: TableAddress, spec: TableSpec) -> None:
+        directory = local_path(address.place, "delta:").absolute()
         if unquote(str(directory)) != str(directory):
             raise MillweirError(
                 f"delta-rs would read {directory} as {unquote(str(directory))}; choose a directory"
