@@ -36,7 +36,16 @@ class Checkpoint(msgspec.Struct):
 def encode(contents: Contents) -> bytes:
     segments = [segment.summary() for segment in contents.segments]
     arrivals = [(segment.opened_ms, segment.appended_ms) for segment in contents.segments]
-    checkpoint = Checkpoint(segments, contents.epochs.entries(), contents.producers.ended, arrivals)
+    epochs = contents.epochs.entries()
+    return _framed(Checkpoint(segments, epochs, contents.producers.ended, arrivals))
+
+
+def encode_epochs(contents: Contents) -> bytes:
+    """One that vouches for no segment."""
+    return _framed(Checkpoint(epochs=contents.epochs.entries()))
+
+
+def _framed(checkpoint: Checkpoint) -> bytes:
     body = msgspec.msgpack.encode(checkpoint)
     return _HEAD.pack(crc32c(VERSION.to_bytes(2) + body), VERSION) + body
 

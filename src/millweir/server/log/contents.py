@@ -4,7 +4,8 @@ Invariants:
 - There is always a segment, and each starts where the one before it ends. So recovery knows that
   a gap between two segments is data that a power loss or a disk fault took.
 - The start offset lies in the first segment or at its end.
-- Epochs and producer state describe the log up to its end.
+- The partition's start is at or below that, and the records between the two are in the bucket.
+- Epochs and producer state describe the partition from its start to the log's end.
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ class Contents:
         "epochs",
         "lost_tail",
         "marked_start",
+        "partition_start",
         "producers",
         "segments",
         "snapshots",
@@ -50,7 +52,9 @@ class Contents:
         self.clock = clock
         self.directory = directory
         self.start = 0
-        self.marked_start: int | None = None
+        self.partition_start = 0
+        self.marked_start: str | None = None
+        """The file whose name holds both starts."""
         self.lost_tail: Hole | None = None
         """What the log held when it was closed, and lacked at its end when it was opened."""
         self.segments: list[Segment] = []
@@ -91,19 +95,20 @@ class Contents:
         self.disk.make_dir(self.directory)
         files.write_topic_id(self.disk, self.directory, topic_id)
         if self.start:
-            self.mark_start(self.start)
+            self.mark_start(self.start, self.partition_start)
         self.segments[-1].reset_index_files()
         self.segments[-1].open()
 
-    def mark_start(self, offset: int) -> None:
-        """Move the start offset. It is durable after the directory's next sync."""
-        name = self.path(offset, files.START)
+    def mark_start(self, offset: int, partition_start: int) -> None:
+        """Move the two starts. That is durable after the directory's next sync."""
+        assert partition_start <= offset
+        name = files.start_path(self.directory, offset, partition_start)
         if self.marked_start is None:
             self.disk.open(name).close()
-        elif self.marked_start != offset:
-            self.disk.rename(self.path(self.marked_start, files.START), name)
-        self.start = self.marked_start = offset
-        self.epochs.drop_before(offset)
+        elif self.marked_start != name:
+            self.disk.rename(self.marked_start, name)
+        self.start, self.partition_start, self.marked_start = offset, partition_start, name
+        self.epochs.drop_before(partition_start)
 
     def cut_files(self, offset: int) -> None:
         """Durably drop the batch that holds `offset` and all after it, last first."""

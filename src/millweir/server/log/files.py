@@ -1,7 +1,8 @@
 """A partition's directory: the names of its files, its topic id, and its removal.
 
 Kafka's files keep Kafka's names. Ours are `checkpoint` and `<offset>.start`. The latter is empty,
-because a name changes atomically, needs no sync of its own, and fits on a full disk.
+because a name changes atomically, needs no sync of its own, and fits on a full disk. If earlier
+records are in the bucket, it is `<offset>.start-<the partition's start>`, so both move as one.
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ COMPACTION = "compaction"
 """How far the cleaner has come. It must not outlive the records that it speaks of."""
 
 _NUMBERED = re.compile(r"([0-9]{20})(\..+)")
+_START = re.compile(r"([0-9]{20})\.start(?:-([0-9]{20}))?")
 _DISCARDED = re.compile(r"[0-9a-f]{8}\.[0-9]+\.deleted")
 _METADATA = re.compile(rb"version: ([0-9]{1,9})\ntopic_id: ([\w-]{22})\n?")
 
@@ -51,6 +53,17 @@ def offsets(names: list[str], suffix: str) -> list[int]:
     """The offsets in those of the sorted `names` that end so."""
     matches = map(_NUMBERED.fullmatch, names)
     return [int(match[1]) for match in matches if match and match[2] == suffix]
+
+
+def start_path(directory: str, local_start: int, partition_start: int) -> str:
+    suffix = f"{START}-{partition_start:020d}" if partition_start < local_start else START
+    return path(directory, local_start, suffix)
+
+
+def starts(names: list[str]) -> list[tuple[int, int]]:
+    """The local start and the partition's start in each such name, the latest last."""
+    matches = map(_START.fullmatch, names)
+    return sorted((int(match[1]), int(match[2] or match[1])) for match in matches if match)
 
 
 def write_new(disk: Disk, name: str, data: Bytes) -> None:

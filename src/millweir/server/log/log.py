@@ -5,6 +5,7 @@ Invariants, besides those of `Contents`:
 - The flushed offset never passes the end.
 - A write that fails changes nothing, so a full disk refuses new records and keeps the old.
 - A log that never held a record has no directory.
+- The partition's start rises only by `advance_start`, never because local files went.
 
 An append is one write, and a read of the tail needs no index. Only opening, closing and truncating
 sync on the serving thread.
@@ -21,7 +22,7 @@ from millweir.protocol.fields import NO_UUID
 from millweir.records.batch import LOG_APPEND_TIME, PREFIX_SIZE, BatchHeader, read_header
 from millweir.records.chunks import Bytes
 from millweir.records.lost import is_stand_in
-from millweir.server.log import admission, files, holes, queries
+from millweir.server.log import admission, checkpoint, files, holes, queries
 from millweir.server.log.config import NEVER, LogConfig
 from millweir.server.log.contents import Contents
 from millweir.server.log.epochs import Epochs
@@ -52,6 +53,16 @@ class Appended(NamedTuple):
     append_time: int
     """-1 unless the topic stamps records with the broker's time."""
     duplicate: bool
+
+
+class Past(NamedTuple):
+    """What a log knows of the records before its own, which are in the bucket."""
+
+    partition_start: int
+    epochs: list[tuple[int, int]]
+    """Each leader epoch and its first offset."""
+    producers: Producers
+    """As they were where the log begins."""
 
 
 class Log(LogReader):
@@ -111,7 +122,13 @@ class Log(LogReader):
 
     @property
     def start_offset(self) -> int:
+        """The first offset on this disk."""
         return self._contents.start
+
+    @property
+    def partition_start(self) -> int:
+        """The first offset that clients see. Those from it to `start_offset` are in the bucket."""
+        return self._contents.partition_start
 
     @property
     def flushed_offset(self) -> int:
@@ -137,14 +154,14 @@ class Log(LogReader):
         return self._contents.epochs.at(offset)
 
     def end_of_epoch(self, epoch: int) -> tuple[int, int]:
-        return self._contents.epochs.end_of(epoch, self._contents.start, self.end_offset)
+        return self._contents.epochs.end_of(epoch, self.partition_start, self.end_offset)
 
     def first_unstable_offset(self, high_watermark: int) -> int:
         """The last stable offset. Below it, every transaction has a committed marker."""
         producers = self._contents.producers
         if not producers.open and not producers.ended:
             return high_watermark
-        unstable = max(producers.first_unstable_offset(high_watermark), self._contents.start)
+        unstable = max(producers.first_unstable_offset(high_watermark), self.partition_start)
         return min(unstable, high_watermark)
 
     # Appending
@@ -194,13 +211,15 @@ class Log(LogReader):
 
     def append_as_follower(self, data: Bytes) -> None:
         """Write the leader's batches as they are. A cut last batch is left out."""
-        start = self._contents.start
-        batches = admission.admit_replicated(data, start, self.end_offset)
+        contents = self._contents
+        start = contents.partition_start
+        batches = admission.admit_replicated(data, contents.start, self.end_offset)
         if not batches:
             return
         if batches[0][1].base_offset < self.end_offset:
             # The leader's log starts inside this batch.
-            self.restart_at(batches[0][1].base_offset)
+            past = Past(start, contents.epochs.entries(), contents.producers)
+            self.restart_at(batches[0][1].base_offset, past)
         size = batches[-1][0] + batches[-1][1].size
         now_ms = self._clock.wall_ms()
         times = [now_ms if self._by_arrival else header.max_timestamp for _, header in batches]
@@ -314,7 +333,7 @@ class Log(LogReader):
         self._flusher.flush_unwatched()
 
     def _begin(self, contents: Contents, offset: int) -> None:
-        contents.start = offset
+        contents.start = contents.partition_start = offset
         contents.segments.append(contents.new_segment(offset, self.config.index_interval_bytes))
         self._take_state(contents, Flusher(contents, offset))
 
@@ -336,7 +355,7 @@ class Log(LogReader):
         if offset >= self.end_offset:
             return contents.epochs.drop_from(self.end_offset)
         if offset < contents.start:
-            return self.restart_at(offset)
+            return self.restart_at(min(offset, contents.partition_start))
         with flusher.or_stop():
             # What stays must be whole, and retired segments gone, before the files get shorter.
             flusher.settle()
@@ -348,9 +367,9 @@ class Log(LogReader):
                 flusher.flushed = self.end_offset
                 contents.assert_invariants()
                 return flusher.checkpoint_now(durably=True)
-        self.restart_at(contents.start)
+        self.restart_at(contents.partition_start)
 
-    def restart_at(self, offset: int) -> None:
+    def restart_at(self, offset: int, past: Past | None = None) -> None:
         """Durably drop everything, and go on from `offset`; or from 0, if the disk is full."""
         disk, directory = self._contents.disk, self.directory
         self._flusher.raise_if_failed()
@@ -360,22 +379,49 @@ class Log(LogReader):
             disk.sync_dir("")
         if offset:
             try:
+                if past is not None and past.partition_start < offset:
+                    self._inherit(past)
                 self._create_directory()
             except OSError:
                 self.restart_at(0)  # which is where a restart would find it
                 raise
             self._flusher.flush_now()
 
+    def _inherit(self, past: Past) -> None:
+        """Store the past of a log with no files. A crash leaves all of it, or an empty log at 0."""
+        contents = self._contents
+        disk, directory = contents.disk, contents.directory
+        contents.epochs, contents.producers = Epochs(past.epochs), past.producers
+        contents.epochs.drop_from(contents.start)
+        files.make_way(disk, directory)
+        disk.make_dir(directory)
+        disk.sync_file(files.write_topic_id(disk, directory, self._topic_id))
+        if name := contents.write_snapshot(contents.start):
+            disk.sync_file(name)
+        disk.replace_file(f"{directory}/{files.CHECKPOINT}", checkpoint.encode_epochs(contents))
+        disk.sync_dir(directory)
+        contents.mark_start(contents.start, past.partition_start)
+        disk.sync_dir(directory)
+
     def advance_start(self, offset: int) -> None:
         """Drop the records before `offset`, at most all. The next flush makes that durable."""
         contents, offset = self._contents, min(offset, self.end_offset)
-        if offset <= contents.start:
-            return
+        if offset > contents.partition_start:
+            self._move_starts(max(offset, contents.start), offset)
+
+    def drop_local(self, offset: int) -> None:
+        """As `advance_start`, for records that the bucket has: they stay in the partition."""
+        contents, offset = self._contents, min(offset, self.end_offset)
+        if offset > contents.start:
+            self._move_starts(offset, contents.partition_start)
+
+    def _move_starts(self, offset: int, partition_start: int) -> None:
+        contents = self._contents
         if offset == self.end_offset:
             self.roll()
         if (gone := contents.number_of(offset)) and not self.config.compacts:
             self._flusher.snapshot(contents.segments[gone].base)  # A crash may have torn it.
-        contents.mark_start(offset)
+        contents.mark_start(offset, partition_start)
         self._flusher.names_changed = True
         if gone:
             self._flusher.retire(contents.segments[:gone])
@@ -392,7 +438,8 @@ class Log(LogReader):
         start = contents.start
         if now_ms > active.roll_time(self.config, active.opened_ms):
             self.roll()
-        if self.config.deletes:
+        # What is only in the bucket is older, and must go first.
+        if self.config.deletes and contents.partition_start == start:
             self.advance_start(queries.retained_from(contents, self.config, high_watermark))
         contents.producers.first_unstable_offset(high_watermark)
         contents.producers.expire(now_ms - producer_expiration_ms)

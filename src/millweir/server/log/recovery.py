@@ -69,8 +69,9 @@ class _Recovery:
         self._is_undated = False
         contents.snapshots = files.offsets(self._names, files.SNAPSHOT)
         contents.epochs = Epochs(self._checkpoint.epochs)
-        if starts := files.offsets(self._names, files.START):
-            contents.start = contents.marked_start = starts[-1]
+        if starts := files.starts(self._names):
+            contents.start, contents.partition_start = starts[-1]
+            contents.marked_start = files.start_path(contents.directory, *starts[-1])
 
     def run(self) -> Flusher:
         self._read_segments()
@@ -242,6 +243,7 @@ class _Recovery:
 
     def _finish_state(self) -> None:
         contents = self._contents
+        has_history = contents.partition_start < contents.start
         if contents.segments and contents.end < contents.start:
             # The start had moved past records that were never flushed.
             for segment in contents.segments:
@@ -252,7 +254,8 @@ class _Recovery:
         if not contents.segments:
             contents.segments.append(contents.new_segment(contents.start, self._interval))
             contents.segments[0].open()
-            contents.epochs = Epochs()
+            if not has_history:
+                contents.epochs = Epochs()
             self._scanning, self._repaired = False, True
             contents.remove_snapshots([at for at in contents.snapshots if at != contents.start])
         if not self._scanning:
@@ -264,8 +267,10 @@ class _Recovery:
             message = "offsets %d to %d are missing from the end of %s"
             logger.error(message, tail.first, tail.end - 1, contents.directory)
         contents.start = max(contents.start, contents.segments[0].base)
+        if not has_history:
+            contents.partition_start = contents.start
         contents.epochs.drop_from(contents.end)
-        contents.epochs.drop_before(contents.start)
+        contents.epochs.drop_before(contents.partition_start)
         self._repaired |= contents.end < self._checkpoint.end
 
     def _date_segments(self) -> None:
@@ -314,7 +319,7 @@ class _Recovery:
             doomed += [contents.path(base, suffix) for base in orphans]
         for suffix in (files.CLEANED, files.MENDED, files.LOG + files.DELETED):
             doomed += [contents.path(base, suffix) for base in files.offsets(names, suffix)]
-        doomed += [contents.path(at, files.START) for at in files.offsets(names, files.START)[:-1]]
+        doomed += [files.start_path(contents.directory, *each) for each in files.starts(names)[:-1]]
         if files.COMPACTION in names and contents.end < self._checkpoint.end:
             doomed.append(f"{contents.directory}/{files.COMPACTION}")
         for name in doomed:

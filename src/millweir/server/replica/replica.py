@@ -24,7 +24,7 @@ from typing import Protocol
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records.batch import BatchHeader
 from millweir.records.chunks import Bytes
-from millweir.server.log.log import Appended, Log
+from millweir.server.log.log import Appended, Log, Past
 from millweir.server.metadata.hosts import count_hosts
 from millweir.server.metadata.image import ClusterImage
 from millweir.server.metadata.records import Partition
@@ -109,6 +109,11 @@ class Replica:
         return f"{self.topic}-{self.index}"
 
     @property
+    def start_offset(self) -> int:
+        """The partition's first offset. Those below `log.start_offset` are only in the bucket."""
+        return self.log.partition_start
+
+    @property
     def last_stable_offset(self) -> int:
         return self.log.first_unstable_offset(self.high_watermark)
 
@@ -127,7 +132,7 @@ class Replica:
         brokers = self._environment.image.brokers
         followers = self._leadership.followers.values() if self._leadership else ()
         live = (f for f in followers if f.id in brokers and not brokers[f.id].fenced)
-        return min([self.log.start_offset, *(follower.start_offset for follower in live)])
+        return min([self.start_offset, *(follower.start_offset for follower in live)])
 
     def watch(self, callback: Callable[[Replica], object]) -> None:
         """Call back whenever an offset or the role moves."""
@@ -138,9 +143,9 @@ class Replica:
 
     def maintain(self, producer_expiration_ms: int) -> bool:
         """Apply retention. Returns whether that gave the disk work."""
-        start_offset = self.log.start_offset
+        start_offset = self.start_offset
         wrote = self.log.maintain(self.high_watermark, producer_expiration_ms)
-        if self.log.start_offset != start_offset:
+        if self.start_offset != start_offset:
             self._notify()
         return wrote
 
@@ -283,7 +288,7 @@ class Replica:
         return pending
 
     def delete_before(self, offset: int) -> Pending[None]:
-        """Move the log's start. The result is the flush that makes it durable."""
+        """Move the partition's start. The result is the flush that makes it durable."""
         self.log.advance_start(offset)
         self._notify()
         return self._flush_policy.flush()
@@ -386,7 +391,7 @@ class Replica:
         log = self.log
         self.high_watermark = max(self.high_watermark, min(leader_high_watermark, log.end_offset))
         start = min(leader_start, self.high_watermark)
-        if start > log.start_offset:
+        if start > log.partition_start:
             log.advance_start(start)
 
     def truncate_to_epoch(self, epoch: int, leader_end: int) -> None:
@@ -401,11 +406,11 @@ class Replica:
         finally:
             self._fit_to_log()
 
-    def restart_at(self, offset: int) -> None:
-        """Drop everything: the leader no longer has what comes next."""
+    def restart_at(self, offset: int, past: Past | None = None) -> None:
+        """Drop everything: what comes next is deleted, or with `past` is in the bucket."""
         assert not self.is_leader, "ONLY_A_FOLLOWER_COPIES_OR_TRUNCATES"
         try:
-            self.log.restart_at(offset)
+            self.log.restart_at(offset, past)
         finally:
             self._fit_to_log()
 

@@ -29,10 +29,10 @@ def report_logs(
 def _last_epochs(log: Log) -> tuple[tuple[int, int], ...]:
     epochs: list[tuple[int, int]] = []
     end = log.end_offset
-    while end > log.start_offset and len(epochs) < MAX_EPOCHS:
+    while end > log.partition_start and len(epochs) < MAX_EPOCHS:
         epoch = log.epoch_at(end - 1)
         if epoch < 0:
             break
-        end = max(log.end_of_epoch(epoch - 1)[1], log.start_offset)
+        end = max(log.end_of_epoch(epoch - 1)[1], log.partition_start)
         epochs.append((epoch, end))
     return tuple(reversed(epochs))

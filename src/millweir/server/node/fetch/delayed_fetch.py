@@ -133,7 +133,7 @@ class DelayedFetch:
             wanted.fetch_offset < self._limit(replica)
             or not replica.is_leader
             or wanted.current_leader_epoch not in (-1, replica.leader_epoch)
-            or self._must_tell_start(entry, replica.log.start_offset)
+            or self._must_tell_start(entry, replica.log.partition_start)
         ):
             self._look_again(self._delay_ms)
 
@@ -296,8 +296,10 @@ class DelayedFetch:
             self._check_follower(replica, wanted)
         divergence = _divergence(replica, wanted) if wanted.last_fetched_epoch >= 0 else None
         if divergence is None:
-            if not log.start_offset <= offset <= log.end_offset:
+            if not log.partition_start <= offset <= log.end_offset:
                 raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
+            if offset < log.start_offset:
+                raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR)
             if self._follower >= 0:
                 broker_epoch = self._request.replica_state.replica_epoch
                 replica.note_fetch(self._follower, broker_epoch, wanted.log_start_offset, offset)
@@ -306,7 +308,7 @@ class DelayedFetch:
             0,
             replica.high_watermark,
             replica.last_stable_offset,
-            log.start_offset,
+            log.partition_start,
             aborted_transactions=[] if self._committed_only else None,
         )
         limit = self._limit(replica)
@@ -364,7 +366,7 @@ class DelayedFetch:
     def _refusal(self, entry: SessionPartition, code: ErrorCode) -> PartitionData:
         data = PartitionData(entry.wanted.partition, code, -1, aborted_transactions=None)
         if code == ErrorCode.OFFSET_OUT_OF_RANGE and self._follower >= 0 and entry.replica:
-            data.log_start_offset = entry.replica.log.start_offset  # where to start over
+            data.log_start_offset = entry.replica.log.partition_start  # where to start over
         return data
 
     async def _respond(
@@ -422,7 +424,7 @@ def _divergence(replica: Replica, wanted: FetchPartition) -> EpochEndOffset | No
     if wanted.last_fetched_epoch == replica.leader_epoch and wanted.fetch_offset <= log.end_offset:
         return None
     epoch, end_offset = log.end_of_epoch(wanted.last_fetched_epoch)
-    if end_offset < 0 or wanted.fetch_offset < log.start_offset:
+    if end_offset < 0 or wanted.fetch_offset < log.partition_start:
         raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
     if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:
         return EpochEndOffset(epoch, end_offset)

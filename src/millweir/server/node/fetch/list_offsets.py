@@ -123,7 +123,8 @@ async def _look_up(
     replica = replicas.leader(topic, asked.partition_index, asked.current_leader_epoch)
     log = replica.log
     if when in (_EARLIEST, _EARLIEST_LOCAL):
-        return log.start_offset, -1, log.epoch_at(log.start_offset)
+        start = replica.start_offset if when == _EARLIEST else log.start_offset
+        return start, -1, log.epoch_at(start)
     limit = _readable_end(replica, request)
     if when >= 0:
         found = await offset_for_timestamp(env.disk, log, when, limit)

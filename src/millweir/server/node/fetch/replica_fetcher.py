@@ -155,7 +155,7 @@ class ReplicaFetcher:
             current_leader_epoch=replica.leader_epoch,
             fetch_offset=log.end_offset,
             last_fetched_epoch=log.latest_epoch,
-            log_start_offset=log.start_offset,
+            log_start_offset=log.partition_start,
             partition_max_bytes=(
                 min(max_bytes, self._throttle.rate) if self._is_throttled(replica) else max_bytes
             ),
@@ -187,7 +187,7 @@ class ReplicaFetcher:
         self._fetch()
 
     def _take(self, key: PartitionKey, replica: Replica, data: PartitionData) -> None:
-        start_offset = replica.log.start_offset
+        start_offset = replica.log.partition_start
         try:
             if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE and data.log_start_offset >= 0:
                 replica.restart_at(data.log_start_offset)
@@ -205,7 +205,7 @@ class ReplicaFetcher:
                         self._delay(key, self._throttle.wait_ms())
                 replica.follow_offsets(data.log_start_offset, data.high_watermark)
                 self._failures.pop(key, None)
-                if not data.records and replica.log.start_offset == start_offset:
+                if not data.records and replica.log.partition_start == start_offset:
                     return
         except (OSError, KafkaError, BadBatch) as error:
             _log.error("can't copy %s from node %d: %s", replica, self._leader_id, error)

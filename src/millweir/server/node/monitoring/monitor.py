@@ -142,7 +142,7 @@ class Monitor(Service):
                 size = log.size
                 topic.size += size
                 if replica.is_leader:
-                    topic.records += replica.high_watermark - log.start_offset
+                    topic.records += replica.high_watermark - replica.start_offset
                     topic.lost_offsets += log.contents.lost_offsets
                 if replica.topic == sizes_of:
                     report.sizes.append(ReplicaReport(replica.index, size, log.end_offset))

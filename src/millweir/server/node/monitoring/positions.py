@@ -43,7 +43,7 @@ class Positions:
         if replica is None or not replica.high_watermark_is_current:
             return None
         log = replica.log
-        start, end = log.start_offset, replica.high_watermark
+        start, end = replica.start_offset, replica.high_watermark
         if max(offset, start) >= end:
             return LagPosition(start, end, end, 0, 0.0)
         try:

@@ -141,7 +141,7 @@ def append(
         raise
     base_offset, last_offset, result.log_append_time_ms, _ = appended
     result.base_offset = base_offset
-    result.log_start_offset = replica.log.start_offset
+    result.log_start_offset = replica.log.partition_start
     return account(replica, base_offset, last_offset + 1, size, acks)
 
 
@@ -164,7 +164,7 @@ def append_admitted(
         raise
     base_offset, last_offset, result.log_append_time_ms, _ = appended
     result.base_offset = base_offset
-    result.log_start_offset = replica.log.start_offset
+    result.log_start_offset = replica.log.partition_start
     return account(replica, base_offset, last_offset + 1, len(batch), acks)
 
 
@@ -185,7 +185,7 @@ def explain_refusal(
 ) -> None:
     refuse(result, error)
     if error.code not in _WITHOUT_START_OFFSET and _is_one_batch(batch):
-        result.log_start_offset = replica.log.start_offset
+        result.log_start_offset = replica.log.partition_start
 
 
 def refuse(result: PartitionProduceResponse, error: KafkaError) -> None:

@@ -199,7 +199,7 @@ def _append_when_confirmed(
                 if error.code in _SENT_AGAIN:
                     verifier.note_turned_away(replica, header)
                 elif error.code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER:
-                    result.log_start_offset = replica.log.start_offset
+                    result.log_start_offset = replica.log.partition_start
                 appends.refuse(result, error)
         done.resolve(None)
 

@@ -124,7 +124,7 @@ class Repeats(Service):
             )
         meter.requests += 1
         base_offset, last_offset, time, _ = appended
-        start_offset = replica.log.start_offset
+        start_offset = replica.log.partition_start
         wait = appends.account(replica, base_offset, last_offset + 1, end - start, acks)
         if wait is None and is_its_turn:
             head, middle, tail = route.reply_parts

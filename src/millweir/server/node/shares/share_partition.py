@@ -141,7 +141,7 @@ class SharePartition:
         """Where a delivery would start now, if one can."""
         if not self._loaded or self._reading or self.error:
             return None
-        if deleted := self._window.start_at(self._replica.log.start_offset):
+        if deleted := self._window.start_at(self._replica.start_offset):
             self._passed_over(*deleted)
         offset = self._window.next_offset()
         return offset if offset is not None and offset < self._limit() else None
@@ -267,7 +267,7 @@ class SharePartition:
         strategy, log = self._setting(settings.AUTO_OFFSET_RESET), self._replica.log
         latest = self._replica.high_watermark
         if strategy in ("earliest", "latest"):
-            return latest if strategy == "latest" else log.start_offset
+            return latest if strategy == "latest" else log.partition_start
         since = max(0, self._env.clock.wall_ms() - settings.duration_ms(strategy))
         found = await offset_for_timestamp(self._env.disk, log, since, latest)
         return latest if found is None else found[0]
