@@ -8,7 +8,7 @@ import pytest
 from millweir.connectors.connector import Context
 from millweir.connectors.sinks.kinds import sink_connectors
 from tests.support.spark import Topics
-from tests.support.tables import Table
+from tests.support.tables import table_of
 
 IDLE_S = 99
 KINDS = ("parquet", "delta", "postgres")
@@ -51,6 +51,6 @@ def topics(shared_broker, unique_name):
 def sink_to(shared_broker, unique_name, request):
     def make(kind, topic, **keys):
         name = f"{kind}{unique_name[-30:]}"
-        return Sink(shared_broker.bootstrap_servers, name, Table(kind, request), topic, **keys)
+        return Sink(shared_broker.bootstrap_servers, name, table_of(kind, request), topic, **keys)
 
     return make

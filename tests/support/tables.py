@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from pkgutil import resolve_name
 
 import deltalake
 import duckdb
 import pyarrow as pa
 import pytest
 
+from millweir.buckets.opening import open_bucket
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
 from millweir.tables.address import TableAddress
@@ -21,50 +23,67 @@ CHANGES = pa.schema({"id": pa.int64(), "Name it": pa.string(), "gone": pa.bool_(
 
 
 class Table:
-    sql_name = '"the ""%s"" {table}"'
+    """A subclass gives `read`, the outside reader. `variant` is a key of `KINDS`."""
 
-    def __init__(self, kind, request):
-        self.kind = kind
-        self.directory = request.getfixturevalue("tmp_path") / f"a {kind} table"
-        if kind == "postgres":
-            self.database = request.getfixturevalue("postgres")
-            self.options = {"into": self.database.url, "table": 'the "%s" {table}'}
-        else:
-            self.options = {"into": f"{kind}:{self.directory}"}
+    def __init__(self, variant, request):
+        self.kind, _, store = variant.partition("-")
+        self.s3 = request.getfixturevalue("s3") if store else None
+        self.directory = request.getfixturevalue("tmp_path") / f"a {self.kind} table"
+        self.place = f"{self.s3.url}/a table" if self.s3 else str(self.directory)
+        self.options = {"into": f"{self.kind}:{self.place}"}
+
+    def read(self):
+        """All rows, as Arrow."""
+        raise NotImplementedError
+
+    @property
+    def address(self):
+        named = (self.options.get(name) for name in ("into", "table", "catalog", "warehouse"))
+        return TableAddress(*named)
+
+    def bucket(self):
+        """Past the faults of `s3`."""
+        options = {"aws_endpoint": self.s3.server.endpoint} if self.s3 else {}
+        return open_bucket(self.place, "the test", options)
 
     def rows(self):
         """As another reader sees them."""
-        if self.kind == "postgres":
-            found = self.database.execute(f"SELECT * FROM {self.sql_name}")
-        elif self.kind == "delta":
-            read = pa.table(deltalake.DeltaTable(self.directory).scan())
-            found = [tuple(row.values()) for row in read.to_pylist()]
-        else:
-            found = duckdb.read_parquet(f"{self.directory}/**/*.parquet").fetchall()
-        return sorted(found, key=lambda row: [(each is not None, each) for each in row])
+        return in_order(tuple(row.values()) for row in self.read().to_pylist())
 
     def exists(self):
-        if self.kind == "postgres":
-            return self.database.execute("SELECT to_regclass(%s)", [self.sql_name]) != [(None,)]
-        return self.directory.exists()
+        return any(self.bucket().list()) if self.s3 else self.directory.exists()
 
     def types(self):
-        """By column, as PostgreSQL or DuckDB names them."""
-        if self.kind == "postgres":
-            query = "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE"
-            query += " attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
-            return dict(self.database.execute(query, [self.sql_name]))
-        if self.kind == "delta":
-            rows = duckdb.from_arrow(pa.table(deltalake.DeltaTable(self.directory).scan()))
-        else:
-            rows = duckdb.read_parquet(f"{self.directory}/*.parquet")
+        """By column, as DuckDB names them."""
+        rows = duckdb.from_arrow(self.read())
         return {
             name: str(kind).lower() for name, kind in zip(rows.columns, rows.types, strict=True)
         }
 
+    def leftovers(self):
+        return list(self.bucket().list("_millweir/staged"))
+
+    def back_up(self):
+        """Returns what puts the copy back."""
+        bucket = self.bucket()
+        copy = {each.key: bucket.get(each.key).data for each in bucket.list()}
+
+        def restore():
+            self.drop()
+            for key, data in copy.items():
+                bucket.put(key, data)
+
+        return restore
+
+    def drop(self):
+        if self.s3:
+            self.bucket().delete([each.key for each in self.bucket().list()])
+        else:
+            shutil.rmtree(self.directory)
+
     def change(self, batch, spec, rows=()):
         """As a connector does, which can say more than Spark's options."""
-        sink = table_sink(TableAddress(self.options["into"], self.options.get("table")), spec)
+        sink = table_sink(self.address, spec)
         schema = (
             spec.columns.append(pa.field("gone", pa.bool_())) if spec.delete_when else spec.columns
         )
@@ -72,11 +91,6 @@ class Table:
         batches = iter([pa.RecordBatch.from_pylist(rows, schema)] if rows else [])
         staged = sink.stage(batches, TaskAttempt(batch, 0, 0))
         sink.commit([staged] if staged else [], batch)
-
-    def leftovers(self):
-        if self.kind == "postgres":
-            return self.database.execute("SELECT 1 FROM pg_tables WHERE tablename ~ 'stage'")
-        return list((self.directory / "_millweir/staged").iterdir())
 
     def sink(self, schema, overwrite=False, **options):
         options = Options(self.options | options)
@@ -92,19 +106,72 @@ class Table:
         self.sink(schema, **options).commit(list(filter(None, staged)), Batch(writer, number))
 
 
-def back_up(table):
-    """Returns what puts the copy back."""
-    if table.kind == "postgres":
-        dump = table.database.dump()
+class ParquetTable(Table):
+    def _relation(self):
+        return duckdb.read_parquet(f"{self.directory}/**/*.parquet")
+
+    def read(self):
+        return self._relation().to_arrow_table()
+
+    def rows(self):
+        return in_order(self._relation().fetchall())
+
+
+class DeltaTable(Table):
+    def read(self):
+        return pa.table(deltalake.DeltaTable(self.place).scan())
+
+
+class PostgresTable(Table):
+    sql_name = '"the ""%s"" {table}"'
+
+    def __init__(self, variant, request):
+        super().__init__(variant, request)
+        self.database = request.getfixturevalue("postgres")
+        self.options = {"into": self.database.url, "table": 'the "%s" {table}'}
+
+    def rows(self):
+        return in_order(self.database.execute(f"SELECT * FROM {self.sql_name}"))
+
+    def exists(self):
+        return self.database.execute("SELECT to_regclass(%s)", [self.sql_name]) != [(None,)]
+
+    def types(self):
+        query = "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE"
+        query += " attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        return dict(self.database.execute(query, [self.sql_name]))
+
+    def leftovers(self):
+        return self.database.execute("SELECT 1 FROM pg_tables WHERE tablename ~ 'stage'")
+
+    def back_up(self):
+        dump = self.database.dump()
         fresh = "DROP SCHEMA public CASCADE; CREATE SCHEMA public;"
-        return lambda: table.database.execute(fresh + dump)
-    copy = shutil.copytree(table.directory, table.directory.with_name("copy"))
-    return lambda: shutil.rmtree(table.directory) or copy.rename(table.directory)
+        return lambda: self.database.execute(fresh + dump)
+
+    def drop(self):
+        self.database.execute(f"DROP TABLE {self.sql_name}")
+
+
+KINDS = {
+    "parquet": "tests.support.tables:ParquetTable",
+    "delta": "tests.support.tables:DeltaTable",
+    "postgres": "tests.support.tables:PostgresTable",
+}
+"""What tests/tables holds to one contract. One that ends in -s3 is in the fixture `s3`."""
+
+
+def table_of(variant, request):
+    return resolve_name(KINDS[variant])(variant, request)
+
+
+def in_order(rows):
+    return sorted(rows, key=lambda row: [(each is not None, each) for each in row])
 
 
 @pytest.fixture(params=["parquet", "delta", "postgres"])
 def table(request):
-    return Table(request.param, request)
+    return table_of(request.param, request)
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """A commit proves where it belongs: a table or a writer that went back is noticed."""
 
-import shutil
-
 import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +7,7 @@ import pytest
 
 from millweir.tables.sink import Batch, Mark, OutOfStep
 from millweir.tables.spec import TableSpec
-from tests.support.tables import NUMBERS, back_up
+from tests.support.tables import NUMBERS
 
 APPEND, UPSERT = TableSpec(NUMBERS), TableSpec(NUMBERS, ("n",))
 
@@ -26,7 +24,7 @@ def write(table, *numbers, spec=APPEND):
 
 def test_a_table_that_was_restored_takes_only_the_batch_that_it_lacks(table):
     write(table, 0)
-    restore = back_up(table)
+    restore = table.back_up()
     write(table, 1)
     restore()
     with pytest.raises(OutOfStep, match="up to 0 only, though 1 was written"):
@@ -38,10 +36,7 @@ def test_a_table_that_was_restored_takes_only_the_batch_that_it_lacks(table):
 
 def test_a_table_that_was_dropped_is_not_made_again(table):
     write(table, 0)
-    if table.kind == "postgres":
-        table.database.execute(f"DROP TABLE {table.sql_name}")
-    else:
-        shutil.rmtree(table.directory)
+    table.drop()
     with pytest.raises(OutOfStep, match="was dropped"):
         write(table, 1)
     assert table.sink(NUMBERS).count() == 0

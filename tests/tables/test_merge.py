@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
-from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.parquet import rewriter
 from millweir.tables.sink import Batch
@@ -79,7 +78,7 @@ def test_rows_are_looked_up_by_key(table):
     columns = pa.schema({"id": pa.int32(), "text": pa.string(), "data": pa.binary()})
     spec = TableSpec(columns, ("id",))
     table.change(Batch("w", 0), spec, [(1, '"a"', b"\xff" * 99), (2, "b", b""), (3, None, None)])
-    sink = table_sink(TableAddress(table.options["into"], table.options.get("table")), spec)
+    sink = table_sink(table.address, spec)
     found = sink.look_up(pa.table({"id": pa.array([3, 1, 9], pa.int32())}), ["data", "text"])
     assert found.sort_by("id").to_pydict() == {
         "id": [1, 3],

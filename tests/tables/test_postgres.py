@@ -12,14 +12,14 @@ from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Batch, RowsRefused
 from millweir.tables.spec import TableSpec
-from tests.support.tables import Table
+from tests.support.tables import table_of
 
 EMAILS = TableSpec(pa.schema({"id": pa.int64(), "email": pa.string()}), ("id",), "gone")
 
 
 @pytest.fixture
 def table(request):
-    table = Table("postgres", request)
+    table = table_of("postgres", request)
     table.options["table"] = table.sql_name = "t"
     return table
 

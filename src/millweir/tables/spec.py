@@ -66,6 +66,8 @@ class TableSpec:
     """A new table's partitions. An existing table keeps its own, and refuses others."""
     replace_where: str | None = None
     """With `overwrite`: an SQL condition on the rows that go. Every new row must meet it."""
+    time_zone: str = "UTC"
+    """Of the times in `replace_where` that name none."""
     replaces_partitions: bool = False
     """With `overwrite`: only the partitions that get new rows lose their old ones."""
     keep_snapshots_ms: int | None = None

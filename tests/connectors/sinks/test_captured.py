@@ -11,14 +11,14 @@ from millweir.connectors.sinks import backlog
 from millweir.failure import MillweirError
 from tests.connectors.postgres.test_values import ODD_DEFAULTS, TYPES, VALUES
 from tests.support.sink_connector import KINDS
-from tests.support.tables import Table
+from tests.support.tables import table_of
 
 pytestmark = pytest.mark.millweir_only
 
 
 @pytest.fixture
 def original(request):
-    table = Table("postgres", request)
+    table = table_of("postgres", request)
     table.sql_name = "t"
     return table
 

@@ -15,7 +15,6 @@ from millweir.records.build import Record
 from tests.support import programs
 from tests.support.sink_connector import KINDS
 from tests.support.spark import Topics
-from tests.support.tables import back_up
 
 
 def numbers(topics, topic, *values):
@@ -39,7 +38,7 @@ def test_the_table_says_where_to_go_on_whichever_went_back(topics, sink_to, kind
     sink = sink_to(kind, topic := topics.create())
     numbers(topics, topic, 1)
     sink.copy()
-    restore, older = back_up(sink.table), stored_position(sink)
+    restore, older = sink.table.back_up(), stored_position(sink)
     for n, change in enumerate(
         (
             sink.copy,

@@ -6,7 +6,7 @@ import millweir
 from millweir.testing.reserved_port import ReservedPort
 from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.sink_connector import KINDS, Sink
-from tests.support.tables import Table
+from tests.support.tables import PostgresTable, table_of
 from tests.support.waiting import wait_until
 from tests.system.ecosystem.test_java_ecosystem import java, obtained
 from tools.peer import connect
@@ -68,7 +68,7 @@ def test_a_copy_equals_the_table_that_debezium_captures(postgres, request, tmp_p
         }
         files = properties(tmp_path / "w", **worker), properties(tmp_path / "s", name="s", **source)
         address, topic = broker.bootstrap_servers, "shop.public.item"
-        sinks = [Sink(address, kind, Table(kind, request), topic) for kind in KINDS]
+        sinks = [Sink(address, kind, table_of(kind, request), topic) for kind in KINDS]
         broker.create_topic(topic)
         with java(libs, "org.apache.kafka.connect.cli.ConnectStandalone", *files):
             wait_until(lambda: broker.records(topic), "the snapshot", timeout=300)
@@ -82,5 +82,5 @@ def test_a_copy_equals_the_table_that_debezium_captures(postgres, request, tmp_p
             assert [len(each) for each in sink.table.rows()[1][-5:]] == [96000] * 2 + [3000] * 3
     port.release()
     query = "SELECT t::text FROM {} t ORDER BY id"
-    copied = postgres.execute(query.format(Table.sql_name))
+    copied = postgres.execute(query.format(PostgresTable.sql_name))
     assert copied == postgres.execute(query.format("item"))
