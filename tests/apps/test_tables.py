@@ -1,6 +1,7 @@
 """Tables: shared between processes, and as a worker's state."""
 
 import json
+import shutil
 import signal
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from dataclasses import dataclass
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from millweir.apps import Message, MillweirError, Retry
+import millweir
+from millweir.apps import App, Message, MillweirError, Retry
 from tests.support.waiting import wait_until
 
 
@@ -66,7 +68,7 @@ def test_a_restart_reads_only_what_is_new(new_app, topics, tmp_path):
     }
     table = new_app(state_dir=tmp_path, settings=settings).table(name)
     assert set(table) == {str(number) for number in range(1, 501)}
-    assert wait_until(lambda: max(fetched, default=0), "statistics") <= 2
+    assert wait_until(lambda: max(fetched, default=0), "statistics") <= 3  # and its last record
     assert len(new_app(state_dir=tmp_path).table(name)) == 500  # beside the first, in another file
 
 
@@ -93,6 +95,27 @@ def test_a_local_copy_that_cannot_be_trusted_is_built_again(new_app, topics, tmp
         del expected["old"]
     topics.send(name, [2], key="new")
     assert dict(new_app(state_dir=tmp_path).table(name)) == expected
+
+
+@pytest.mark.millweir_only
+def test_a_local_copy_that_is_ahead_of_a_restored_topic_is_built_again(tmp_path):
+    def write(broker, state, *keys):
+        with App(broker.bootstrap_servers, state_dir=tmp_path / state) as app:
+            table = app.table("stock")
+            table.update(dict.fromkeys(keys, 1))
+            return set(table)
+
+    with millweir.Broker(data_dir=tmp_path / "data") as broker:
+        write(broker, "state", "kept")
+        broker.nodes[0].stop()
+        shutil.copytree(tmp_path / "data", tmp_path / "backup")
+        broker.nodes[0].restart()
+        write(broker, "state", "lost")
+    with millweir.Broker(data_dir=tmp_path / "backup") as broker:
+        broker.nodes[0].stop()
+        broker.nodes[0].restart()  # into an epoch that the copy has not seen, as after a restore
+        write(broker, "another", "a", "b")
+        assert write(broker, "state") == {"kept", "a", "b"}
 
 
 def test_a_running_copy_that_missed_a_deletion_is_built_again(new_app, topics, cut_off):

@@ -3,7 +3,8 @@
 Rows and positions change in one SQLite transaction, so after a crash the copy goes on from where
 it was. It starts afresh if the topic is another one by the same name, or if it has been away for
 so long that the topic may have forgotten deletions. That can happen to a running process too, whose
-readers then wait until the copy is whole again.
+readers then wait until the copy is whole again. It also starts afresh if the topic was restored to
+an earlier state, which it sees by reading its last record again.
 """
 
 import math
@@ -35,6 +36,7 @@ _POSITIONS = """
 CREATE TABLE IF NOT EXISTS positions (
     partition INTEGER PRIMARY KEY, topic_id TEXT, position INTEGER, complete_at REAL
 );
+CREATE TABLE IF NOT EXISTS last_records (partition INTEGER PRIMARY KEY, at INTEGER, epoch INTEGER);
 """
 _BATCH = 1000
 _IDLE_S = 0.1
@@ -80,6 +82,8 @@ class Mirror:
         self._positions: dict[int, int] = {}
         self._complete_at: dict[int, float] = {}
         self._rebuilding: set[int] = set()
+        self._unproven: dict[int, int] = {}
+        """For a partition that is yet to show its last record again, that one's leader epoch."""
         self._probe_at = 0.0
         self._failure: str | None = None
         with ExitStack() as cleanup:
@@ -197,12 +201,19 @@ class Mirror:
         ).fetchone()
         if kept:
             self._complete_at[partition] = kept[1]
-            return int(kept[0])
+            last = self._database.execute(
+                "SELECT at, epoch FROM last_records WHERE partition = ?", (partition,)
+            ).fetchone()
+            if last:
+                self._unproven[partition] = last[1]
+            return int((last or kept)[0])
         return self._forget(partition)
 
     def _forget(self, partition: int) -> int:
         self._complete_at[partition] = time.time()
         self._copy.forget(self._database, partition)
+        self._unproven.pop(partition, None)
+        self._database.execute("DELETE FROM last_records WHERE partition = ?", (partition,))
         self._database.execute(
             "REPLACE INTO positions VALUES (?, ?, 0, ?)", (partition, self._topic.id, time.time())
         )
@@ -216,6 +227,7 @@ class Mirror:
         moved: dict[int, int] = {}
         whole: set[int] = set()
         lost: set[int] = set()
+        last: dict[int, tuple[int, int, int | None]] = {}
         with self._changed:
             with self._database as database:
                 for read in batch:
@@ -231,11 +243,16 @@ class Mirror:
                             lost.add(index)
                     elif self._may_hide_deletions(record, moved.get(index, self.position(index))):
                         lost.add(index)
+                    elif (epoch := self._unproven.pop(index, None)) is not None and (
+                        error is not None or read.leader_epoch() != epoch
+                    ):
+                        lost.add(index)  # the topic has other records there now
                     elif error is None:
                         if gap := lost_offsets(read):
                             self._pass_over(index, gap)
-                        else:
+                        elif epoch is None or record.offset > self.position(index):
                             self._copy.apply(database, record)
+                            last[index] = (index, record.offset, read.leader_epoch())
                         moved[index] = record.offset + 1
                     else:
                         moved[index] = record.offset
@@ -245,6 +262,7 @@ class Mirror:
                     "UPDATE positions SET position = ?, complete_at = ? WHERE partition = ?",
                     [(at, self._complete_at[index], index) for index, at in moved.items()],
                 )
+                database.executemany("REPLACE INTO last_records VALUES (?, ?, ?)", last.values())
                 moved |= {index: self._forget(index) for index in lost}
             self._positions |= moved
             self._rebuilding = self._rebuilding - whole | lost

@@ -28,6 +28,7 @@ from millweir.protocol.fields import Request, ResponseT
 from millweir.protocol.messages.find_coordinator import FindCoordinatorRequest
 from millweir.protocol.messages.list_offsets import (
     ListOffsetsPartition,
+    ListOffsetsPartitionResponse,
     ListOffsetsRequest,
     ListOffsetsTopic,
 )
@@ -162,7 +163,13 @@ class Cluster:
         self, timestamps: Mapping[TopicPartition, int], isolation: int = READ_UNCOMMITTED
     ) -> dict[TopicPartition, int]:
         """Each partition's first offset at or after its timestamp, or -1 if there is none."""
-        offsets: dict[TopicPartition, int] = {}
+        return {key: each.offset for key, each in self.find_offsets(timestamps, isolation).items()}
+
+    def find_offsets(
+        self, timestamps: Mapping[TopicPartition, int], isolation: int
+    ) -> dict[TopicPartition, ListOffsetsPartitionResponse]:
+        """As `list_offsets`, with each offset's timestamp and leader epoch."""
+        offsets: dict[TopicPartition, ListOffsetsPartitionResponse] = {}
 
         def attempt() -> None:
             by_leader: dict[int, dict[str, list[ListOffsetsPartition]]] = {}
@@ -178,7 +185,7 @@ class Cluster:
                     for found in answer.partitions:
                         index = found.partition_index
                         check(found.error_code, f"list the offsets of {answer.name}-{index}")
-                        offsets[answer.name, index] = found.offset
+                        offsets[answer.name, index] = found
 
         self.retry(attempt)
         return {partition: offsets[partition] for partition in timestamps}

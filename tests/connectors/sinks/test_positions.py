@@ -120,11 +120,14 @@ def test_a_broker_that_was_restored_stops_the_sink_though_its_topic_has_grown_ag
 
     run("data", 1)
     shutil.copytree(tmp_path / "data", tmp_path / "backup")
+    shutil.copytree(tmp_path / "data", tmp_path / "same epoch")
     run("data", 2, 3)
     with pytest.raises(MillweirError, match="ends at offset 2, before offset 3"):
         run("backup", 4)
-    with pytest.raises(MillweirError, match="another record at offset 2"):
+    with pytest.raises(MillweirError, match="t-0 was put back to offset 2"):
         run("backup", 5, 6)
+    with pytest.raises(MillweirError, match="another record at offset 2"):
+        run("same epoch", 4, 5, 6)
     assert sink.table.rows() == [(1,), (2,), (3,)]
 
 

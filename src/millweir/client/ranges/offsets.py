@@ -76,6 +76,15 @@ def decode_jumps(encoded: Json) -> Offsets:
     return decode(encoded, "from")
 
 
+def encode_epochs(epochs: Offsets) -> Json:
+    """To add to encoded offsets. `divergence` says what they are for."""
+    return {"leaderEpochs": _encode_topics(epochs)}
+
+
+def decode_epochs(encoded: Json) -> Offsets:
+    return decode(encoded, "leaderEpochs")
+
+
 def _encode_topics(offsets: Offsets) -> Json:
     topics: Json = {}
     for partition, offset in sorted(offsets.items()):

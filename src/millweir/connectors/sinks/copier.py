@@ -63,6 +63,7 @@ class Copier:
         position, now_ms = self.position, time.time_ns() // 1_000_000
         done = offsets.decode(position.done)
         goal = offsets.decode(position.end) if position.end else self._topic.latest(done)
+        self.position = replace(position, leader_epochs=self._topic.epochs)
         if (due := self._due(goal)) is None:
             self.position = replace(self.position, done=offsets.encode(goal), end=None)
             return 0, position.end is not None or self._follow_description()

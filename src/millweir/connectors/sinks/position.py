@@ -70,6 +70,8 @@ class SinkPosition(Entry, kw_only=True):
     """From version 1: the end of a batch that the table has, and that `layout` has yet to see."""
     last_records: dict[int, tuple[int, int]] = msgspec.field(default_factory=dict)
     """By partition, an offset and its record's checksum."""
+    leader_epochs: dict[int, int] = msgspec.field(default_factory=dict)
+    """By partition, one in which the log reached `done`."""
     layout: Layout = Layout()
     asked_key: tuple[str, ...] | None = None
     """The setting `key`, or None if that is not known."""

@@ -110,6 +110,7 @@ def _checked(position: SinkPosition, sink: SinkSettings, topic: SinkTopic) -> Si
             done=offsets.encode(done),
             is_partial=any(done.values()),
         )
+    topic.epochs = position.leader_epochs
     topic.require_same_records(done, position.last_records)
     layout = position.layout
     if layout.key and position.caught_up_ms and not sink.allow_partial:

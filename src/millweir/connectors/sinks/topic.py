@@ -9,7 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, Cluster
-from millweir.client.ranges import loss
+from millweir.client.ranges import divergence, loss
 from millweir.client.ranges.fetching import FetchSettings, fetch
 from millweir.client.ranges.offsets import Offsets, Range, list_offsets
 from millweir.client.ranges.subscription import Subscription
@@ -25,6 +25,8 @@ class SinkTopic:
         self.cluster = cluster
         self.name = name
         self.settings = settings
+        self.epochs: dict[int, int] = {}
+        """By partition, the leader epoch in which its end was last seen."""
 
     def backlog(self, start: Offsets) -> Backlog:
         return Backlog(self.cluster, self.settings, start)
@@ -43,13 +45,17 @@ class SinkTopic:
             if partition.topic_id == partitions[0].topic_id:
                 raise loss.DataLoss(f"there is no {partition} any more, {_WENT_BACK}")
             raise loss.DataLoss(loss.gone(partition, done[partition], recreated=True))
-        latest = list_offsets(self.cluster, dict.fromkeys(partitions, LATEST), READ_COMMITTED)
+        latest, epochs = divergence.latest_with_epochs(self.cluster, partitions, READ_COMMITTED)
         if behind := [each for each, end in latest.items() if end < done.get(each, 0)]:
             ends = list_offsets(self.cluster, dict.fromkeys(behind, LATEST), READ_UNCOMMITTED)
             for partition, end in ends.items():
                 if end < done[partition]:
                     what = loss.beyond_the_end(partition, done[partition], end)
                     raise loss.DataLoss(f"{what}, {_WENT_BACK}")
+        then = {each: self.epochs[each.index] for each in done if each.index in self.epochs}
+        for partition, end in divergence.diverged(self.cluster, done, then, epochs).items():
+            raise loss.DataLoss(divergence.went_back(partition, done[partition], end))
+        self.epochs = {partition.index: epoch for partition, epoch in epochs.items()}
         return {partition: max(end, done.get(partition, 0)) for partition, end in latest.items()}
 
     def require_same_records(self, done: Offsets, last: dict[int, tuple[int, int]]) -> None:
