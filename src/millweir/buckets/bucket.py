@@ -61,6 +61,18 @@ class Bucket(Protocol):
     def list(self, directory: str = "", after: str = "") -> Iterator[Listed]:
         """All objects in and below the directory whose keys sort behind `after`, in that order."""
 
+    def objects(self, directory: str = "") -> Iterator[Listed]:
+        """Those directly in it, in the order of their keys."""
+
+    def copy(self, key: str, to: str) -> None:
+        """Within the store. Raises `NoSuchObject`."""
+
+    def move(self, key: str, to: str) -> None:
+        """The object takes the place of any at `to` in one step. It may be at both for a while.
+
+        Raises `NoSuchObject`, so a move that comes late undoes nothing once another has returned.
+        """
+
     def directories(self, directory: str = "") -> Iterator[str]:
         """The names of those directly in it."""
 

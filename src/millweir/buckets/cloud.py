@@ -88,6 +88,24 @@ class CloudBucket:
             for page in store.list(directory or None, offset=after or None, chunk_size=1000):
                 yield from map(_listed, page)
 
+    def objects(self, directory: str = "") -> Iterator[Listed]:
+        with self._asking("list", directory) as store:
+            found = store.list_with_delimiter(directory or None)["objects"]
+        return iter(sorted(map(_listed, found)))
+
+    def copy(self, key: str, to: str) -> None:
+        try:
+            with self._asking("copy", key) as store:
+                store.copy(key, to)
+        except BucketError as error:
+            if "400 Bad Request" in str(error) and self.stat(key) is None:  # SeaweedFS's answer
+                raise NoSuchObject(f"cannot copy {self}/{key}: there is no such object") from None
+            raise
+
+    def move(self, key: str, to: str) -> None:
+        self.copy(key, to)
+        self.delete([key])
+
     def directories(self, directory: str = "") -> Iterator[str]:
         with self._asking("list", directory) as store:
             found = store.list_with_delimiter(directory or None)["common_prefixes"]

@@ -1,5 +1,6 @@
 """A local directory as a bucket. obstore's own neither syncs nor compares versions."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -52,7 +53,10 @@ class DirectoryBucket:
                 found = self.get(key)
                 if (found and found.version) != expected:
                     return found.version if found and found.data == data else None
-                unfinished.replace(path)
+                if expected is not None:
+                    unfinished.replace(path)
+                elif not _create(unfinished, path):
+                    return None
             sync(path.parent)
         return _version(data)
 
@@ -63,6 +67,23 @@ class DirectoryBucket:
                 yield from self.list(key, after)
             elif key > after and (found := self.stat(key)):
                 yield found
+
+    def objects(self, directory: str = "") -> Iterator[Listed]:
+        names = (name for name in self._names(directory) if not name.endswith("/"))
+        keys = (f"{directory.rstrip('/')}/{name}".lstrip("/") for name in names)
+        return filter(None, map(self.stat, keys))
+
+    def copy(self, key: str, to: str) -> None:
+        with self._asking("copy", key) as path:
+            data = path.read_bytes()
+        self.put(to, data)
+
+    def move(self, key: str, to: str) -> None:
+        with self._asking("move", key) as path, self._asking("write", to) as target:
+            _make_parents(target)
+            path.replace(target)
+            sync(target.parent)
+            sync(path.parent)
 
     def directories(self, directory: str = "") -> Iterator[str]:
         return (name[:-1] for name in self._names(directory) if name.endswith("/"))
@@ -101,13 +122,30 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
 
 
-@contextmanager
-def _written(path: Path, data: Data) -> Iterator[Path]:
-    """A durable file beside `path`, which is removed unless it is renamed."""
+def _make_parents(path: Path) -> None:
     new = [each for each in path.parents if not each.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     for each in new:
         sync(each.parent)
+
+
+def _create(unfinished: Path, path: Path) -> bool:
+    """A link fails if the name is taken, also by a program that does not heed our lock."""
+    try:
+        os.link(unfinished, path)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        unfinished.replace(path)  # a mount without hard links
+    return True
+
+
+@contextmanager
+def _written(path: Path, data: Data) -> Iterator[Path]:
+    """A durable file beside `path`, which is removed unless it is renamed."""
+    _make_parents(path)
     unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.tmp")
     try:
         unfinished.write_bytes(data)

@@ -241,7 +241,9 @@ class StoredFile:
                 raise NoSuchObject(f"cannot read {self.bucket}/{self.key}: there is no such object")
             size = found.size
         try:
-            with pq.ParquetFile(_Ranges(self.bucket, self.key, size), pre_buffer=False) as file:
+            ranges = _Ranges(self.bucket, self.key, size)
+            # Spark's INT96 times would wrap around as nanoseconds.
+            with pq.ParquetFile(ranges, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
             raise MillweirError(
