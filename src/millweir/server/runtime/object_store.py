@@ -1,0 +1,58 @@
+"""The `ObjectStore` port: a real bucket, and the threads that wait for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from millweir.buckets.bucket import Bucket
+from millweir.buckets.opening import open_bucket
+from millweir.failure import MillweirError
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
+from millweir.server.pending import Pending
+from millweir.server.runtime.disk_threads import DiskThreads
+
+T = TypeVar("T")
+
+MAX_THREADS = 32
+"""For each priority. Most of a request's time is spent waiting."""
+PATIENCE_S = 5
+"""How long a failing request is repeated. The node has back-offs of its own."""
+_NICENESS = 10
+
+
+class ThreadedObjects:
+    """Its threads are never joined, so a store that hangs can't hold up a stop."""
+
+    def __init__(
+        self, url: str, call_from_thread: Callable[[Callable[[], object]], object]
+    ) -> None:
+        if "://" not in url:  # A relative path would be another place on each node.
+            raise MillweirError(
+                f"{REMOTE_STORAGE_URL.name} takes s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, "
+                "az://CONTAINER/PREFIX or file:///DIRECTORY"
+            )
+        self._bucket = open_bucket(url, REMOTE_STORAGE_URL.name, patience_s=PATIENCE_S)
+        self.url = self._bucket.url
+        self._call_from_thread = call_from_thread
+        self._threads = DiskThreads(limit=MAX_THREADS)
+        self._gentle_threads = DiskThreads(_NICENESS, MAX_THREADS)
+
+    def run(self, job: Callable[[Bucket], T], *, gently: bool = False) -> Pending[T]:
+        pending: Pending[T] = Pending()
+        threads = self._gentle_threads if gently else self._threads
+
+        def finish(settle: Callable[[], None]) -> None:
+            threads.unfinished -= 1
+            settle()
+
+        def work() -> None:
+            try:
+                settle = partial(pending.resolve, job(self._bucket))
+            except Exception as error:
+                settle = partial(pending.fail, error)
+            self._call_from_thread(partial(finish, settle))
+
+        threads.submit(work)
+        return pending
