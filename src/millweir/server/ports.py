@@ -1,4 +1,4 @@
-"""What the broker needs from the world: time, a disk, a network and a metadata log.
+"""What the broker needs from the world: time, a disk, a network, a metadata log and a bucket.
 
 `runtime` implements these on the real machine and the simulator on a seeded model of one. Unless
 a method says otherwise it is called on the node's one thread, and callbacks arrive there too.
@@ -7,10 +7,13 @@ a method says otherwise it is called on the node's one thread, and callbacks arr
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from millweir.records.chunks import Bytes, Chunk, FileSlice
 from millweir.server.pending import Pending
+
+if TYPE_CHECKING:
+    from millweir.buckets.bucket import Bucket
 
 T = TypeVar("T")
 
@@ -219,3 +222,17 @@ class MetadataLog(Protocol):
     def lease_is_held(self) -> Pending[bool]: ...
 
     def close(self) -> None: ...
+
+
+class ObjectStore(Protocol):
+    """The bucket that holds the cluster's history. It is slow, fails, and is shared."""
+
+    @property
+    def url(self) -> str: ...
+
+    def run(self, job: Callable[[Bucket], T], *, gently: bool = False) -> Pending[T]:
+        """Run a job that asks the bucket, off the loop. It must not touch the node's state.
+
+        Jobs end in any order, and may fail with `BucketError`. A write that fails may still
+        happen, even later. Jobs that run `gently` have a low priority, and hold up no others.
+        """

@@ -4,6 +4,7 @@ import errno
 from functools import partial
 
 from millweir.server.metadata.settings import Settings
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
 from millweir.server.node.node import Node, NodeOptions
 from millweir.server.tasks import spawn
 from tests.system.simulation.disk import Interrupted, SimDisk
@@ -89,6 +90,7 @@ class Machine:
             host_id=self.host,
             settings=Settings(world.settings),
         )
+        has_bucket = options.settings[REMOTE_STORAGE_URL]
         self.node = Node(
             clock=process,
             disk=self.disk,
@@ -96,6 +98,7 @@ class Machine:
             store=world.store.connect(process, self.address),
             random=self._random,
             options=options,
+            objects=world.objects.connect(process, self.address) if has_bucket else None,
         )
         self.node.failure.then(partial(self._on_failure, process))
         await self.node.start()

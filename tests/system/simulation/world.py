@@ -14,6 +14,7 @@ from tests.system.simulation.clock import SimClock
 from tests.system.simulation.faults import Faults
 from tests.system.simulation.machine import Machine
 from tests.system.simulation.network import SimNetwork
+from tests.system.simulation.objects import SimObjects
 from tests.system.simulation.observer import Observer
 from tests.system.simulation.store import SimStore
 from tests.system.simulation.trace import Trace
@@ -38,6 +39,8 @@ class World:
         window = random.choice((2048, 256 * 1024))
         self.network = SimNetwork(self.clock, self.random_for("network"), window=window)
         self.store = SimStore(self.clock, self.random_for("store"))
+        self.objects = SimObjects(self.clock, self.random_for("objects"))
+        """The nodes use it if the settings have a `remote.storage.url`."""
         self.observer = Observer(self)
         drawn_layout = random.choice(LAYOUTS)
         self.layout = layout or drawn_layout

@@ -63,6 +63,7 @@ def register(context: DecisionContext, command: Register) -> Decision:
         fenced=True,
         directory_id=identity.directory_id,
         incarnation=command.incarnation,
+        bucket=identity.bucket,
     )
     assert old is None or broker.epoch > old.epoch, "THE_BROKER_EPOCH_RISES"
     same_directory = old is not None and old.directory_id == identity.directory_id

@@ -27,6 +27,7 @@ class Identity(Struct, frozen=True):
     """A position that the metadata log is known to have reached."""
     term: bytes | None = None
     """The incarnation of the controller at that position, if it is known."""
+    bucket: str = ""
 
 
 class IsrChange(NamedTuple):

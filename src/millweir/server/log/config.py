@@ -25,6 +25,8 @@ class LogConfig(msgspec.Struct, frozen=True):
     follower_replication_throttled_replicas: tuple[str, ...] = ()
     index_interval_bytes: int = 4096
     leader_replication_throttled_replicas: tuple[str, ...] = ()
+    local_retention_bytes: int = -2
+    local_retention_ms: int = -2
     max_compaction_lag_ms: int = NEVER
     max_message_bytes: int = 1024 * 1024 + 12
     message_timestamp_after_max_ms: int = _HOUR_MS
@@ -32,6 +34,9 @@ class LogConfig(msgspec.Struct, frozen=True):
     message_timestamp_type: str = "CreateTime"
     min_cleanable_dirty_ratio: float = 0.5
     min_compaction_lag_ms: int = 0
+    remote_log_copy_disable: bool = False
+    remote_log_delete_on_disable: bool = False
+    remote_storage_enable: bool = False
     retention_basis: str = "arrival"
     retention_bytes: int = -1
     retention_ms: int = 7 * _DAY_MS
@@ -52,3 +57,8 @@ class LogConfig(msgspec.Struct, frozen=True):
     @property
     def deletes(self) -> bool:
         return "delete" in self.cleanup_policy
+
+    @property
+    def is_tiered(self) -> bool:
+        """Whether local data may go once the bucket has it. The cleaner needs a whole log."""
+        return self.remote_storage_enable and not self.compacts

@@ -79,6 +79,7 @@ class ClusterImage:
     def __init__(self) -> None:
         self.position = 0
         self.cluster_id: str | None = None
+        self.generation = 0
         self.controller: Controller | None = None
         self.terms: dict[int, bytes] = {}
         """For the latest elections: which controller process was elected at each position."""
@@ -181,7 +182,7 @@ class ClusterImage:
 
     def _as_records(self) -> Iterator[Record]:
         if self.cluster_id is not None:
-            yield ClusterCreated(self.cluster_id)
+            yield ClusterCreated(self.cluster_id, self.generation)
         yield ControllerChanged(self.controller, self.terms)
         for broker in self.brokers.values():
             yield BrokerChanged(broker)
@@ -248,8 +249,8 @@ class ClusterImage:
                     self.terms[controller.epoch] = controller.incarnation
                 if len(self.terms) > MAX_TERMS:
                     del self.terms[next(iter(self.terms))]
-            case ClusterCreated(cluster_id):
-                self.cluster_id = cluster_id
+            case ClusterCreated(cluster_id, generation):
+                self.cluster_id, self.generation = cluster_id, generation
             case _:
                 assert_never(record)
 

@@ -40,6 +40,8 @@ class BrokerRegistration(Struct, frozen=True, array_like=True):
     directory_id: bytes = b""
     incarnation: bytes = b""
     """Differs for each run of the process."""
+    bucket: str = ""
+    """Its `remote.storage.url`."""
 
 
 class Partition(Struct, frozen=True, array_like=True, gc=False):
@@ -78,6 +80,8 @@ class _Record(Struct, frozen=True, array_like=True):
 
 class ClusterCreated(_Record, frozen=True, tag=1):
     cluster_id: str
+    generation: int = 0
+    """How often the cluster was restored from its bucket."""
 
 
 class ControllerChanged(_Record, frozen=True, tag=2):

@@ -11,9 +11,11 @@ import msgspec
 from millweir.failure import MillweirError, suggestion
 from millweir.protocol.configs import split_list
 from millweir.protocol.names import (
+    CONNECTORS_TOPIC,
     DEAD_LETTER_SOURCES,
     DEAD_LETTERS_ENABLE,
     OFFSETS_TOPIC,
+    SCHEMAS_TOPIC,
     TRANSACTIONS_TOPIC,
     topic_name_problem,
 )
@@ -22,10 +24,13 @@ from millweir.server.metadata.image import Topic
 from millweir.server.metadata.records import Partition
 from millweir.server.metadata.settings import Setting, Settings, parse_value, readable
 from millweir.server.metadata.settings import topics as defaults
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
 from millweir.server.metadata.settings.kinds import SettingType, WireType, boolean
 
 _BUILT_IN = LogConfig()
 _MS_PER_UNIT = {"minutes": 60_000, "hours": 3_600_000}
+_ALWAYS_COPIED = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC, SCHEMAS_TOPIC, CONNECTORS_TOPIC)
+"""No restore is consistent without these."""
 _THROTTLED_REPLICA = re.compile(r"([0-9]+:[0-9]+)?")
 
 
@@ -81,12 +86,6 @@ def _parse_topic_names(text: str) -> tuple[str, ...]:
     return names
 
 
-def _parse_tiering(text: str) -> bool:
-    if boolean().parse(text):
-        raise ValueError("must be false, since there is no tiered storage")
-    return False
-
-
 MIN_INSYNC_REPLICAS = _from("min.insync.replicas", defaults.MIN_INSYNC_REPLICAS)
 UNCLEAN_ELECTION = _from("unclean.leader.election.enable", defaults.UNCLEAN_LEADER_ELECTION_ENABLE)
 DEAD_LETTERS_ALLOWED = TopicSetting(
@@ -106,20 +105,10 @@ _COMPATIBILITY_SETTINGS = (
     _from("compression.gzip.level", defaults.COMPRESSION_GZIP_LEVEL),
     _from("compression.lz4.level", defaults.COMPRESSION_LZ4_LEVEL),
     _from("compression.zstd.level", defaults.COMPRESSION_ZSTD_LEVEL),
-    _from("local.retention.bytes", defaults.LOG_LOCAL_RETENTION_BYTES),
-    _from("local.retention.ms", defaults.LOG_LOCAL_RETENTION_MS),
     _from("max.decompressed.message.bytes", defaults.MAX_DECOMPRESSED_MESSAGE_BYTES),
     _from("preallocate", defaults.LOG_PREALLOCATE),
     _from("remote.copy.lag.bytes", defaults.LOG_REMOTE_COPY_LAG_BYTES),
     _from("remote.copy.lag.ms", defaults.LOG_REMOTE_COPY_LAG_MS),
-    TopicSetting("remote.log.copy.disable", boolean(), defaults.NO_EFFECT, default=False),
-    TopicSetting("remote.log.delete.on.disable", boolean(), defaults.NO_EFFECT, default=False),
-    TopicSetting(
-        "remote.storage.enable",
-        SettingType(WireType.BOOLEAN, _parse_tiering),
-        "Only `false` is accepted: there is no tiered storage.",
-        default=False,
-    ),
 )
 
 TOPIC_SETTINGS = {
@@ -137,6 +126,8 @@ TOPIC_SETTINGS = {
         _throttled_replicas("follower"),
         _from("index.interval.bytes", defaults.LOG_INDEX_INTERVAL_BYTES),
         _throttled_replicas("leader"),
+        _from("local.retention.bytes", defaults.LOG_LOCAL_RETENTION_BYTES),
+        _from("local.retention.ms", defaults.LOG_LOCAL_RETENTION_MS),
         _from("max.compaction.lag.ms", defaults.LOG_CLEANER_MAX_COMPACTION_LAG_MS),
         _from("max.message.bytes", defaults.MESSAGE_MAX_BYTES),
         _from("message.timestamp.after.max.ms", defaults.LOG_MESSAGE_TIMESTAMP_AFTER_MAX_MS),
@@ -145,6 +136,17 @@ TOPIC_SETTINGS = {
         _from("min.cleanable.dirty.ratio", defaults.LOG_CLEANER_MIN_CLEANABLE_RATIO),
         _from("min.compaction.lag.ms", defaults.LOG_CLEANER_MIN_COMPACTION_LAG_MS),
         MIN_INSYNC_REPLICAS,
+        TopicSetting(
+            "remote.log.copy.disable",
+            boolean(),
+            "Whether to leave new records out of the bucket, and so out of the backup.",
+        ),
+        TopicSetting(
+            "remote.log.delete.on.disable",
+            boolean(),
+            "Whether a topic that is no longer tiered loses the records that only the bucket has.",
+        ),
+        _from("remote.storage.enable", defaults.LOG_REMOTE_STORAGE_ENABLE),
         _from("retention.basis", defaults.LOG_RETENTION_BASIS),
         _from("retention.bytes", defaults.LOG_RETENTION_BYTES),
         _from(
@@ -180,6 +182,8 @@ def topic_values(settings: Settings, topic: Topic) -> dict[str, Any]:
     if topic.name in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
         # Whatever is set: retention would take live groups' offsets and open transactions.
         values["cleanup_policy"] = ("compact",)
+    if topic.name in _ALWAYS_COPIED:
+        values["remote_log_copy_disable"] = False
     return values
 
 
@@ -188,7 +192,7 @@ def log_config(settings: Settings, topic: Topic) -> LogConfig:
     return LogConfig(**{name: value for name, value in values.items() if hasattr(_BUILT_IN, name)})
 
 
-def check_topic_configs(settings: Settings, configs: Mapping[str, str]) -> None:
+def check_topic_configs(settings: Settings, configs: Mapping[str, str], topic: str = "") -> None:
     """Raise a `MillweirError` that names the first unknown or bad config."""
     for name, text in configs.items():
         setting = TOPIC_SETTINGS.get(name)
@@ -203,4 +207,32 @@ def check_topic_configs(settings: Settings, configs: Mapping[str, str]) -> None:
         raise MillweirError(
             f"conflict topic config setting min.compaction.lag.ms ({shortest}) > "
             f"max.compaction.lag.ms ({longest})"
+        )
+    _check_tiering(settings, configs, topic)
+
+
+def _check_tiering(settings: Settings, configs: Mapping[str, str], topic: str) -> None:
+    def value(name: str) -> Any:
+        return TOPIC_SETTINGS[name].value(settings, configs)
+
+    has_bucket = bool(settings[REMOTE_STORAGE_URL])
+    if has_bucket and topic in _ALWAYS_COPIED and value("remote.log.copy.disable"):
+        raise MillweirError(f"remote.log.copy.disable can't be set on {topic}: a restore needs it")
+    if "remote.storage.enable" in configs and value("remote.storage.enable"):
+        require_bucket(settings, "remote.storage.enable")
+    # A cluster's default may be at odds with a topic's own retention. Then the shorter holds.
+    for name in ("retention.bytes", "retention.ms") if value("remote.storage.enable") else ():
+        whole, local = value(name), value(f"local.{name}")
+        if f"local.{name}" in configs and whole >= 0 and (local == -1 or local > whole):
+            raise MillweirError(
+                f"Invalid value {local} for configuration local.{name}: it must not be -1 or "
+                f"more than {name}, which is {whole}"
+            )
+
+
+def require_bucket(settings: Settings, name: str) -> None:
+    if not settings[REMOTE_STORAGE_URL]:
+        raise MillweirError(
+            f"{name} needs a bucket; start every node with --set "
+            f"{REMOTE_STORAGE_URL.name}=s3://BUCKET/PREFIX"
         )

@@ -22,6 +22,8 @@ from millweir.server.metadata.image import Changes, ClusterImage
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.cluster import BROKER_RACK
 from millweir.server.metadata.settings.security import authorizes
+from millweir.server.metadata.settings.topics import LOG_REMOTE_STORAGE_ENABLE
+from millweir.server.metadata.topic_config import require_bucket
 from millweir.server.node.apis import api_table
 from millweir.server.node.client_quotas import ClientQuotas
 from millweir.server.node.cluster.forwarding import Forwarder
@@ -47,11 +49,12 @@ from millweir.server.node.storage.ownership import read_ownership
 from millweir.server.node.storage.scrubbing import ScrubService
 from millweir.server.node.transactions.service import TransactionService
 from millweir.server.pending import Pending
-from millweir.server.ports import Clock, Disk, Link, MetadataLog, Network
+from millweir.server.ports import Clock, Disk, Link, MetadataLog, Network, ObjectStore
 from millweir.server.replica.replica import Replica
 from millweir.server.replica.replicas import Replicas
 
 if TYPE_CHECKING:
+    from millweir.server.node.history.service import HistoryService
     from millweir.server.node.sign_in.realm import Realm
 
 _log = logging.getLogger(__name__)
@@ -86,6 +89,7 @@ class Node:
         store: MetadataLog,
         random: Random,
         options: NodeOptions,
+        objects: ObjectStore | None = None,
         monitored: bool = False,
     ) -> None:
         """Builds every part, and starts none. Only a `monitored` node samples rates and lag."""
@@ -136,6 +140,15 @@ class Node:
         self._backlog = ImageBacklog(clock, self.id, self.image, replicas, self._act_on)
         forwarder = Forwarder(disk, membership, self._backlog)
 
+        # Tiered storage. A node without a bucket never imports it.
+        self.history: HistoryService | None = None
+        if objects is not None:
+            from millweir.server.node.history import service as history
+
+            self.history = history.HistoryService(env, replicas, objects)
+        elif settings[LOG_REMOTE_STORAGE_ENABLE]:
+            require_bucket(settings, LOG_REMOTE_STORAGE_ENABLE.name)
+
         # The features.
         self.repeats = repeats = Repeats(env, replicas, meters, quotas)
         fetches = FetchService(env, replicas, peers, membership)
@@ -155,6 +168,7 @@ class Node:
             cleaner,
             fetches,
             groups,
+            *([self.history] if self.history else []),
             repeats,
             scrubber,
             shares,
@@ -193,6 +207,8 @@ class Node:
     async def start(self) -> None:
         """Returns once clients are served. `MillweirError` says why that can't be."""
         is_misplaced = await self._ownership.is_of_another_cluster(self._store)
+        if self.history is not None:
+            await self.history.tenancy.probe()
         self.listener.open(self.options.listen_host, self.options.listen_port, self.accept)
         clean_epoch = self._ownership.clean_epoch
         if is_misplaced:
@@ -204,6 +220,8 @@ class Node:
                 clean_epoch = -1
         advertises = self.options.advertise is not None
         await self.membership.join(self._identity(clean_epoch), advertises=advertises)
+        if self.history is not None:
+            await self.history.tenancy.claim()
         self.listener.serve()
 
     async def stop(self) -> None:
@@ -314,4 +332,5 @@ class Node:
             clean_epoch=clean_epoch,
             position=max(self._mark.position, self._ownership.position),
             term=self._mark.term if is_marked else None,
+            bucket=self.history.store.url if self.history else "",
         )

@@ -1,4 +1,4 @@
-"""The threads on which the node waits for its disk."""
+"""The threads on which the node waits for its disk, or for its bucket."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ MAX_THREADS = 8
 class DiskThreads:
     """Runs jobs on threads that start only when every earlier one is busy."""
 
-    def __init__(self, niceness: int = 0) -> None:
+    def __init__(self, niceness: int = 0, limit: int = MAX_THREADS) -> None:
+        self._limit = limit
         self._niceness = niceness
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -24,7 +25,7 @@ class DiskThreads:
 
     def submit(self, job: Callable[[], None]) -> None:
         self.unfinished += 1
-        if len(self._threads) < min(self.unfinished, MAX_THREADS):
+        if len(self._threads) < min(self.unfinished, self._limit):
             thread = threading.Thread(target=self._work, name="millweir-disk", daemon=True)
             thread.start()
             self._threads.append(thread)

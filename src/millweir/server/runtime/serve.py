@@ -20,6 +20,7 @@ import uvloop
 from msgspec.structs import replace
 
 from millweir.failure import MillweirError
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
 from millweir.server.metadata.settings.node import (
     QUEUED_MAX_REQUEST_BYTES,
     SOCKET_REQUEST_MAX_BYTES,
@@ -81,6 +82,11 @@ def serve(
         memory_bytes=options.settings[QUEUED_MAX_REQUEST_BYTES],
         make_link=links_for(options.settings),
     )
+    objects = None
+    if url := options.settings[REMOTE_STORAGE_URL]:
+        from millweir.server.runtime.object_store import ThreadedObjects
+
+        objects = ThreadedObjects(url, loop.call_soon_threadsafe)
     store = open_store(metadata, loop.call_soon_threadsafe)
     node = Node(
         clock=LoopClock(loop),
@@ -89,6 +95,7 @@ def serve(
         store=store,
         random=random.Random(),
         options=options,
+        objects=objects,
         monitored=True,
     )
     companions = Companions(loop, node, http)

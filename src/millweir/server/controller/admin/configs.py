@@ -20,7 +20,8 @@ from millweir.server.metadata.described import broker_id_of, describe
 from millweir.server.metadata.records import ConfigsChanged, Record
 from millweir.server.metadata.settings import Settings, broker_settings, group_settings, parse_value
 from millweir.server.metadata.settings.kinds import WireType
-from millweir.server.metadata.topic_config import check_topic_configs
+from millweir.server.metadata.settings.topics import LOG_REMOTE_STORAGE_ENABLE
+from millweir.server.metadata.topic_config import check_topic_configs, require_bucket
 
 SET, DELETE, APPEND, SUBTRACT = range(4)
 MAX_VALUE_BYTES = 32_767
@@ -137,7 +138,12 @@ def _alter(
         for key, value in configs.items():
             if len(value.encode()) > MAX_VALUE_BYTES:
                 raise MillweirError(f"The value of {key[:200]} is over {MAX_VALUE_BYTES} bytes")
-        _CHECKS[resource](context.settings, configs)
+        if resource is Resource.TOPIC:
+            check_topic_configs(context.settings, configs, name)
+        elif resource is Resource.BROKER:
+            _check_broker_configs(context.settings, configs)
+        else:
+            _check_group_configs(context.settings, configs)
     except MillweirError as error:
         raise KafkaError(ErrorCode.INVALID_CONFIG, str(error)) from None
     return ConfigsChanged(resource, name, configs)
@@ -165,7 +171,7 @@ def _edit_list(context: DecisionContext, resource: Resource, name: str, edit: _E
     return ",".join(item for item in items if item not in unwanted)
 
 
-def _check_broker_configs(_: Settings, configs: Mapping[str, str]) -> None:
+def _check_broker_configs(settings: Settings, configs: Mapping[str, str]) -> None:
     known = broker_settings()
     for name, text in configs.items():
         if name not in known:
@@ -177,9 +183,11 @@ def _check_broker_configs(_: Settings, configs: Mapping[str, str]) -> None:
                 ErrorCode.INVALID_REQUEST, f"Cannot update these configs dynamically: {name}"
             )
         try:
-            parse_value(name, known[name].type, text)
+            value = parse_value(name, known[name].type, text)
         except MillweirError as error:
             raise KafkaError(ErrorCode.INVALID_REQUEST, str(error)) from None
+        if known[name] is LOG_REMOTE_STORAGE_ENABLE and value:
+            require_bucket(settings, name)
 
 
 def _check_group_configs(settings: Settings, configs: Mapping[str, str]) -> None:
@@ -193,10 +201,3 @@ def _check_group_configs(settings: Settings, configs: Mapping[str, str]) -> None
             raise MillweirError(f"{name} must be at least {low.name} ({settings[low]})")
         if high is not None and value > settings[high]:
             raise MillweirError(f"{name} must be no more than {high.name} ({settings[high]})")
-
-
-_CHECKS: dict[Resource, Callable[[Settings, Mapping[str, str]], None]] = {
-    Resource.TOPIC: check_topic_configs,
-    Resource.BROKER: _check_broker_configs,
-    Resource.GROUP: _check_group_configs,
-}

@@ -83,7 +83,7 @@ def _configs(context: DecisionContext, asked: CreatableTopic) -> dict[str, str]:
         )
     configs = {config.name: config.value or "" for config in asked.configs}
     try:
-        check_topic_configs(context.settings, configs)
+        check_topic_configs(context.settings, configs, asked.name)
     except MillweirError as error:
         raise KafkaError(ErrorCode.INVALID_CONFIG, str(error)) from None
     return configs

@@ -23,6 +23,7 @@ _AREAS = (
     "cluster",
     "compaction",
     "groups",
+    "history",
     "monitoring",
     "node",
     "scrub",

@@ -71,6 +71,26 @@ LOG_CLEANER_MAX_COMPACTION_LAG_MS = _dynamic(
     _DEFAULT.max_compaction_lag_ms,
     "The longest that a record waits for compaction.",
 )
+LOG_LOCAL_RETENTION_BYTES = _dynamic(
+    "log.local.retention.bytes",
+    long(-2),
+    _DEFAULT.local_retention_bytes,
+    "The size above which a tiered partition's oldest segments leave the disk; -1 for none, -2 "
+    "for `retention.bytes`.",
+)
+LOG_LOCAL_RETENTION_MS = _dynamic(
+    "log.local.retention.ms",
+    long(-2),
+    _DEFAULT.local_retention_ms,
+    "The age at which a tiered partition's segments leave the disk; -1 for never, -2 for "
+    "`retention.ms`.",
+)
+LOG_REMOTE_STORAGE_ENABLE = _dynamic(
+    "log.remote.storage.enable",
+    boolean(),
+    _DEFAULT.remote_storage_enable,
+    "Whether the topic is [tiered](tiering.md): records that the bucket has may leave the disks.",
+)
 MESSAGE_MAX_BYTES = _dynamic(
     "message.max.bytes", integer(0), _DEFAULT.max_message_bytes, "The largest batch, as stored."
 )
@@ -176,8 +196,6 @@ COMPRESSION_GZIP_LEVEL = _dynamic(
 )
 COMPRESSION_LZ4_LEVEL = _dynamic("compression.lz4.level", integer(1, 17), 9, NO_EFFECT)
 COMPRESSION_ZSTD_LEVEL = _dynamic("compression.zstd.level", integer(-131_072, 22), 3, NO_EFFECT)
-LOG_LOCAL_RETENTION_BYTES = _dynamic("log.local.retention.bytes", long(-2), -2, NO_EFFECT)
-LOG_LOCAL_RETENTION_MS = _dynamic("log.local.retention.ms", long(-2), -2, NO_EFFECT)
 LOG_PREALLOCATE = _dynamic("log.preallocate", boolean(), False, NO_EFFECT)
 LOG_REMOTE_COPY_LAG_BYTES = _dynamic("log.remote.copy.lag.bytes", long(-1), -1, NO_EFFECT)
 LOG_REMOTE_COPY_LAG_MS = _dynamic("log.remote.copy.lag.ms", long(-1), 0, NO_EFFECT)

@@ -122,11 +122,13 @@ class Tenancy:
     def compare_urls(self) -> None:
         url = self._store.url
         brokers = self._env.image.brokers.values()
-        other = next((each for each in brokers if not each.fenced and each.bucket != url), None)
-        found = other and (
-            f"remote.storage.url is {url} here and {other.bucket or 'unset'} on node {other.id}; "
+        differences = (
+            f"remote.storage.url is {url} here and {each.bucket or 'unset'} on node {each.id}; "
             "give every node the same"
+            for each in brokers
+            if not each.fenced and each.bucket != url
         )
+        found = next(differences, None)
         if found and not self._disagreement:
             _log.error("uploads wait, and local data is kept: %s", found)
         self._disagreement = found
