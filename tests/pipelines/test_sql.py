@@ -137,7 +137,7 @@ def test_the_command_follows_a_topic_until_it_is_interrupted(topics):
     [
         (["--into", "csv:x"], "--into takes topic:NAME"),
         (["--group", "g"], "need --follow"),
-        (["--follow", "--into", "delta:s3://lake/t"], "not a URL"),
+        (["--follow", "--into", "delta:hdfs://lake/t"], "takes a directory"),
         (["--follow", "--checkpoint", "s3://lake/c"], "not a URL"),
     ],
 )

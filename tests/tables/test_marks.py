@@ -1,6 +1,5 @@
 """A commit proves where it belongs: a table or a writer that went back is noticed."""
 
-import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -80,26 +79,6 @@ def test_a_postgres_table_and_its_marks_must_belong_together(table, statement, f
     table.database.execute(statement.format(table.sql_name))
     with pytest.raises(OutOfStep, match=fate):
         write(table, 2, spec=UPSERT)
-
-
-@pytest.mark.parametrize("table", ["delta"], indirect=True)
-def test_deltas_own_restore_is_noticed_and_can_be_undone(table):
-    write(table, 0, 1)
-    latest = deltalake.DeltaTable(table.directory).version()
-    deltalake.DeltaTable(table.directory).restore(latest - 1)
-    with pytest.raises(OutOfStep, match="restored to a version before this job's batch 1"):
-        write(table, 2)
-    deltalake.DeltaTable(table.directory).restore(latest)
-    write(table, 2)
-    assert table.rows() == [(0,), (1,), (2,)]
-
-
-@pytest.mark.parametrize("table", ["delta"], indirect=True)
-def test_a_delta_log_that_lost_its_last_commit_is_noticed(table):
-    write(table, 0, 1, 2)
-    max(table.directory.glob("_delta_log/*.json")).unlink()
-    with pytest.raises(OutOfStep, match="older state"):
-        write(table, 3)
 
 
 @pytest.mark.parametrize("table", ["parquet"], indirect=True)

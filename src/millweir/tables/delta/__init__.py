@@ -1,1 +1,1 @@
-"""Delta tables, through `deltalake`."""
+"""Delta tables: their log and files are read and written here, through a `Bucket`."""

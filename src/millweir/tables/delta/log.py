@@ -1,117 +1,267 @@
-"""What the Delta sink reads from the log itself, and the marks that it keeps beside it.
+"""A Delta table's log, as Delta's protocol lays it out: entries, checkpoints and a version's state.
 
-The log has each writer's last batch number, as an application transaction, and has no lasting place
-for more. So the rest of a mark is a file named by that number, written before the commit.
+Version N exists once `_delta_log/N.json` does. That is written on the condition that it is missing,
+and never changes, so of two writers one wins and the other reads what it did.
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeVar
 
 import msgspec
-from deltalake import DeltaTable
 
-from millweir.tables.sink import Batch, Mark, OutOfStep
-from millweir.tables.staging import load, store, sync
+from millweir.buckets.bucket import Bucket, Listed
+from millweir.failure import MillweirError
+from millweir.tables.data_files import StoredFile
 
-_VERSION = 1
+LOG = "_delta_log"
+HOME = "_millweir"
+_HEAD = f"{HOME}/head.json"
+_HEAD_VERSION = 1
+_HEAD_KINDS = ("protocol", "metaData", "txn")
+_NAME = re.compile(
+    rf"{LOG}/(?P<version>\d{{20}})\."
+    r"(?:(?P<entry>json)|checkpoint(?:\.\d{10}\.(?P<parts>\d{10})|\.[0-9a-f-]{36})?\.(?:parquet|json))"
+)
+_CHECKPOINTS_APART = 200  # at most, as a rule; a wrong guess costs one more listing
+_MAX_REQUESTS = 16
+
+Json = dict[str, Any]
+Entry = list[Json]
+"""Actions, each an object with one key: its kind."""
+A = TypeVar("A")
+B = TypeVar("B")
 
 
-class _Proof(msgspec.Struct):
-    version: int
-    position: str
-    counts_empty_batches: bool = True
-
-
-class DeltaLog:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._proofs = directory / "_millweir" / "marks"
-
-    def writers(self) -> set[str]:
-        return {path.name.rpartition("_")[0] for path in self._proofs.glob("*.json")}
-
-    def mark(self, table: DeltaTable, writer: str) -> Mark | None:
-        if (number := table.transaction_version(writer)) is None:
-            return None
-        if (proof := self._proof(writer, number)) is not None:
-            return Mark(number, proof.position, proof.counts_empty_batches)
-        # With another batch's proof, the log has gone back. With none, release 0.1 wrote it.
-        return Mark(number, counts_empty_batches=writer in self.writers())
-
-    def require_not_restored(self, table: DeltaTable, writer: str, mark: Mark | None) -> None:
-        """Delta's RESTORE takes back rows, and leaves the application transactions."""
-        if mark is None:
-            return
-        restored_to = None
-        for version, actions in self._back_from(table.version()):
-            if _is_by(actions, writer):
-                if restored_to is None or restored_to >= version:
-                    return
-                break
-            info = {k: v for each in actions for k, v in each.get("commitInfo", {}).items()}
-            if restored_to is None and info.get("operation") == "RESTORE":
-                restored_to = int(info.get("operationParameters", {}).get("version") or -1)
-        if restored_to is not None:
-            raise OutOfStep(
-                self._directory, f"was restored to a version before this job's batch {mark.number}"
-            )
-
-    def has_others_rows(self, table: DeltaTable, writer: str) -> bool:
-        """Whether anybody has added rows since this writer's last commit."""
-        for _, actions in self._back_from(table.version()):
-            if _is_by(actions, writer):
-                break
-            if any(each.get("add", {}).get("dataChange") for each in actions):
-                return True
-        return False
-
-    def prove(self, batch: Batch, last: Mark | None) -> None:
-        self._proofs.mkdir(exist_ok=True)
-        if last is not None and not last.counts_empty_batches:  # in case this commit fails
-            store(self._proofs / f"{batch.writer}_{last.number}.json", _Proof(_VERSION, "", False))
-        store(
-            self._proofs / f"{batch.writer}_{batch.number}.json", _Proof(_VERSION, batch.position)
+class HistoryGone(MillweirError):
+    def __init__(self, table: Bucket, version: int) -> None:
+        super().__init__(
+            f"the log of the table {table} lacks version {version}: it has expired, or the table"
+            " was put back to an older state or is damaged"
         )
-        sync(self._proofs.parent)
-
-    def forget_before(self, batch: Batch) -> None:
-        for path in self._proofs.glob(f"{batch.writer}_*"):
-            if path.stem != f"{batch.writer}_{batch.number}":
-                path.unlink()
-
-    def sync_from(self, version: int) -> None:
-        """delta-rs syncs nothing, and whoever hears of a commit will not repeat its batch."""
-        written = {self._entry(0).with_name("_last_checkpoint")}
-        while (entry := self._entry(version)).exists():
-            actions = _actions(entry)
-            files = [each[kind] for each in actions for kind in ("add", "cdc") if kind in each]
-            written |= {self._directory / unquote(file["path"]) for file in files}
-            written |= {entry, entry.with_suffix(".checkpoint.parquet")}
-            version += 1
-        parents = {each for path in written for each in path.parents}
-        for path in (*written, *(each for each in parents if each.is_relative_to(self._directory))):
-            with suppress(FileNotFoundError):
-                sync(path)
-
-    def _proof(self, writer: str, number: int) -> _Proof | None:
-        return load(self._proofs / f"{writer}_{number}.json", _Proof, _VERSION)
-
-    def _back_from(self, version: int) -> Iterator[tuple[int, list[dict[str, Any]]]]:
-        while (entry := self._entry(version)).exists():
-            yield version, _actions(entry)
-            version -= 1
-
-    def _entry(self, version: int) -> Path:
-        return self._directory / "_delta_log" / f"{version:020}.json"
 
 
-def _actions(entry: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in entry.read_bytes().splitlines()]
+def entry_key(version: int) -> str:
+    return f"{LOG}/{version:020}.json"
 
 
-def _is_by(actions: list[dict[str, Any]], writer: str) -> bool:
-    return any(each.get("txn", {}).get("appId") == writer for each in actions)
+def read_entry(bucket: Bucket, version: int) -> Entry | None:
+    return _json_lines(bucket, entry_key(version))
+
+
+def read_entries(bucket: Bucket, versions: range) -> list[Entry]:
+    def read(version: int) -> Entry:
+        if (entry := read_entry(bucket, version)) is None:
+            raise HistoryGone(bucket, version)
+        return entry
+
+    return in_parallel(read, versions)
+
+
+def write_entry(bucket: Bucket, version: int, entry: Entry) -> bool:
+    """False if the version is taken, which may be by an earlier try of this very write."""
+    return (
+        bucket.swap(entry_key(version), msgspec.json.Encoder().encode_lines(entry), None)
+        is not None
+    )
+
+
+def of_kind(kind: str, *entries: Entry) -> list[Json]:
+    return [action[kind] for entry in entries for action in entry if action.get(kind)]
+
+
+def in_parallel(ask: Callable[[A], B], about: Sequence[A]) -> list[B]:
+    with ThreadPoolExecutor(_MAX_REQUESTS) as pool:
+        return list(pool.map(ask, about))
+
+
+class _Head(msgspec.Struct):
+    """A checkpoint's actions other than those for files, so that an append need not read it."""
+
+    version: int
+    checkpoint: list[Listed] = []
+    actions: Entry = []
+
+
+class Checkpoint:
+    """The state at a version, in one object or several. Version -1 is that before the table."""
+
+    def __init__(self, bucket: Bucket, version: int = -1, parts: Sequence[Listed] = ()) -> None:
+        self.version = version
+        self.parts = list(parts)
+        self._bucket = bucket
+
+    @cached_property
+    def head(self) -> Entry:
+        if self.parts and (found := self._bucket.get(_HEAD)):
+            head = decoded(found.data, _Head, _HEAD_VERSION, f"{self._bucket}/{_HEAD}")
+            if head.checkpoint == self.parts:
+                return head.actions
+        return self._read(self.parts, _HEAD_KINDS)
+
+    @cached_property
+    def files(self) -> Entry:
+        actions = self._read(self.parts, ("add", "remove", "sidecar"))
+        sidecars = [
+            Listed(f"{LOG}/_sidecars/{each['path'].rpartition('/')[2]}", each["sizeInBytes"], 0)
+            for each in of_kind("sidecar", actions)
+        ]
+        return actions + self._read(sidecars, ("add", "remove"))
+
+    def keep_head(self, actions: Entry) -> None:
+        self._bucket.put(_HEAD, msgspec.json.encode(_Head(_HEAD_VERSION, self.parts, actions)))
+
+    def _read(self, parts: Iterable[Listed], kinds: Sequence[str]) -> Entry:
+        actions: Entry = []
+        for part in parts:
+            if part.key.endswith(".json"):
+                lines = _json_lines(self._bucket, part.key)
+                if lines is None:
+                    raise HistoryGone(self._bucket, self.version)
+                actions += [each for each in lines if each.keys() & kinds]
+                continue
+            for rows in StoredFile(self._bucket, part.key, part.size).batches(kinds):
+                for kind in rows.column_names:
+                    found = rows[kind].drop_null().to_pylist(maps_as_pydicts="strict")
+                    actions += [{kind: each} for each in found]
+        return actions
+
+
+class Snapshot:
+    """The table at one version. Its list of files is read only if it is asked for."""
+
+    def __init__(
+        self, bucket: Bucket, checkpoint: Checkpoint, entries: list[Entry], since_ms: int | None
+    ) -> None:
+        self.bucket = bucket
+        self.checkpoint = checkpoint
+        self.entries = entries
+        """Those after the checkpoint."""
+        self.since_ms = since_ms
+        """When the first of them was written, if that is known."""
+        self.version = checkpoint.version + len(entries)
+        log = (checkpoint.head, *entries)
+        if not (of_kind("protocol", *log) and of_kind("metaData", *log)):
+            raise MillweirError(f"the log of the table {bucket} is damaged: it names no columns")
+        self.protocol = of_kind("protocol", *log)[-1]
+        self.metadata = of_kind("metaData", *log)[-1]
+        self.properties: dict[str, str] = self.metadata.get("configuration") or {}
+        self.transactions = {each["appId"]: each["version"] for each in of_kind("txn", *log)}
+
+    @property
+    def head(self) -> Entry:
+        numbers = [{"txn": {"appId": n, "version": v}} for n, v in self.transactions.items()]
+        return [{"protocol": self.protocol}, {"metaData": self.metadata}, *numbers]
+
+    @cached_property
+    def files(self) -> list[Json]:
+        """The `add` action of each live file."""
+        return of_kind("add", self._last_actions)
+
+    @cached_property
+    def tombstones(self) -> list[Json]:
+        """The `remove` action of each file that older versions may need."""
+        return of_kind("remove", self._last_actions)
+
+    @cached_property
+    def _last_actions(self) -> Entry:
+        last: dict[object, Json] = {}
+        for entry in (self.checkpoint.files, *self.entries):
+            for kind in ("remove", "add"):
+                last |= {identity(file): {kind: file} for file in of_kind(kind, entry)}
+        return list(last.values())
+
+    def followed_by(self, *entries: Entry) -> "Snapshot":
+        return Snapshot(self.bucket, self.checkpoint, [*self.entries, *entries], self.since_ms)
+
+    def newer_entries(self) -> Iterator[Entry]:
+        for version in count(self.version + 1):
+            if (entry := read_entry(self.bucket, version)) is None:
+                return
+            yield entry
+
+    def history(self) -> Iterator[tuple[int, Entry]]:
+        """From this version back, as far as the log goes."""
+        yield from zip(count(self.version, -1), reversed(self.entries))
+        for version in range(self.checkpoint.version, -1, -1):
+            if (entry := read_entry(self.bucket, version)) is None:
+                return
+            yield version, entry
+
+
+def identity(file: Json) -> tuple[object, ...]:
+    """A file with another deletion vector is another file to Delta."""
+    vector = file.get("deletionVector") or {}
+    return file["path"], vector.get("pathOrInlineDv"), vector.get("offset")
+
+
+def load(bucket: Bucket, version: int | None = None) -> Snapshot | None:
+    """The latest version, or the one given. None if there is no table."""
+    start = _last_checkpoint(bucket)
+    if version is not None and version < start:
+        start = max(0, version - _CHECKPOINTS_APART)
+    checkpoint, written = _listed(bucket, start, version)
+    if start and not checkpoint.parts:
+        checkpoint, written = _listed(bucket, 0, version)
+    latest = max([checkpoint.version, *written]) if version is None else version
+    if latest < 0:
+        return None
+    versions = range(checkpoint.version + 1, latest + 1)
+    if (lacking := next((each for each in versions if each not in written), None)) is not None:
+        raise HistoryGone(bucket, lacking if version is None else version)
+    return Snapshot(bucket, checkpoint, read_entries(bucket, versions), written.get(versions.start))
+
+
+def _last_checkpoint(bucket: Bucket) -> int:
+    """Only a hint of where to start listing, so one that is damaged does no harm."""
+    found = bucket.get(f"{LOG}/_last_checkpoint")
+    try:
+        return int(json.loads(found.data)["version"]) if found else 0
+    except (ValueError, KeyError, TypeError):
+        return 0
+
+
+def _listed(bucket: Bucket, start: int, end: int | None) -> tuple[Checkpoint, dict[int, int]]:
+    """The last whole checkpoint between two versions, and when each entry was written."""
+    checkpoint, written = Checkpoint(bucket), {}
+    parts: dict[tuple[int, int], list[Listed]] = {}
+    for each in bucket.list(LOG, f"{LOG}/{start:020}"):
+        if (name := _NAME.fullmatch(each.key)) is None:
+            continue
+        if end is not None and int(name["version"]) > end:
+            break
+        version, wanted = int(name["version"]), int(name["parts"] or 1)
+        if name["entry"]:
+            written[version] = each.modified_ms
+        elif each.size:  # an empty one is what a power loss left of it
+            (found := parts.setdefault((version, wanted), [])).append(each)
+            if len(found) == wanted:
+                checkpoint = Checkpoint(bucket, version, found)
+    return checkpoint, written
+
+
+def _json_lines(bucket: Bucket, key: str) -> Entry | None:
+    if (found := bucket.get(key)) is None:
+        return None
+    try:
+        return msgspec.json.Decoder(Json).decode_lines(found.data)
+    except msgspec.DecodeError as error:
+        raise MillweirError(f"{bucket}/{key} is damaged: {error}") from None
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def decoded(data: bytes | str, kind: type[A], newest: int, name: str) -> A:
+    """One of millweir's own JSON formats."""
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
+            raise MillweirError(f"{name} has version {version}; upgrade millweir")
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise MillweirError(f"{name} is damaged: {error}") from None

@@ -1,0 +1,124 @@
+"""What delta-rs does for us: checkpoints, old log entries, deletion vectors and a table's rules.
+
+It commits nothing to a user's table. Where the reply to its conditional write is lost, it takes its
+own entry for another writer's and commits the same rows again.
+"""
+
+import json
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import DeltaError
+
+from millweir.buckets.bucket import Bucket
+from millweir.buckets.cloud import CloudBucket, allows_http
+from millweir.buckets.directory import DirectoryBucket, sync
+from millweir.buckets.opening import PATIENCE_S
+from millweir.failure import MillweirError
+from millweir.tables.delta.layout import Layout
+from millweir.tables.delta.log import LOG, Json, Snapshot, entry_key, of_kind, write_entry
+
+
+def require_plain_path(bucket: Bucket) -> None:
+    if unquote(bucket.url) != bucket.url:
+        raise MillweirError(
+            f"delta-rs would read {bucket} as {unquote(bucket.url)}; choose a directory without a"
+            " % in its path"
+        )
+
+
+def write_checkpoint(snapshot: Snapshot) -> None:
+    with _opened(snapshot) as table:
+        table.create_checkpoint()
+    name = f"{LOG}/{snapshot.version:020}.checkpoint.parquet"
+    _sync(snapshot.bucket, [name, f"{LOG}/_last_checkpoint"])
+
+
+def expire_log(snapshot: Snapshot) -> None:
+    """By `delta.logRetentionDuration`, and only up to a checkpoint."""
+    with _opened(snapshot) as table:
+        table.cleanup_metadata()
+
+
+def selections(snapshot: Snapshot) -> dict[str, pa.BooleanArray]:
+    """By the key of each file that has a deletion vector, which of its rows are left."""
+    found = {}
+    with _opened(snapshot) as table:
+        root = unquote(urlsplit(table.table_uri).path).rstrip("/")
+        for rows in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
+            for url, selection in zip(rows["filepath"], rows["selection_vector"], strict=True):
+                key = unquote(urlsplit(url.as_py()).path).removeprefix(f"{root}/")
+                found[key] = pa.concat_arrays([selection.values])  # a copy, to pickle only that
+    return found
+
+
+def sync_others_commits(snapshot: Snapshot) -> None:
+    """On a local disk. delta-rs syncs nothing, and a gap in the log loses all that follows it.
+
+    Of our own last commit, a kill may have come before its name was synced.
+    """
+    keys = [LOG]
+    for version, entry in enumerate(snapshot.entries, snapshot.checkpoint.version + 1):
+        if not any(each.get("engineInfo") == "millweir" for each in of_kind("commitInfo", entry)):
+            files = of_kind("add", entry) + of_kind("cdc", entry)
+            keys += [entry_key(version), *(unquote(file["path"]) for file in files)]
+    _sync(snapshot.bucket, keys + [part.key for part in snapshot.checkpoint.parts])
+
+
+def checked(
+    pieces: Iterable[pa.Table], layout: Layout, protocol: Json, table: Bucket
+) -> Iterator[pa.Table]:
+    """The rows, with the generated columns that they lack, if the table's rules allow them.
+
+    The rules are SQL, so delta-rs writes each piece to a scratch table that has the same.
+    """
+
+    def unmapped(described: Json) -> Json:
+        return {k: v for k, v in described.items() if not k.startswith("delta.columnMapping.")}
+
+    metadata = layout.metadata | {
+        "schemaString": json.dumps(
+            json.loads(layout.metadata["schemaString"], object_hook=unmapped)
+        ),
+        "partitionColumns": [],
+        "configuration": {k: v for k, v in layout.properties.items() if ".constraints." in k},
+    }
+    for piece in filter(len, pieces):
+        with tempfile.TemporaryDirectory() as scratch:
+            entry = [{"protocol": protocol}, {"metaData": metadata}]
+            write_entry(DirectoryBucket(Path(scratch)), 0, entry)
+            try:
+                write_deltalake(scratch, piece, mode="append")
+                if piece.num_columns < len(layout.columns):
+                    piece = pa.table(DeltaTable(scratch).scan()).cast(layout.columns)
+            except Exception as error:  # delta-rs raises nothing narrower for some rules
+                raise MillweirError(f"cannot write to {table}: {error}") from None
+        yield piece
+
+
+@contextmanager
+def _opened(snapshot: Snapshot) -> Iterator[DeltaTable]:
+    bucket, options = snapshot.bucket, {}
+    if isinstance(bucket, CloudBucket):
+        options = bucket.credentials.options()
+        options |= {
+            "allow_http": str(allows_http(options)).lower(),
+            "retry_timeout": f"{PATIENCE_S}s",
+        }
+    try:
+        yield DeltaTable(bucket.url, snapshot.version, options)
+    except (DeltaError, OSError, pa.ArrowException) as error:
+        text = bucket.credentials.scrubbed(str(error)) if isinstance(bucket, CloudBucket) else error
+        raise MillweirError(f"delta-rs cannot use the table {bucket}: {text}") from None
+
+
+def _sync(bucket: Bucket, keys: list[str]) -> None:
+    if isinstance(bucket, DirectoryBucket):
+        for path in {each for key in keys for each in (Path(key), *Path(key).parents)}:
+            with suppress(FileNotFoundError):
+                sync(bucket.path / path)
