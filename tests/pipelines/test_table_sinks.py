@@ -1,36 +1,25 @@
 """Parquet, Delta and PostgreSQL as Spark's options and writers reach them."""
 
-import deltalake
-import pyarrow as pa
 import pytest
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.tables.sink import Batch
-from millweir.tables.staging import Staging
 from tests.support.spark import run_to_end
 from tests.support.tables import CHANGES
 
 
-@pytest.mark.parametrize("table", ["delta"], indirect=True)
-def test_a_dynamic_partition_overwrite_is_refused_and_removes_nothing(spark, table):
-    rows = pa.table({"n": [1, 2], "day": ["d1", "d2"]})
-    deltalake.write_deltalake(table.directory, rows, partition_by=["day"])
-    one_day = spark.sql("SELECT 9L AS n, 'd1' AS day")
-
-    def overwrite(rows, **options):
-        rows.write.format("millweir").mode("overwrite").save(**table.options, **options)
-
+@pytest.mark.parametrize("table", ["postgres"], indirect=True)
+def test_a_dynamic_overwrite_of_postgres_is_refused_and_removes_nothing(spark, table):
+    table.write(0, [(1,), (2,)])
     spark.conf.set("spark.sql.sources.partitionOverwriteMode", "DYNAMIC")
     try:
-        for rows in (one_day, one_day.where("n < 0")):
-            with pytest.raises(Exception, match="can only replace a whole table"):
-                overwrite(rows)
-        assert table.rows() == [(1, "d1"), (2, "d2")]
-        overwrite(one_day, partitionOverwriteMode="static")
+        with pytest.raises(Exception, match="can only replace a whole table"):
+            no_rows = spark.sql("SELECT 9L AS n").where("n < 0")
+            no_rows.write.format("millweir").mode("overwrite").save(**table.options)
     finally:
         spark.conf.unset("spark.sql.sources.partitionOverwriteMode")
-    assert table.rows() == [(9, "d1")]
+    assert table.rows() == [(1,), (2,)]
 
 
 @pytest.mark.parametrize("table", ["parquet"], indirect=True)
@@ -44,7 +33,7 @@ def test_a_batchs_offsets_are_on_disk_before_its_rows(table, synced, tmp_path, m
     table.directory.mkdir()
     options = Options(table.options | {"checkpointLocation": tmp_path.as_uri()})
     writer = writers.StreamWriter(options, StructType().add("n", "long"), False)
-    monkeypatch.setattr(Staging, "committing", lambda *_: exit())
+    monkeypatch.setattr(type(writer._target.sink), "commit", lambda *_: exit())
     with pytest.raises(SystemExit):
         writer.commit([writers._Staged(Batch("query", 7), None, "query")], 7)
     assert {plan.stat().st_ino, plan.parent.stat().st_ino} <= synced
@@ -55,7 +44,21 @@ def test_a_batchs_offsets_are_on_disk_before_its_rows(table, synced, tmp_path, m
     ("options", "complaint"),
     [
         ({"into": "csv:/tmp/x"}, "into takes parquet:DIR"),
-        ({"into": "delta:s3://bucket/x"}, "not a URL"),
+        ({"path": "/data/orders"}, "takes no path; name a table in the option into"),
+        ({"partitionBy": "id,day"}, "names 'day', and the rows have only the columns id, Name it"),
+        (
+            {"partitionBy": "id", "_partitionBy": '["gone"]'},
+            "the method partitionBy and the option",
+        ),
+        ({"replaceWhere": "id = 1"}, "needs mode"),
+        ({"overwrite": True, "replaceWhere": " "}, "takes a condition"),
+        (
+            {"overwrite": True, "replaceWhere": "id = 1", "partitionOverwriteMode": "dynamic"},
+            "both say which rows go",
+        ),
+        ({"keepSnapshots": "7"}, "with its unit"),
+        ({"into": "postgresql:///db", "table": "t", "partitionBy": "id"}, "are for Parquet, Delta"),
+        ({"warehouse": "s3://lake"}, "are for Iceberg"),
         ({"into": "parquet:dbfs:/lake"}, "not a URL"),
         ({"into": "postgresql://me:secret@[/db", "table": "t"}, "^write PostgreSQL's address as"),
         ({"into": "postgresql:///db"}, "needs the option table"),

@@ -21,6 +21,11 @@ class MillweirDataSource(DataSource):
         return "millweir"
 
     def schema(self) -> StructType:
+        if self._reads_a_table():
+            from millweir.pipelines.from_table.rows import TableRows
+
+            self.options.setdefault("unknownFields", "fail")  # nobody chose the columns
+            return TableRows(Options(self.options)).spark_schema()
         from millweir.pipelines.source.columns import inferred_schema, record_schema
         from millweir.pipelines.source.settings import (
             JSON_RULES,
@@ -39,12 +44,20 @@ class MillweirDataSource(DataSource):
         return inferred_schema(settings, settings.values)
 
     def reader(self, schema: StructType) -> DataSourceReader:
+        if self._reads_a_table():
+            from millweir.pipelines.from_table.batch import TableReader
+
+            return TableReader(Options(self.options), schema)
         from millweir.pipelines.source.batch import BatchReader
         from millweir.pipelines.source.settings import ReadSettings
 
         return BatchReader(ReadSettings.of(Options(self.options)), schema)
 
     def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+        if self._reads_a_table():
+            from millweir.pipelines.from_table.stream import TableStreamReader
+
+            return TableStreamReader(Options(self.options), schema)
         from millweir.pipelines.source.settings import ReadSettings
         from millweir.pipelines.source.stream import StreamReader
 
@@ -59,3 +72,8 @@ class MillweirDataSource(DataSource):
         from millweir.pipelines.sinks.writers import StreamWriter
 
         return StreamWriter(Options(self.options), schema, overwrite)
+
+    def _reads_a_table(self) -> bool:
+        options = Options(self.options)
+        options.refuse_path("from", "subscribe")
+        return options.text("from") is not None

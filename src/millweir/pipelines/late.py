@@ -22,15 +22,18 @@ def is_late(time: Column | str, checkpoint: str | os.PathLike[str]) -> Column:
     """Whether a time is at or behind the watermark by which this micro-batch drops rows.
 
     For a windowed aggregation, pass the end of the row's window. `checkpoint` is the query's
-    `checkpointLocation`: a directory that the executors see too.
+    `checkpointLocation`: a directory that the executors see too, or in a local session a bucket.
     """
     import pyarrow as pa
     import pyarrow.compute as pc
     from pyspark.sql import functions as f
 
-    offsets = (
-        local_path(os.fspath(checkpoint).removeprefix("file:"), "is_late").absolute() / "offsets"
-    )
+    from millweir.pipelines.sinks.checkpoint_place import working_directory
+    from millweir.pipelines.sinks.position import is_bucket
+
+    place = os.fspath(checkpoint).removeprefix("file:")
+    directory = working_directory(place) if is_bucket(place) else local_path(place, "is_late")
+    offsets = directory.absolute() / "offsets"
 
     def behind(micros: pa.Array) -> pa.Array:
         return pc.less_equal(micros, 1000 * _watermark_ms(offsets)).fill_null(False)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from millweir.failure import require_extra
+from millweir.pipelines.calls import watch_calls
 from millweir.pipelines.requirements import require_java, require_pyspark
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _OWN_DRIVER = {
 # With few cores, the optimizing compiler and a concurrent collector cost more than they win.
 _SMALL_MACHINE = ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m", "-XX:+UseSerialGC"]
 _HIDDEN_OPTIONS = "spark.sql.redaction.options.regex"
-_SECRETS = r"(?i)user\.info|ssl\.key\.pem"
+_SECRETS = r"(?i)user\.info|ssl\.key\.pem|://[^/@]*:[^/@]*@"
 """By itself Spark hides only options that say `url`, `password`, `secret` or `token`."""
 _listened_to: WeakSet[SparkSession] = WeakSet()
 
@@ -71,6 +72,7 @@ def session(
     for key, value in settings.items():
         builder = builder.config(key, value)
     spark = builder.getOrCreate()
+    watch_calls()
     if not is_remote():  # a stream's format is looked up in the calling thread's active session
         spark._jsparkSession.setActiveSession(spark._jsparkSession)
     if _SECRETS not in (hidden := spark.conf.get(_HIDDEN_OPTIONS) or ""):

@@ -16,6 +16,8 @@ from millweir.security.client_settings import Security
 
 # Spark adds these by itself.
 _SPARKS_OWN = frozenset({"checkpointlocation", "queryname"})
+CREDENTIALS = "_credentials"
+"""An option that we set ourselves, in the format's Python processes only."""
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -66,6 +68,15 @@ class Options:
             raise self.bad(name, "a duration such as 500ms, 30s or 15m")
         return int(parts[1]) * _SECONDS[parts[2] or "ms"]
 
+    def size(self, name: str) -> int | None:
+        value = self.text(name)
+        if value is None:
+            return None
+        parts = re.fullmatch(r"0*([1-9]\d{0,15}) ?([kmgt]?)b?", value.strip().lower())
+        if parts is None:
+            raise self.bad(name, "a number of bytes, such as 500000, 64m or 1g")
+        return int(parts[1]) << 10 * " kmgt".index(parts[2] or " ")
+
     def json(self, name: str, expected: str) -> object:
         try:
             return json.loads(self.text(name) or "")
@@ -89,6 +100,19 @@ class Options:
             if is_registry_setting(setting)
         }
 
+    def changed(self, name: str, value: str) -> "Options":
+        copy = Options(self._values | {name.lower(): value})
+        copy.ignore(*self._known.values())
+        return copy
+
+    def refuse_path(self, for_tables: str, for_topics: str) -> None:
+        """Spark makes these options of the argument of `load`, `save` and `start`."""
+        if self._values.keys() & {"path", "paths"}:
+            raise MillweirError(
+                f'format("millweir") takes no path; name a table in the option {for_tables}, as in'
+                f" delta:s3://lake/orders, or a topic in the option {for_topics}"
+            )
+
     def ignore(self, *names: str) -> None:
         self._known |= {name.lower(): name for name in names}
 
@@ -97,7 +121,7 @@ class Options:
         for name in self._values:
             if (
                 name not in self._known
-                and name not in _SPARKS_OWN
+                and name not in {*_SPARKS_OWN, CREDENTIALS}
                 and not name.startswith("kafka.")
             ):
                 close = difflib.get_close_matches(name, self._known, n=1)

@@ -1,20 +1,31 @@
-"""Where a stream's batch lies in its topics, as the stream's checkpoint tells its sink."""
+"""Where a stream's batch lies in its sources, as the stream's checkpoint tells its sink."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 
+from millweir.buckets.address import is_remote, parse_address
+from millweir.buckets.bucket import Bucket
+from millweir.buckets.directory import DirectoryBucket, sync
+from millweir.buckets.opening import open_bucket
 from millweir.client.ranges import offsets
 from millweir.client.ranges.offsets import Offsets
+from millweir.failure import MillweirError
+from millweir.pipelines.credentials import storage_in
+from millweir.pipelines.from_table.offset import as_topics
 from millweir.pipelines.options import Options
-from millweir.tables.staging import load, store, sync
+from millweir.pipelines.sinks.checkpoint_copy import CHECKPOINT_URL, CheckpointCopy, Stored, decoded
 
 SQL_QUERY = "_sqlQuery"
 """An option that `millweir sql` sets, to what it knows its query by."""
 _SQL = "sql:"
+_MARKS = "millweir-marks.json"
 _VERSION = 1
 
 
@@ -31,7 +42,7 @@ class Position:
     """What the stream is known by beyond its checkpoint, if anything."""
     start: Offsets = field(default_factory=dict)
     end: Offsets = field(default_factory=dict)
-    """Empty, as `start` is, unless the checkpoint can be read and the stream reads topics."""
+    """Empty, as `start` is, unless the checkpoint can be read and the stream reads from us."""
 
     @property
     def is_sql(self) -> bool:
@@ -50,21 +61,30 @@ class Position:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Only a local path can be read. Without one, a sink has the batches' numbers to go by."""
+    """A local path or a bucket can be read. Otherwise a sink has the batches' numbers to go by."""
 
-    path: Path | None
+    place: Path | Bucket | None
     name: str
+    copy: CheckpointCopy | None = None
 
     @classmethod
     def of(cls, options: Options) -> "Checkpoint":
         place, meaning = options.text("checkpointLocation"), options.text(SQL_QUERY)
-        path = None if place is None else Path(place.removeprefix("file:"))
-        return cls(path, _SQL + meaning if meaning else options.text("queryName") or "")
+        name = _SQL + meaning if meaning else options.text("queryName") or ""
+        url = options.text(CHECKPOINT_URL) or place or ""
+        storage = storage_in(options, url)
+        bucket = open_bucket(url, "checkpointLocation", storage) if is_bucket(url) else None
+        if place is None or is_remote(place):
+            return cls(bucket, name)
+        path = Path(place.removeprefix("file:"))
+        if bucket is None:
+            return cls(path, name)
+        path = Path(unquote(str(path)))
+        return cls(path, name, CheckpointCopy(path, bucket))
 
     def query(self) -> str | None:
-        with suppress(OSError, ValueError):
-            if self.path is not None:
-                return str(json.loads((self.path / "metadata").read_bytes())["id"])
+        with suppress(ValueError):
+            return str(json.loads(self._read("metadata"))["id"])
         return None
 
     def position(self, query: str, number: int) -> Position:
@@ -83,32 +103,62 @@ class Checkpoint:
         """Whether all before this batch are release 0.1's, which left no mark in a Delta table
         unless it wrote a row. The first call notes where the marked batches begin.
         """
-        assert self.path is not None
-        file = self.path / "millweir-marks.json"
-        if (marked := load(file, _Marked, _VERSION)) is None:
-            store(file, marked := _Marked(_VERSION, number))
+        if (marked := self.note(_MARKS, _Marked, _VERSION)) is None:
+            self.put_note(_MARKS, marked := _Marked(_VERSION, number))
         return 0 < number <= marked.first_batch
+
+    def note(self, name: str, kind: type[Stored], newest: int) -> Stored | None:
+        """Notes are files of our own in the checkpoint."""
+        found = self._notes.get(name)
+        return decoded(found.data, kind, newest, f"{self._notes}/{name}") if found else None
+
+    def put_note(self, name: str, note: msgspec.Struct) -> None:
+        self._notes.put(name, msgspec.json.encode(note))
+
+    def notes(self, prefix: str) -> Iterator[str]:
+        keys = (each.key for each in self._notes.list(after=prefix))
+        return (
+            key for key in takewhile(lambda key: key.startswith(prefix), keys) if ".json" in key
+        )
 
     def sync(self, number: int) -> None:
         """Spark syncs no local checkpoint. If a power loss took a committed batch's offsets, Spark
         would give its number to other records.
         """
-        if self.path is None:
-            return
-        for file in (self.path / "metadata", self.path / "offsets" / str(number)):
-            for path in (file, file.with_name(f".{file.name}.crc"), file.parent):
-                with suppress(FileNotFoundError):  # it is not on this machine
-                    sync(path)
+        if self.copy:
+            self.copy.save()
+        elif isinstance(self.place, Path):
+            for file in (self.place / "metadata", self.place / "offsets" / str(number)):
+                for path in (file, file.with_name(f".{file.name}.crc"), file.parent):
+                    with suppress(FileNotFoundError):  # it is not on this machine
+                        sync(path)
+
+    @property
+    def _notes(self) -> Bucket:
+        assert self.place is not None
+        if self.copy:
+            return self.copy.bucket
+        return DirectoryBucket(self.place) if isinstance(self.place, Path) else self.place
+
+    def _read(self, name: str) -> bytes:
+        if isinstance(self.place, Path):
+            with suppress(OSError):
+                return (self.place / name).read_bytes()
+        elif self.place and (found := self.place.get(name)):
+            return found.data
+        return b""
 
     def _offsets(self, number: int) -> list[offsets.Json]:
         """After two lines of Spark's own, the file has one for each source."""
-        assert self.path is not None
-        try:
-            lines = (self.path / "offsets" / str(number)).read_text().splitlines()[2:]
-        except FileNotFoundError:
-            return []
         found = []
-        for line in lines:
+        for line in self._read(f"offsets/{number}").decode().splitlines()[2:]:
             with suppress(ValueError):  # another kind of source's
-                found.append(json.loads(line[line.index("{") :]))
+                found.append(as_topics(json.loads(line[line.index("{") :])))
         return [each for each in found if each.keys() >= {"version", "topics"}]
+
+
+def is_bucket(place: str) -> bool:
+    """And not a path, or a URL such as hdfs:// that only Spark can read."""
+    with suppress(MillweirError):
+        return bool(parse_address(place, "checkpointLocation"))
+    return False

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -20,7 +19,7 @@ from millweir.client.producer import ArrowProducer, ProducerSettings
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options, brokers_of
 from millweir.pipelines.sinks.commit import finish, sink_name
-from millweir.pipelines.sinks.position import Position
+from millweir.pipelines.sinks.position import Checkpoint, Position
 from millweir.pipelines.sinks.topic_proof import TopicProof
 from millweir.pipelines.sinks.topic_rows import TopicRows
 from millweir.protocol.messages.api_versions import ApiVersionsRequest
@@ -68,7 +67,11 @@ class TopicSink:
                 self._finish(cluster, staged, batch)
 
     def commit_of_stream(
-        self, staged: list[SinkMember], batch: Batch, position: Position, checkpoint: Path | None
+        self,
+        staged: list[SinkMember],
+        batch: Batch,
+        position: Position,
+        checkpoint: Checkpoint | None,
     ) -> None:
         if self._is_exact:
             with self._brokers.connect() as cluster:

@@ -5,19 +5,16 @@ for any sink's name, so names without transactions serve as counters. The checkp
 the last batch that it tried, and of the topic's id.
 """
 
-from pathlib import Path
-
 import msgspec
 
 from millweir.client.cluster import Cluster
 from millweir.failure import MillweirError
 from millweir.pipelines.sinks.commit import finish
-from millweir.pipelines.sinks.position import Position
+from millweir.pipelines.sinks.position import Checkpoint, Position
 from millweir.tables.sink import Batch
-from millweir.tables.staging import load, store
 
 _VERSION = 1
-_NOTE = "millweir-topic-{}.json"
+_NOTE = "millweir-topic-"
 
 
 class _Note(msgspec.Struct):
@@ -39,7 +36,7 @@ class TopicProof:
         found = cluster.metadata([topic] if topic else []).topics
         self._topic_id = "".join(each.topic_id.hex() for each in found if not each.error_code)
 
-    def before_commit(self, checkpoint: Path | None) -> None:
+    def before_commit(self, checkpoint: Checkpoint | None) -> None:
         tried = f"tried/{self._writer}/{self._topic}"
         last = self._count(tried)
         if self._is_named:
@@ -56,7 +53,7 @@ class TopicProof:
             self._require_first_run()
         if checkpoint is not None:
             name = self._topic if self._is_named else ""
-            self._compare_and_note(checkpoint / _NOTE.format(name), last)
+            self._compare_and_note(checkpoint, f"{_NOTE}{name}.json", last)
         self._count(tried, self._number)
 
     def after_commit(self, last: int) -> None:
@@ -65,8 +62,8 @@ class TopicProof:
         for name, (_, end) in self._progress().items():
             self._count(name, end)
 
-    def _compare_and_note(self, file: Path, last: int) -> None:
-        if note := load(file, _Note, _VERSION):
+    def _compare_and_note(self, checkpoint: Checkpoint, name: str, last: int) -> None:
+        if note := checkpoint.note(name, _Note, _VERSION):
             if note.topic_id and note.topic_id != self._topic_id:
                 cause = f"is not the one that got this job's batch {note.batch}: it was deleted"
                 raise self._out_of_step(f"{cause}, or has another name")
@@ -76,11 +73,11 @@ class TopicProof:
                 cause = f"has no trace of this job's batch {note.batch}"
                 raise self._out_of_step(f"{cause}: its cluster was put back or replaced")
         elif last < 0:
-            notes = (load(each, _Note, _VERSION) for each in file.parent.glob(_NOTE.format("*")))
+            notes = (checkpoint.note(each, _Note, _VERSION) for each in checkpoint.notes(_NOTE))
             if any(each and each.batch < self._number for each in notes):
                 cause = "has none of this job's earlier batches: they went to another name"
                 raise self._out_of_step(cause)
-        store(file, _Note(_VERSION, self._number, self._topic_id))
+        checkpoint.put_note(name, _Note(_VERSION, self._number, self._topic_id))
 
     def _require_not_behind(self, last: int, least: int) -> None:
         if last >= least:

@@ -19,7 +19,7 @@ from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
-from millweir.pipelines.sinks.choice import sink_of, table_spec
+from millweir.pipelines.sinks.choice import NOT_DYNAMIC, has_partitions, sink_of, table_spec
 from millweir.pipelines.sinks.position import Checkpoint
 from millweir.pipelines.sinks.table_proof import proven
 from millweir.pipelines.sinks.topic import TopicSink
@@ -34,16 +34,14 @@ class _Staged(WriterCommitMessage):
     query: str | None = None
     """The stream whose micro-batch this is."""
     first_rows: pa.RecordBatch | None = None
+    is_dynamic: bool = False
+    """Whether the session's setting made it an overwrite of partitions."""
 
 
 _Messages = list[WriterCommitMessage | None]
 _CANCELLED_TASKS_END_S = 5
 """Spark gives a cancelled task's Python worker a few seconds before it kills it."""
 _FIRST_ROWS = 16
-_NOT_DYNAMIC = (
-    "partitionOverwriteMode is dynamic, but this sink can only replace a whole table, so nothing"
-    " was written; to replace all its rows, set the option partitionOverwriteMode to static"
-)
 
 
 class _Target:
@@ -77,7 +75,7 @@ class _Target:
         if batch.number and (is_readable or not batch.is_named):
             batch = replace(batch, follows=Mark(batch.number - 1))
         if isinstance(self.sink, TopicSink):
-            checkpoint = self.checkpoint.path if is_readable else None
+            checkpoint = self.checkpoint if is_readable else None
             self.sink.commit_of_stream(parts, batch, position, checkpoint)
             return
         pieces = [each.first_rows for each in staged if each.first_rows]
@@ -94,27 +92,30 @@ class BatchWriter(DataSourceArrowWriter):
         application, number = options.text("txnAppId"), options.number("txnVersion", least=0)
         if (application is None) != (number is None):
             raise MillweirError("the options txnAppId and txnVersion go together; set both")
-        is_static = options.text("partitionOverwriteMode") is not None
-        if options.choice("partitionOverwriteMode", "static", "dynamic") == "dynamic" and overwrite:
-            raise MillweirError(_NOT_DYNAMIC)
-        self._asks_the_session = overwrite and not is_static
         self._target = _Target(options, schema, overwrite, streaming=False)
         self._sink = self._target.sink
+        # Only tasks see the session's settings, and only the driver the credentials for a sink.
+        chosen = options.text("partitionOverwriteMode") or options.text("replaceWhere")
+        self._asks_the_session, self._dynamic = overwrite and not chosen, None
+        if self._asks_the_session and has_partitions(options):
+            dynamic = options.changed("partitionOverwriteMode", "dynamic")
+            self._dynamic = _Target(dynamic, schema, overwrite, streaming=False)
         self._batch = Batch(str(uuid.uuid4()), None)
         if application is not None and number is not None:
             self._batch = Batch.of(application, number)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
-        # Only tasks see the session's settings. Spark runs one even if there are no rows.
+        # Spark runs a task even if there are no rows.
         mode = _task().getLocalProperty("spark.sql.sources.partitionOverwriteMode") or ""
-        if self._asks_the_session and mode.strip().lower() == "dynamic":
-            raise MillweirError(_NOT_DYNAMIC)
+        is_dynamic = self._asks_the_session and mode.strip().lower() == "dynamic"
         query, number = _micro_batch()  # in foreachBatch
-        is_numbered_by_it = query is not None and number == self._batch.number
-        return self._target.stage(iterator, self._batch, query if is_numbered_by_it else None)
+        query = query if number == self._batch.number else None
+        staged = self._chosen(is_dynamic).stage(iterator, self._batch, query)
+        return replace(staged, is_dynamic=is_dynamic)
 
     def commit(self, messages: _Messages) -> None:
-        self._target.commit(messages)
+        is_dynamic = any(isinstance(each, _Staged) and each.is_dynamic for each in messages)
+        self._chosen(is_dynamic).commit(messages)
 
     def abort(self, messages: _Messages) -> None:
         self._sink.abort(_parts(messages), self._batch)
@@ -123,6 +124,11 @@ class BatchWriter(DataSourceArrowWriter):
         if isinstance(self._sink, TopicSink) and messages.count(None) > 1:
             time.sleep(_CANCELLED_TASKS_END_S)
             self._sink.abort([], self._batch)
+
+    def _chosen(self, is_dynamic: bool) -> _Target:
+        if (target := self._dynamic if is_dynamic else self._target) is None:
+            raise MillweirError(NOT_DYNAMIC)
+        return target
 
 
 class StreamWriter(DataSourceStreamArrowWriter):

@@ -1,0 +1,124 @@
+"""Takes the user's credentials to the processes in which Spark plans a read or a write.
+
+They travel inside a subclass of the format that is registered with the session. As options they
+would be in the plan, and so in logs and the UI. From there a pickled `Bucket` takes them to the
+executors. A Spark Connect client sends its session's settings, but not its environment: the server
+is the driver, and has its own.
+"""
+
+import json
+import os
+import re
+import uuid
+from typing import TYPE_CHECKING, Any
+
+from millweir.pipelines.options import CREDENTIALS, Options
+from millweir.tables.address import TableAddress
+
+if TYPE_CHECKING:
+    from pyspark.sql.datasource import DataSource
+
+_REGISTERED = "millweir.registeredFormat"
+"""A setting of the session, which its clones inherit as they do the format."""
+_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "PYICEBERG_")
+_S3A_OPTIONS = {
+    "access.key": "aws_access_key_id",
+    "secret.key": "aws_secret_access_key",
+    "session.token": "aws_session_token",
+    "endpoint": "aws_endpoint",
+    "endpoint.region": "aws_region",
+}
+_S3A_NAMES = "|".join(map(re.escape, [*_S3A_OPTIONS, "connection.ssl.enabled"]))
+_S3A = rf"^(?:spark\.hadoop\.)?fs\.s3a\.((?:bucket\..+\.)?(?:{_S3A_NAMES}))$"
+_COPIED_BY_SPARK = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_ENDPOINT_URL",
+)
+
+_format: "type[DataSource] | None" = None
+_tokens: dict[tuple[object, str], str] = {}
+
+
+def register_format(spark: Any, format: "type[DataSource]") -> None:
+    """In place of `spark.dataSource.register`, whose class the next read or write would replace."""
+    global _format
+    _format = format
+    share_credentials(spark)
+
+
+def share_credentials(spark: Any) -> None:
+    from millweir.pipelines.data_source import MillweirDataSource
+
+    base: Any = _format or MillweirDataSource
+    variables = _variables() if has_jvm(spark) else None
+    shared = json.dumps({"variables": variables, "s3a": s3a_settings(spark)}, sort_keys=True)
+    token = _tokens.setdefault((base, shared), uuid.uuid4().hex)
+    if spark.conf.get(_REGISTERED, None) == token:
+        return
+
+    class WithCredentials(base):  # type: ignore[misc]
+        def __init__(self, options: dict[str, str]) -> None:
+            options[CREDENTIALS] = shared
+            super().__init__(options)
+
+    spark.dataSource.register(WithCredentials)
+    spark.conf.set(_REGISTERED, token)
+
+
+def has_jvm(spark: Any) -> bool:
+    """False through Spark Connect."""
+    return "_jsparkSession" in vars(spark)
+
+
+def s3a_settings(spark: Any) -> dict[str, str]:
+    """By what follows `fs.s3a.`, from Hadoop's configuration and then the session's."""
+    found = {}
+    if has_jvm(spark):
+        # Spark put these there as it started, and the environment may have newer ones by now.
+        copied = {spark._jvm.System.getenv(name) for name in _COPIED_BY_SPARK}
+        hadoop = spark._jsc.hadoopConfiguration().getValByRegex(_S3A)
+        found = {name: value for name, value in hadoop.items() if value not in copied}
+    settings = (found | spark.conf.getAll).items()
+    return {ours[1]: value for name, value in settings if (ours := re.match(_S3A, name)) and value}
+
+
+def storage_options(s3a: dict[str, str], url: str) -> dict[str, str]:
+    """Those for this URL's bucket. An empty URL is some bucket of S3."""
+    if (s3 := re.match(r"(?i)s3a?://([^/]*)|$", url)) is None:
+        return {}
+    own = f"bucket.{s3[1]}."
+    s3a = s3a | {
+        name.removeprefix(own): value for name, value in s3a.items() if name.startswith(own)
+    }
+    options = {ours: s3a[name] for name, ours in _S3A_OPTIONS.items() if name in s3a}
+    if "://" not in (endpoint := options.get("aws_endpoint", "://")):
+        is_plain = s3a.get("connection.ssl.enabled", "").lower() == "false"
+        options["aws_endpoint"] = f"{'http' if is_plain else 'https'}://{endpoint}"
+    return options
+
+
+def storage_in(options: Options, url: str) -> dict[str, str]:
+    """In one of Spark's planning processes, which also takes on the user's variables.
+
+    Variables, and not the keys that they lead to, so that a profile's keys are still renewed.
+    """
+    shared = json.loads(options.text(CREDENTIALS) or "{}")
+    if (variables := shared.get("variables")) is not None:
+        for name in _variables().keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables)
+    return storage_options(shared.get("s3a", {}), url)
+
+
+def table_address(options: Options, text: str) -> TableAddress:
+    catalog, warehouse = options.text("catalog"), options.text("warehouse")
+    kind, _, place = text.partition(":")
+    if kind == "iceberg":  # a REST catalog's warehouse may be a name
+        place = warehouse if warehouse and "://" in warehouse else ""
+    return TableAddress(text, options.text("table"), catalog, warehouse, storage_in(options, place))
+
+
+def _variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}

@@ -1,0 +1,1 @@
+"""The option `from`: a table as a batch or a stream."""

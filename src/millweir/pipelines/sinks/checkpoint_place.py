@@ -1,0 +1,126 @@
+"""In the user's process: decides who keeps a checkpoint whose place is a URL.
+
+Spark does, if it has a jar for that store. Otherwise it works in a local directory, of which a
+`CheckpointCopy` is in the bucket.
+"""
+
+import atexit
+import re
+import shutil
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+
+from millweir.buckets.address import is_remote
+from millweir.buckets.opening import open_bucket
+from millweir.failure import MillweirError
+from millweir.pipelines.credentials import has_jvm, s3a_settings, share_credentials, storage_options
+from millweir.pipelines.sinks.checkpoint_copy import CHECKPOINT_URL, MANIFEST, CheckpointCopy
+from millweir.pipelines.sinks.position import is_bucket
+
+_NO_JAR = re.compile(
+    r"No (Abstract)?FileSystem (configured )?for scheme|\.hadoop\.fs\.\S+ not found"
+)
+_SAVE_EVERY_S = 1
+
+
+class _Saver:
+    """Saves the end of a batch too, so that a later run need not repeat a finished one."""
+
+    def __init__(self, copy: CheckpointCopy) -> None:
+        self.copy = copy
+        self._saved = self._last_commit()
+        threading.Thread(target=self._run, daemon=True).start()
+        atexit.register(self._save)
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_SAVE_EVERY_S)
+            self._save()
+
+    def _save(self) -> None:
+        if (commit := self._last_commit()) != self._saved:
+            with suppress(MillweirError, OSError):  # the next batch's own save reports it
+                self.copy.save()
+            self._saved = commit
+
+    def _last_commit(self) -> set[Path]:
+        return set(self.copy.directory.glob("commits/[0-9]*"))
+
+
+_savers: dict[Path, _Saver] = {}
+
+
+def url_of(spark: Any, options: Mapping[str, str]) -> str | None:
+    """A stream's checkpoint, as Spark would choose it, unless that is a path."""
+    place = options.get("checkpointlocation")
+    if place is None and (root := spark.conf.get("spark.sql.streaming.checkpointLocation", None)):
+        place = f"{root.rstrip('/')}/{options.get('queryname') or uuid.uuid4()}"
+    return place if place and is_remote(place) else None
+
+
+def take_over(spark: Any, url: str) -> CheckpointCopy | None:
+    """None if the checkpoint is left to Spark."""
+    if not has_jvm(spark) or (_has_jar(spark, url) and not is_bucket(url)):
+        return None
+    bucket = open_bucket(url, "checkpointLocation", storage_options(s3a_settings(spark), url))
+    share_credentials(spark)
+    if _has_jar(spark, url) and not bucket.stat(MANIFEST):
+        return None
+    copy = CheckpointCopy(working_directory(url), bucket)
+    copy.take_over(takes_state=bool(re.match(r"local(\[|$)", spark.sparkContext.master)))
+    if copy.directory not in _savers:
+        _savers[copy.directory] = _Saver(copy)
+    _savers[copy.directory].copy = copy
+    return copy
+
+
+def options_for(url: str) -> dict[str, str]:
+    """What a write needs in place of `checkpointLocation`, if this process has taken that over."""
+    if not is_bucket(url) or working_directory(url) not in _savers:
+        return {}
+    return {"checkpointLocation": working_directory(url).as_uri(), CHECKPOINT_URL: url}
+
+
+def working_directory(url: str) -> Path:
+    home, unique = _home()
+    return home / uuid.uuid5(unique, open_bucket(url, "checkpointLocation").url).hex
+
+
+@contextmanager
+def explained(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        if not _NO_JAR.search(str(error)):
+            raise
+        raise MillweirError(
+            f"Spark has no jar for a checkpoint at {url.partition(':')[0]}://, and millweir keeps"
+            ' one in a bucket only for format("millweir") and foreachBatch, and not through Spark'
+            " Connect; name a directory on a lasting disk, or give Spark Hadoop's connector"
+        ) from None
+
+
+def _has_jar(spark: Any, url: str) -> bool:
+    scheme, settings = url.partition(":")[0], spark._jsparkSession.sessionState().newHadoopConf()
+    try:
+        spark._jvm.org.apache.hadoop.fs.FileSystem.getFileSystemClass(scheme, settings)
+    except (Py4JJavaError, PySparkException):
+        return False
+    return True
+
+
+@cache
+def _home() -> tuple[Path, uuid.UUID]:
+    home = tempfile.mkdtemp(prefix="millweir-checkpoints-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    return Path(home), uuid.uuid4()

@@ -1,0 +1,62 @@
+"""Calls on Spark's readers and writers that the format cannot honour are refused, never ignored."""
+
+import pyarrow as pa
+import pytest
+
+from millweir.pipelines.options import Options
+from millweir.pipelines.sinks.choice import table_spec
+
+COLUMNS = pa.schema({"id": pa.int64(), "Day": pa.date32(), "a,b": pa.string()})
+
+
+@pytest.mark.parametrize(
+    ("options", "partitions"),
+    [
+        ({"partitionBy": "day, ID"}, ("Day", "id")),
+        ({"_partitionBy": '["a,b", "day"]'}, ("a,b", "Day")),
+        ({"_partitionBy": '["day,id"]'}, ("Day", "id")),
+        ({"into": "iceberg:a.b", "partitionBy": "bucket(16, id), day"}, ("bucket(16, id)", "Day")),
+    ],
+)
+def test_partitions_are_named_as_spark_names_columns(options, partitions):
+    assert table_spec(Options(options), COLUMNS, False).partition_by == partitions
+
+
+def batch(spark):
+    return spark.range(2).selectExpr("id", "'x' AS value").write.format("millweir")
+
+
+def stream(spark):
+    return spark.readStream.format("rate").load().writeStream.format("millweir")
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda s, o: batch(s).clusterBy("id").save(mode="append", **o), "does not cluster"),
+        (lambda s, o: stream(s).clusterBy("value").start(**o), "does not cluster"),
+        (lambda s, o: batch(s).bucketBy(2, "id").save(mode="append", **o), "bucketBy"),
+        (lambda s, o: batch(s).sortBy("id").save(mode="append", **o), "sortBy"),
+        (lambda s, o: batch(s).save(**o), "ErrorIfExists"),
+        (lambda s, o: batch(s).save(mode="ignore", **o), "Ignore"),
+        (lambda s, o: batch(s).saveAsTable("t", **o), "Spark's own catalog"),
+        (lambda s, o: stream(s).toTable("t", **o), "Spark's own catalog"),
+        (lambda s, o: s.read.load(["a", "b"], "millweir"), "takes no path"),
+        (lambda s, o: batch(s).partitionBy("id").save(mode="append", topic="t"), "is for a table"),
+        (
+            lambda s, o: stream(s).start(format="noop", checkpointLocation="s3a://lake/none"),
+            "no jar for a checkpoint at s3a://",
+        ),
+        (lambda s, o: stream(s).start(checkpointLocation="oss://x/y", **o), "takes a directory"),
+    ],
+)
+def test_a_call_that_cannot_be_honoured_is_refused(spark, tmp_path, call, complaint):
+    with pytest.raises(Exception, match=complaint):
+        call(spark, {"into": f"parquet:{tmp_path}/t"})
+    assert not list(tmp_path.iterdir())
+
+
+def test_other_formats_keep_their_calls(spark, tmp_path):
+    rows = spark.sql("SELECT 1 AS n, 2 AS day")
+    rows.write.save(str(tmp_path / "t"), "json", "append", ["day"], compression="gzip")
+    assert len(list(tmp_path.glob("t/day=2/*.json.gz"))) == 1
