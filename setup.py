@@ -5,6 +5,9 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+# isort: split
+from distutils.command.install_data import install_data  # setuptools provides it
+
 NATIVE = Path("src/millweir/native")
 
 # A module is compiled if it has a .pxd beside it; `types` only names C types for the others.
@@ -47,4 +50,18 @@ extensions = cythonize(
 for extension in extensions:
     extension.optional = True
 
-setup(ext_modules=extensions, options={"build_ext": {"parallel": 2}})
+
+class InstallBesidePackages(install_data):
+    """Python runs a .pth file only there. An editable install gets it too."""
+
+    def finalize_options(self):
+        self.set_undefined_options("install", ("install_lib", "install_dir"))
+        super().finalize_options()
+
+
+setup(
+    ext_modules=extensions,
+    data_files=[("", ["src/millweir.pth"])],
+    cmdclass={"install_data": InstallBesidePackages},
+    options={"build_ext": {"parallel": 2}},
+)

@@ -52,8 +52,9 @@ def test_a_save_that_fails_leaves_the_one_before_and_its_pack_is_swept(machine, 
     write(first := machine("first"), {"offsets/0": b"0"})
     first.save()
     write(first, {"offsets/1": b"1"})
-    with s3.faulty(lambda request: DENY if request.is_conditional else None):
-        pytest.raises(MillweirError, first.save)
+    refusing = s3.faulty(lambda request: DENY if request.is_conditional else None)
+    with refusing, pytest.raises(MillweirError):
+        first.save()
     assert len(s3.keys("packs")) == 2
     assert files_of(machine("second")) == {"offsets/0": b"0"}
     assert len(s3.keys("packs")) == 1

@@ -1,10 +1,15 @@
 """Calls on Spark's readers and writers that the format cannot honour are refused, never ignored."""
 
+import subprocess
+import sys
+
 import pyarrow as pa
 import pytest
 
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import table_spec
+from tests.support.repository import ROOT
+from tests.support.spark import require_spark
 
 COLUMNS = pa.schema({"id": pa.int64(), "Day": pa.date32(), "a,b": pa.string()})
 
@@ -60,3 +65,18 @@ def test_other_formats_keep_their_calls(spark, tmp_path):
     rows = spark.sql("SELECT 1 AS n, 2 AS day")
     rows.write.save(str(tmp_path / "t"), "json", "append", ["day"], compression="gzip")
     assert len(list(tmp_path.glob("t/day=2/*.json.gz"))) == 1
+
+
+PLAIN_PROGRAM = """
+import site, sys
+site.addsitedir(sys.argv[1])  # as site-packages is, where millweir is installed
+assert not {"millweir", "pyspark"} & sys.modules.keys()
+from pyspark.sql import DataFrameWriter, SparkSession
+from pyspark.sql.connect.streaming.readwriter import DataStreamWriter
+assert DataFrameWriter.partitionBy.__wrapped__ and DataStreamWriter.partitionBy.__wrapped__
+"""
+
+
+def test_a_program_that_imports_nothing_of_ours_has_its_calls_watched():
+    require_spark()
+    subprocess.run([sys.executable, "-c", PLAIN_PROGRAM, ROOT / "src"], check=True, timeout=120)

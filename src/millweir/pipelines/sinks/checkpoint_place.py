@@ -17,9 +17,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
-
 from millweir.buckets.address import is_remote
 from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
@@ -70,12 +67,10 @@ def url_of(spark: Any, options: Mapping[str, str]) -> str | None:
 
 def take_over(spark: Any, url: str) -> CheckpointCopy | None:
     """None if the checkpoint is left to Spark."""
-    if not has_jvm(spark) or (_has_jar(spark, url) and not is_bucket(url)):
+    if not has_jvm(spark) or _is_sparks(spark, url):
         return None
     bucket = open_bucket(url, "checkpointLocation", storage_options(s3a_settings(spark), url))
     share_credentials(spark)
-    if _has_jar(spark, url) and not bucket.stat(MANIFEST):
-        return None
     copy = CheckpointCopy(working_directory(url), bucket)
     copy.take_over(takes_state=bool(re.match(r"local(\[|$)", spark.sparkContext.master)))
     if copy.directory not in _savers:
@@ -100,7 +95,7 @@ def working_directory(url: str) -> Path:
 def explained(url: str) -> Iterator[None]:
     try:
         yield
-    except (Py4JJavaError, PySparkException) as error:
+    except Exception as error:  # py4j's or Spark Connect's
         if not _NO_JAR.search(str(error)):
             raise
         raise MillweirError(
@@ -110,13 +105,16 @@ def explained(url: str) -> Iterator[None]:
         ) from None
 
 
-def _has_jar(spark: Any, url: str) -> bool:
-    scheme, settings = url.partition(":")[0], spark._jsparkSession.sessionState().newHadoopConf()
+def _is_sparks(spark: Any, url: str) -> bool:
+    """Whether Spark can open it, unless it began as a copy. Spark's credentials are enough here."""
+    manifest = spark._jvm.org.apache.hadoop.fs.Path(f"{url.rstrip('/')}/{MANIFEST}")
     try:
-        spark._jvm.org.apache.hadoop.fs.FileSystem.getFileSystemClass(scheme, settings)
-    except (Py4JJavaError, PySparkException):
-        return False
-    return True
+        files = manifest.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+    except Exception as error:
+        if _NO_JAR.search(str(error)):
+            return False
+        raise
+    return not files.exists(manifest)
 
 
 @cache
