@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 
 # isort: split
 from distutils.command.install_data import install_data  # setuptools provides it
@@ -52,14 +52,19 @@ for extension in extensions:
 
 
 class InstallBesidePackages(install_data):
-    """Python runs a .pth file only there. An editable install gets it too."""
+    """Python runs a .pth file only there."""
 
     def finalize_options(self):
         self.set_undefined_options("install", ("install_lib", "install_dir"))
         super().finalize_options()
 
 
+class WithEditableData(Distribution):
+    has_data = Distribution.has_data_files  # the name that an editable install asks by
+
+
 setup(
+    distclass=WithEditableData,
     ext_modules=extensions,
     data_files=[("", ["src/millweir.pth"])],
     cmdclass={"install_data": InstallBesidePackages},

@@ -6,7 +6,7 @@ import pytest
 
 from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
-from millweir.pipelines.sinks.checkpoint_copy import MANIFEST, CheckpointCopy
+from millweir.pipelines.checkpoints.copy import MANIFEST, CheckpointCopy
 from tests.support.s3 import DENY, FAIL_AFTER
 from tests.support.spark import run_to_end
 
@@ -86,10 +86,10 @@ def test_state_that_lies_on_a_clusters_executors_is_refused(machine):
 def test_a_stream_with_state_loses_its_machine_and_writes_each_row_once(
     spark, topics, s3, tmp_path, monkeypatch, way
 ):
-    from millweir.pipelines.sinks import checkpoint_place
+    from millweir.pipelines.checkpoints import place
 
     # Nothing is saved after a batch's rows, as when the machine is lost right then.
-    monkeypatch.setattr(checkpoint_place._Saver, "_run", lambda _: None)
+    monkeypatch.setattr(place._Saver, "_run", lambda _: None)
     source, target = topics.create(), topics.create()
 
     def write_batch(rows, number):
@@ -108,8 +108,8 @@ def test_a_stream_with_state_loses_its_machine_and_writes_each_row_once(
         try:
             run_to_end(writer, s3.url)
         finally:
-            shutil.rmtree(checkpoint_place.working_directory(s3.url), ignore_errors=True)
-            checkpoint_place._home.cache_clear()
+            shutil.rmtree(place.working_directory(s3.url), ignore_errors=True)
+            place._home.cache_clear()
 
     run_on_a_new_machine(range(10))
     run_on_a_new_machine(range(5, 15))

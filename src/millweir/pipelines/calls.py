@@ -18,11 +18,6 @@ from typing import Any
 
 from millweir.failure import MillweirError
 
-PARTITION_BY = "_partitionBy"
-"""An option that we set ourselves, to the method's arguments as JSON."""
-TIME_ZONE = "_timeZone"
-"""Likewise, to the session's."""
-
 _BUILDERS = {
     "readwriter": ("DataFrameReader", "DataFrameWriter"),
     "streaming.readwriter": ("DataStreamReader", "DataStreamWriter"),
@@ -108,8 +103,9 @@ def _prepared(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
-    from millweir.pipelines.credentials import share_credentials
-    from millweir.pipelines.sinks.checkpoint_place import options_for
+    from millweir.pipelines.checkpoints.place import options_for
+    from millweir.pipelines.options import PARTITION_BY, TIME_ZONE
+    from millweir.pipelines.registration import share_credentials
 
     if method in ("saveAsTable", "toTable"):
         raise MillweirError(
@@ -132,15 +128,17 @@ def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
 
 
 def _start(builder: Any, notes: _Notes, start: Callable[[], Any]) -> Any:
-    from millweir.pipelines.sinks import checkpoint_place
+    from millweir.pipelines.checkpoints import place
+    from millweir.pipelines.registration import share_credentials
 
     spark = _session_of(builder)
-    url = checkpoint_place.url_of(spark, notes.options)
+    url = place.url_of(spark, notes.options)
     if url is None:
         return start()
     is_ours = notes.format == "millweir" or notes.for_each_batch is not None
-    if is_ours and (copy := checkpoint_place.take_over(spark, url)):
-        for pair in checkpoint_place.options_for(url).items():
+    if is_ours and (copy := place.take_over(spark, url)):
+        share_credentials(spark)
+        for pair in place.options_for(url).items():
             _unnoted(builder, "option", *pair)
         if write := notes.for_each_batch:
 
@@ -149,7 +147,7 @@ def _start(builder: Any, notes: _Notes, start: Callable[[], Any]) -> Any:
                 write(rows, number)
 
             _unnoted(builder, "foreachBatch", save_and_write)
-    with checkpoint_place.explained(url):
+    with place.explained(url):
         return start()
 
 

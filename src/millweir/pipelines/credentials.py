@@ -1,25 +1,17 @@
-"""Takes the user's credentials to the processes in which Spark plans a read or a write.
+"""Finds the user's credentials in a session, and uses them where Spark plans a read or a write.
 
-They travel inside a subclass of the format that is registered with the session. As options they
-would be in the plan, and so in logs and the UI. From there a pickled `Bucket` takes them to the
-executors. A Spark Connect client sends its session's settings, but not its environment: the server
-is the driver, and has its own.
+From there a pickled `Bucket` takes them to the executors. A Spark Connect client gives its
+session's settings, but not its environment: the server is the driver, and has its own.
 """
 
 import json
 import os
 import re
-import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from millweir.pipelines.options import CREDENTIALS, Options
 from millweir.tables.address import TableAddress
 
-if TYPE_CHECKING:
-    from pyspark.sql.datasource import DataSource
-
-_REGISTERED = "millweir.registeredFormat"
-"""A setting of the session, which its clones inherit as they do the format."""
 _VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "PYICEBERG_")
 _S3A_OPTIONS = {
     "access.key": "aws_access_key_id",
@@ -37,34 +29,11 @@ _COPIED_BY_SPARK = (
     "AWS_ENDPOINT_URL",
 )
 
-_format: "type[DataSource] | None" = None
-_tokens: dict[tuple[object, str], str] = {}
 
-
-def register_format(spark: Any, format: "type[DataSource]") -> None:
-    """In place of `spark.dataSource.register`, whose class the next read or write would replace."""
-    global _format
-    _format = format
-    share_credentials(spark)
-
-
-def share_credentials(spark: Any) -> None:
-    from millweir.pipelines.data_source import MillweirDataSource
-
-    base: Any = _format or MillweirDataSource
+def credentials_of(spark: Any) -> str:
+    """In the user's process, as the value of the option `CREDENTIALS`."""
     variables = _variables() if has_jvm(spark) else None
-    shared = json.dumps({"variables": variables, "s3a": s3a_settings(spark)}, sort_keys=True)
-    token = _tokens.setdefault((base, shared), uuid.uuid4().hex)
-    if spark.conf.get(_REGISTERED, None) == token:
-        return
-
-    class WithCredentials(base):  # type: ignore[misc]
-        def __init__(self, options: dict[str, str]) -> None:
-            options[CREDENTIALS] = shared
-            super().__init__(options)
-
-    spark.dataSource.register(WithCredentials)
-    spark.conf.set(_REGISTERED, token)
+    return json.dumps({"variables": variables, "s3a": s3a_settings(spark)}, sort_keys=True)
 
 
 def has_jvm(spark: Any) -> bool:

@@ -28,8 +28,7 @@ def is_late(time: Column | str, checkpoint: str | os.PathLike[str]) -> Column:
     import pyarrow.compute as pc
     from pyspark.sql import functions as f
 
-    from millweir.pipelines.sinks.checkpoint_place import working_directory
-    from millweir.pipelines.sinks.position import is_bucket
+    from millweir.pipelines.checkpoints.place import is_bucket, working_directory
 
     place = os.fspath(checkpoint).removeprefix("file:")
     directory = working_directory(place) if is_bucket(place) else local_path(place, "is_late")

@@ -18,6 +18,10 @@ from millweir.security.client_settings import Security
 _SPARKS_OWN = frozenset({"checkpointlocation", "queryname"})
 CREDENTIALS = "_credentials"
 """An option that we set ourselves, in the format's Python processes only."""
+PARTITION_BY = "_partitionBy"
+"""One that we set to that method's arguments as JSON."""
+TIME_ZONE = "_timeZone"
+"""Likewise, to the session's."""
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 

@@ -10,9 +10,8 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
-from millweir.pipelines.calls import TIME_ZONE
 from millweir.pipelines.credentials import table_address
-from millweir.pipelines.options import Options
+from millweir.pipelines.options import TIME_ZONE, Options
 from millweir.pipelines.source.spark_types import for_spark
 from millweir.tables.columns import converted
 from millweir.tables.condition import Condition

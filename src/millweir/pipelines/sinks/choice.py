@@ -7,9 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from millweir.failure import MillweirError
-from millweir.pipelines.calls import PARTITION_BY, TIME_ZONE
 from millweir.pipelines.credentials import table_address
-from millweir.pipelines.options import Options
+from millweir.pipelines.options import PARTITION_BY, TIME_ZONE, Options
 from millweir.tables.kinds import kind_of, table_sink
 from millweir.tables.sink import Sink
 from millweir.tables.spec import TableSpec
@@ -36,7 +35,7 @@ def sink_of(options: Options, rows: pa.Schema, *, overwrite: bool, streaming: bo
     else:
         from millweir.pipelines.sinks.topic import TopicSink
 
-        options.ignore("partitionOverwriteMode")  # as Spark does where nothing is overwritten
+        options.choice("partitionOverwriteMode", "static", "dynamic")  # nothing is overwritten
         sink = TopicSink(options, rows)
     options.refuse_unknown()
     return sink

@@ -10,17 +10,17 @@ from urllib.parse import unquote
 
 import msgspec
 
-from millweir.buckets.address import is_remote, parse_address
+from millweir.buckets.address import is_remote
 from millweir.buckets.bucket import Bucket
 from millweir.buckets.directory import DirectoryBucket, sync
 from millweir.buckets.opening import open_bucket
 from millweir.client.ranges import offsets
 from millweir.client.ranges.offsets import Offsets
-from millweir.failure import MillweirError
+from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL, CheckpointCopy, Stored, decoded
+from millweir.pipelines.checkpoints.place import is_bucket
 from millweir.pipelines.credentials import storage_in
 from millweir.pipelines.from_table.offset import as_topics
 from millweir.pipelines.options import Options
-from millweir.pipelines.sinks.checkpoint_copy import CHECKPOINT_URL, CheckpointCopy, Stored, decoded
 
 SQL_QUERY = "_sqlQuery"
 """An option that `millweir sql` sets, to what it knows its query by."""
@@ -155,10 +155,3 @@ class Checkpoint:
             with suppress(ValueError):  # another kind of source's
                 found.append(as_topics(json.loads(line[line.index("{") :])))
         return [each for each in found if each.keys() >= {"version", "topics"}]
-
-
-def is_bucket(place: str) -> bool:
-    """And not a path, or a URL such as hdfs:// that only Spark can read."""
-    with suppress(MillweirError):
-        return bool(parse_address(place, "checkpointLocation"))
-    return False

@@ -17,12 +17,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from millweir.buckets.address import is_remote
+from millweir.buckets.address import is_remote, parse_address
 from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
-from millweir.pipelines.credentials import has_jvm, s3a_settings, share_credentials, storage_options
-from millweir.pipelines.sinks.checkpoint_copy import CHECKPOINT_URL, MANIFEST, CheckpointCopy
-from millweir.pipelines.sinks.position import is_bucket
+from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL, MANIFEST, CheckpointCopy
+from millweir.pipelines.credentials import has_jvm, s3a_settings, storage_options
 
 _NO_JAR = re.compile(
     r"No (Abstract)?FileSystem (configured )?for scheme|\.hadoop\.fs\.\S+ not found"
@@ -57,6 +56,13 @@ class _Saver:
 _savers: dict[Path, _Saver] = {}
 
 
+def is_bucket(place: str) -> bool:
+    """And not a path, or a URL such as hdfs:// that only Spark can read."""
+    with suppress(MillweirError):
+        return bool(parse_address(place, "checkpointLocation"))
+    return False
+
+
 def url_of(spark: Any, options: Mapping[str, str]) -> str | None:
     """A stream's checkpoint, as Spark would choose it, unless that is a path."""
     place = options.get("checkpointlocation")
@@ -70,7 +76,6 @@ def take_over(spark: Any, url: str) -> CheckpointCopy | None:
     if not has_jvm(spark) or _is_sparks(spark, url):
         return None
     bucket = open_bucket(url, "checkpointLocation", storage_options(s3a_settings(spark), url))
-    share_credentials(spark)
     copy = CheckpointCopy(working_directory(url), bucket)
     copy.take_over(takes_state=bool(re.match(r"local(\[|$)", spark.sparkContext.master)))
     if copy.directory not in _savers:

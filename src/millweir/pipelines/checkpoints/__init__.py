@@ -1,0 +1,1 @@
+"""A stream's checkpoint in a bucket."""
