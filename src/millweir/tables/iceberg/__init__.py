@@ -1,0 +1,1 @@
+"""Apache Iceberg tables. pyiceberg has the catalogs and the formats; the commits are ours."""
