@@ -156,6 +156,8 @@ class PostgresTable(Table):
 KINDS = {
     "parquet": "tests.support.tables:ParquetTable",
     "delta": "tests.support.tables:DeltaTable",
+    "iceberg": "tests.support.iceberg_table:IcebergTable",
+    "iceberg-s3": "tests.support.iceberg_table:IcebergTable",
     "postgres": "tests.support.tables:PostgresTable",
 }
 """What tests/tables holds to one contract. One that ends in -s3 is in the fixture `s3`."""

@@ -4,6 +4,9 @@ A commit goes straight to the catalog. pyiceberg's transactions would repeat one
 without asking whether the other writer has brought the same batch.
 """
 
+# mypy knows the fields of pyiceberg's models only by their names in JSON.
+# mypy: disable-error-code="call-arg"
+
 import json
 import os
 import re
@@ -89,6 +92,11 @@ class State:
         return self.metadata.current_snapshot()
 
     @property
+    def sequence(self) -> int:
+        """The last sequence number that it gave a snapshot. Format version 1 has none."""
+        return getattr(self.metadata, "last_sequence_number", 0)
+
+    @property
     def paths(self) -> LocationProvider:
         return SimpleLocationProvider(self.metadata.location, self.metadata.properties)
 
@@ -100,7 +108,7 @@ class State:
     def snapshots_after(self, sequence: int) -> list[Snapshot] | None:
         """On any branch. None if some have expired."""
         later = [each for each in self.metadata.snapshots if sequence_of(each) > sequence]
-        return later if len(later) == self.metadata.last_sequence_number - sequence else None
+        return later if len(later) == self.sequence - sequence else None
 
 
 def sequence_of(snapshot: Snapshot) -> int:
@@ -175,7 +183,9 @@ class CatalogEntry:
         with self._asking("commit to") as catalog:
             after = catalog.commit_table(base.loaded, requirements, tuple(updates)).metadata
         if after.properties.get("write.metadata.delete-after-commit.enabled") != "false":
-            before, now = ({e.metadata_file for e in m.metadata_log} for m in (base.metadata, after))
+            before, now = (
+                {e.metadata_file for e in m.metadata_log} for m in (base.metadata, after)
+            )
             with suppress(BucketError):  # the sweep finds them
                 base.io.delete_all(before - now)
         return replace(base, metadata=after)

@@ -1,8 +1,8 @@
 """The files that a batch adds to a table and removes from it.
 
-Upserts and deletes are copy-on-write: a file that loses a row is written anew, so every engine reads
-the table, and as fast as any other. Work that a conflict has not outdated is not done again, so a
-slow rewrite gets its turn beside a fast stream.
+Upserts and deletes are copy-on-write: a file that loses a row is written anew, so readers have no
+delete files to apply. Work that a conflict has not outdated is not done again, so a slow rewrite
+gets its turn beside a fast stream.
 """
 
 from collections.abc import Iterable, Iterator

@@ -136,14 +136,18 @@ def evolution(table: State, spec: TableSpec) -> Evolution:
             fields.append(_field(column.name, column.type, None, ids))
             rewrites = True
     kept = Schema(*fields).field_ids
-    for partition in (each for partitions in metadata.partition_specs for each in partitions.fields):
+    for partition in (
+        each for partitions in metadata.partition_specs for each in partitions.fields
+    ):
         if partition.source_id in old.field_ids - kept:
             name = old.find_column_name(partition.source_id)
             raise ColumnMismatch(table, f"is partitioned by {name}, which the rows drop or retype")
     schema = Schema(
         *fields,
         schema_id=1 + max(each.schema_id for each in metadata.schemas),
-        identifier_field_ids=old.identifier_field_ids if {*old.identifier_field_ids} <= kept else [],
+        identifier_field_ids=old.identifier_field_ids
+        if {*old.identifier_field_ids} <= kept
+        else [],
     )
     return Evolution(columns, schema, rewrites)
 

@@ -1,8 +1,11 @@
 """Snapshot expiry, and the sweep for the files of commits that failed.
 
 A snapshot first moves to a history file, and its files are deleted before that one is, so a kill
-loses track of nothing. A file is deleted only if a table that was loaded afterwards does not need it.
+loses track of nothing. What is still needed is judged by the table as it is after that move.
 """
+
+# mypy knows the fields of pyiceberg's models only by their names in JSON.
+# mypy: disable-error-code="call-arg"
 
 import re
 from collections.abc import Iterable, Iterator
@@ -130,7 +133,9 @@ def _expire(table: State, file: HistoryFile) -> None:
         files -= _files(table, needed - set.intersection(*lists))
     table.io.delete_all(files)
     table.io.delete_all(each.manifest_path for each in dead)
-    statistics = {each.statistics_path for each in history.statistics if each.snapshot_id not in staying}
+    statistics = {
+        each.statistics_path for each in history.statistics if each.snapshot_id not in staying
+    }
     statistics -= {each.statistics_path for each in table.metadata.statistics}
     table.io.delete_all([*(each.manifest_list for each in expired), *statistics])
     table.io.delete_all([file.location])
@@ -147,7 +152,10 @@ def sweep(table: State) -> None:
     data, metadata = table.paths.data_path, table.paths.metadata_path
     own = re.compile(rf"\.?(snap-\d+-0-)?{table.tag}-.*\.avro(\.\w+\.tmp)?")
     old = {e.key for e in table.io.listed(data, f"{table.tag}-") if e.modified_ms < before_ms}
-    logged = {table.loaded.metadata_location, *(e.metadata_file for e in table.metadata.metadata_log)}
+    logged = {
+        table.loaded.metadata_location,
+        *(e.metadata_file for e in table.metadata.metadata_log),
+    }
     logged, unlogged = {_name(each) for each in logged}, []
     for each in table.io.listed(metadata):
         if each.modified_ms < before_ms and own.fullmatch(name := _name(each.key)):
@@ -186,4 +194,6 @@ def _remaining_lists(
 
 
 def _files(table: State, manifests: Iterable[ManifestFile]) -> set[str]:
-    return {e.data_file.file_path for each in manifests for e in each.fetch_manifest_entry(table.io)}
+    return {
+        e.data_file.file_path for each in manifests for e in each.fetch_manifest_entry(table.io)
+    }

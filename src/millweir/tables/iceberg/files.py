@@ -99,7 +99,7 @@ def _write(
     files = data_files.write_files(
         bucket,
         rows,
-        lambda _: f"{key}/{start}{table.metadata.last_sequence_number}-",
+        lambda _: f"{key}/{start}{table.sequence}-",
         partition_of,
         file_bytes=file_bytes(table),
         compression=codec.lower().replace("uncompressed", "none"),

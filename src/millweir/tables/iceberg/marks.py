@@ -99,10 +99,14 @@ def _stored(table: State, writer: str) -> _Stored | None:
         return None
     try:
         if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
-            raise MillweirError(f"a mark in the table {table} has version {version}; upgrade millweir")
+            raise MillweirError(
+                f"a mark in the table {table} has version {version}; upgrade millweir"
+            )
         return msgspec.json.decode(text, type=_Stored)
     except msgspec.DecodeError as error:
-        raise MillweirError(f"the property {name} of the table {table} is damaged: {error}") from None
+        raise MillweirError(
+            f"the property {name} of the table {table} is damaged: {error}"
+        ) from None
 
 
 def _properties(marks: Iterable[tuple[str, _Stored]]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Reads a data file as Iceberg says: columns by their ids, and without the rows that were deleted."""
+"""Reads a data file as Iceberg says: columns by their ids, and without its deleted rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

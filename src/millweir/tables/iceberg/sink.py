@@ -4,6 +4,9 @@ Every batch makes a snapshot, and the catalog takes it only on top of the one th
 read from. So after a conflict or a lost reply, loading the table again says what is left to do.
 """
 
+# mypy knows the fields of pyiceberg's models only by their names in JSON.
+# mypy: disable-error-code="call-arg"
+
 import random
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -82,7 +85,9 @@ class IcebergSink:
         if self._spec.changes_rows:
             files = write_changes(table, pieces, batch)
         else:
-            files = write_data(table, plan.schema, map(plan.columns.of_new, map(pa.table, pieces)), batch)
+            files = write_data(
+                table, plan.schema, map(plan.columns.of_new, map(pa.table, pieces)), batch
+            )
         return Staged(files, plan.schema, layout_of(table), started_ms)
 
     def commit(self, staged: list[Staged], batch: Batch) -> None:
@@ -100,7 +105,10 @@ class IcebergSink:
         with upkeep.only_warning(f"delete the spare files of {table}"):
             _delete_unused(table, batch, set(_files_of(table, batch)) - commit.added)
             table.io.delete_all(
-                path for each in commit.sent if _is_in(table, each) is False for path in each.written
+                path
+                for each in commit.sent
+                if _is_in(table, each) is False
+                for path in each.written
             )
         upkeep.keep_up(self._entry, table, commit.upkeep)
 
@@ -125,7 +133,9 @@ class IcebergSink:
             return 0
         first = table.metadata.schema().fields[:1]
         return sum(
-            sum(map(len, Rows.of(table, file).read(first))) if file.deletes else file.data.record_count
+            sum(map(len, Rows.of(table, file).read(first)))
+            if file.deletes
+            else file.data.record_count
             for file in Contents(table, table.current).files()
         )
 
@@ -236,7 +246,7 @@ def _is_in(table: State, sent: Draft) -> bool | None:
     if table.metadata.snapshot_by_id(sent.snapshot.snapshot_id):
         return True
     number = sequence_of(sent.snapshot)  # which only one snapshot ever has
-    is_known = number > table.metadata.last_sequence_number
+    is_known = number > table.sequence
     return False if is_known or number in map(sequence_of, table.metadata.snapshots) else None
 
 

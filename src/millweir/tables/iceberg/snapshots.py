@@ -1,5 +1,8 @@
 """Writes the manifests and the manifest list of a table's next snapshot."""
 
+# mypy knows the fields of pyiceberg's models only by their names in JSON.
+# mypy: disable-error-code="call-arg"
+
 import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -59,7 +62,7 @@ def draft(
     """
     table, parent = contents.table, contents.table.current
     snapshot_id, removed = table.metadata.new_snapshot_id(), set(removed)
-    sequence = table.metadata.last_sequence_number + 1
+    sequence = table.sequence + 1
     replaced = [
         manifest
         for manifest in contents.manifests
@@ -71,7 +74,9 @@ def draft(
         if old.data_file in removed:
             entries.append(_entry(ManifestEntryStatus.DELETED, snapshot_id, old.data_file, old))
         else:
-            entries.append(_entry(ManifestEntryStatus.EXISTING, old.snapshot_id, old.data_file, old))
+            entries.append(
+                _entry(ManifestEntryStatus.EXISTING, old.snapshot_id, old.data_file, old)
+            )
     new = list(_manifests(table, schema, snapshot_id, entries))
     data = new + [each for each in contents.manifests if each not in replaced]
     # A delete file that is older than every data file has nothing left to delete.
@@ -139,7 +144,9 @@ def _manifests(
         schemas = (schema, *reversed(table.metadata.schemas))
         fitting = next((each for each in schemas if sources <= each.field_ids), schema)
         for start in range(0, len(own), MAX_MANIFEST_FILES):
-            output = table.io.new_output(table.paths.new_metadata_location(f"{_name(table)}-m0.avro"))
+            output = table.io.new_output(
+                table.paths.new_metadata_location(f"{_name(table)}-m0.avro")
+            )
             with write_manifest(2, spec, fitting, output, snapshot_id, "deflate") as writer:
                 for entry in own[start : start + MAX_MANIFEST_FILES]:
                     writer.add_entry(entry)

@@ -1,4 +1,4 @@
-"""Table maintenance after a commit: when it is due, and the joining of small files and manifests."""
+"""Table maintenance after a commit: when it is due, and joining small files and manifests."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -34,8 +34,10 @@ _TRIES = 3
 
 def due(table: State) -> dict[str, str]:
     """The properties by which a commit takes the next round on itself. None if it is too early."""
-    sequence, now = table.metadata.last_sequence_number, now_ms()
-    last = {n: property_as_int(table.metadata.properties, n) or 0 for n in (_SEQUENCE, _TIME, _SWEPT)}
+    sequence, now = table.sequence, now_ms()
+    last = {
+        n: property_as_int(table.metadata.properties, n) or 0 for n in (_SEQUENCE, _TIME, _SWEPT)
+    }
     interval_ms = min(_HOUR_MS, max_age_ms(table))
     if sequence - last[_SEQUENCE] < COMMITS_A_ROUND and now - last[_TIME] < interval_ms:
         return {}
@@ -45,7 +47,7 @@ def due(table: State) -> dict[str, str]:
 
 def keep_up(entry: CatalogEntry, table: State, claimed: dict[str, str]) -> None:
     """`claimed` is what `due` gave."""
-    if not claimed or table.metadata.last_sequence_number == 1:
+    if not claimed or table.sequence == 1:
         return
     with only_warning(f"join the small files of {table}"):
         _join(entry, table)
@@ -83,7 +85,9 @@ def _join(entry: CatalogEntry, table: State) -> None:
     """Only manifests that are not full are read, so the cost does not grow with the table."""
     contents, schema = Contents(table, table.current), table.metadata.schema()
     groups = list(_groups(table, contents.files(_unfilled(contents))))
-    if not groups and len(_unfilled(contents)) < _LEAST_JOINED + len(table.metadata.partition_specs):
+    if not groups and len(_unfilled(contents)) < _LEAST_JOINED + len(
+        table.metadata.partition_specs
+    ):
         return
     added: list[DataFile] = []
     for group in groups:
@@ -101,7 +105,7 @@ def _join(entry: CatalogEntry, table: State) -> None:
             entry.commit(now, joined.updates)
             return
         except Conflict:  # A proxy may have sent it twice, so the refusal proves nothing by itself.
-            later = next(_fresh(entry, table)).snapshots_after(now.metadata.last_sequence_number)
+            later = next(_fresh(entry, table)).snapshots_after(now.sequence)
             if later is None or joined.snapshot.snapshot_id in [s.snapshot_id for s in later]:
                 return
             table.io.delete_all(joined.written)
@@ -126,7 +130,11 @@ def _groups(table: State, files: Iterable[LiveFile]) -> Iterator[list[LiveFile]]
     for file in files:
         data = file.data
         is_plain = all(each.file_format == FileFormat.PARQUET for each in (data, *file.deletes))
-        if is_plain and data.file_size_in_bytes < small and data.spec_id == table.metadata.default_spec_id:
+        if (
+            is_plain
+            and data.file_size_in_bytes < small
+            and data.spec_id == table.metadata.default_spec_id
+        ):
             partitions.setdefault(partition_of(data), []).append(file)
     for own in sorted(partitions.values(), key=len, reverse=True):
         by_size = sorted(own, key=lambda file: file.data.file_size_in_bytes)
@@ -134,7 +142,9 @@ def _groups(table: State, files: Iterable[LiveFile]) -> Iterator[list[LiveFile]]
         worthwhile = [
             (count, total)
             for count, (size, total) in enumerate(zip(sizes, accumulate(sizes), strict=True), 1)
-            if count >= _LEAST_JOINED and total <= budget and (total >= 3 * size or total < _TINY_BYTES)
+            if count >= _LEAST_JOINED
+            and total <= budget
+            and (total >= 3 * size or total < _TINY_BYTES)
         ]
         if worthwhile:
             count, total = worthwhile[-1]
