@@ -247,7 +247,7 @@ class History:
         first = next((each for each in found if each[1] >= timestamp), None)
         assert self.log.offset_for_timestamp(timestamp, limit) == first
         newest = max(found, key=lambda each: each[1], default=None)
-        assert self.log.offset_of_max_timestamp(limit) == newest
+        assert self.log.offset_for_timestamp(None, limit) == newest
 
     def check_producers(self):
         log, sent, opened, aborted = self.log, {}, {}, []

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import TypeAlias
 
 from millweir.server.log.config import LogConfig
 from millweir.server.log.contents import Contents
+
+AbortedBetween: TypeAlias = Callable[[int, int], list[tuple[int, int, int]]]
+"""Gives what `aborted_ranges` does, for a start and a limit."""
 
 
 def aborted_ranges(contents: Contents, start: int, limit: int) -> Iterator[tuple[int, int, int]]:

@@ -116,10 +116,5 @@ class LogReader:
             self.on_damage()
             raise
 
-    def offset_of_max_timestamp(
-        self, limit: int, wait: bool = True, scans: Scans | None = None
-    ) -> Found | None:
-        return self.offset_for_timestamp(None, limit, wait, scans)
-
     def retention_used(self, offset: int) -> float:
         return queries.retention_used(self._contents, self.config, offset)

@@ -31,6 +31,7 @@ from millweir.server.metadata.records import Partition
 from millweir.server.pending import Pending
 from millweir.server.ports import Clock
 from millweir.server.replica.flush_policy import FlushPolicy
+from millweir.server.replica.history import History
 from millweir.server.replica.leadership import Leadership
 from millweir.server.replica.traffic import Traffic
 
@@ -67,6 +68,7 @@ class Replica:
         "_leadership",
         "_watchers",
         "high_watermark",
+        "history",
         "index",
         "is_leader",
         "leader_epoch",
@@ -99,6 +101,8 @@ class Replica:
         """For a lone replica that lost the end of its log: the offset from which to go on."""
         self.traffic = Traffic()
         """Shared by the replicas of one topic."""
+        self.history = History()
+        """Shared by the replicas of one node."""
         self._environment = environment
         self._leadership: Leadership | None = None
         self._flush_policy = FlushPolicy(environment.clock, log, self._on_flushed, environment.fail)

@@ -27,6 +27,7 @@ from millweir.server.pending import Pending
 from millweir.server.ports import Disk
 from millweir.server.replica import checkpoint
 from millweir.server.replica.given_offsets import GivenOffsets
+from millweir.server.replica.history import History
 from millweir.server.replica.leadership import LAG_CHECKS
 from millweir.server.replica.replica import Replica, ReplicaEnvironment
 from millweir.server.replica.traffic import Traffic
@@ -57,6 +58,8 @@ class Replicas:
         """Logs that have left the node, and wait for their turn to be deleted."""
         self._deleting: Task[None] | None = None
         self.traffic: dict[str, Traffic] = {}
+        self.history = History()
+        """A node with a bucket replaces it before it starts."""
 
     def __iter__(self) -> Iterator[Replica]:
         return iter(list(self._replicas.values()))
@@ -248,6 +251,7 @@ class Replicas:
         )
         replica.resume_offset = max(high_watermark, bound, lost_tail.end if lost_tail else 0)
         replica.traffic = self.traffic.setdefault(topic.name, replica.traffic)
+        replica.history = self.history
         self._replicas[topic.name, index] = replica
         return replica
 

@@ -24,6 +24,12 @@ REMOTE_STORAGE_PIECE_BYTES = Setting(
     "The size of the objects that hold a partition's records.",
     dynamic=True,
 )
+REMOTE_STORAGE_CACHE_BYTES = Setting(
+    "remote.storage.cache.bytes",
+    long(1024),
+    256 << 20,
+    "The memory in which a node keeps what it has downloaded, for all its readers together.",
+)
 REMOTE_STORAGE_DELETE_DELAY_MS = Setting(
     "remote.storage.delete.delay.ms",
     long(0),

@@ -2,7 +2,8 @@
 
 Consumers read below the high watermark, or the last stable offset; followers read to the end.
 One that needs the disk waits for it off the loop, even past its time. One of many partitions is
-served in steps. Only the reply that goes out has its batches checked.
+served in steps. Only the reply that goes out has its batches checked. What is only in the bucket
+is `HistoryFetch`'s.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from millweir.server.node.client_quotas import ClientQuotas
 from millweir.server.node.cluster_view import LeaderHints
 from millweir.server.node.environment import Environment
 from millweir.server.node.fetch.checks import PartitionRead, check_reads
+from millweir.server.node.fetch.history_fetch import HistoryFetch
 from millweir.server.node.fetch.sessions import FetchSession, SessionPartition
 from millweir.server.node.fetch.throttle import ReplicationThrottle
 from millweir.server.node.storage.cold_reads import MAX_WARMINGS
@@ -43,9 +45,11 @@ from millweir.server.tasks import spawn
 READ_COMMITTED = 1
 
 _MAX_COPIED = 4 << 20  # small reads sit in memory until sent; large ones stay in their files
+_IN_MEMORY = (bytes, memoryview)
 _RECHECK_MS = 5  # how often a fetch that has some bytes, but too few, counts them again
 _THROTTLED_RECHECK_MS = 50
 _MAX_FREED_AT_ONCE = 1000
+_NOT_HERE = (ErrorCode.OFFSET_OUT_OF_RANGE, ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE)
 _READ_WORK = 4  # of one partition, as `Call.step` counts
 
 
@@ -63,6 +67,7 @@ class DelayedFetch:
         "_delay_ms",
         "_env",
         "_follower",
+        "_history",
         "_is_busy",
         "_is_due",
         "_is_late",
@@ -110,6 +115,7 @@ class DelayedFetch:
         self._is_late = False
         self._cold: list[Callable[[], object]] = []  # reads that a thread is making for it
         self._warmings = 0
+        self._history: HistoryFetch | None = None
         self._delay_ms = 0
         self._throttled_bytes = 0
 
@@ -148,6 +154,10 @@ class DelayedFetch:
         self._is_due = False
         self._attempt(last=False)
 
+    def _on_history(self) -> None:
+        if not self._is_due and not self._reply.done:
+            self._look_again(0)
+
     def _expire(self) -> None:
         self._attempt(last=True)
 
@@ -160,7 +170,7 @@ class DelayedFetch:
         if self._deadline is not None:
             self._deadline.cancel()
         # Or each fetch would be a cycle, and the garbage collector's pauses would show in the p99.
-        self._deadline = None
+        self._deadline = self._history = None
         self._call.clear_abandon()
         self._session.on_change = None
         if not self._session.id:
@@ -181,7 +191,11 @@ class DelayedFetch:
         try:
             found, size, urgent = await self._read_all(partitions)
             enough = size >= min(self._request.min_bytes, max(self._max_bytes, 1))
-            if not self._cold and not self._reply.done and (self._is_late or urgent or enough):
+            is_late = self._is_late
+            if (history := self._history) is not None:
+                urgent |= history.has_records
+                is_late &= size > 0 or not history.is_worth_waiting
+            if not self._cold and not self._reply.done and (is_late or urgent or enough):
                 response = await self._respond(found, size)
                 if self._reads:
                     await check_reads(self._call.clock, self._reads)
@@ -237,7 +251,7 @@ class DelayedFetch:
         size = copied = self._throttled_bytes = 0
         urgent = False
         for entry in partitions:
-            await self._call.step(_READ_WORK)
+            await self._call.step(_READ_WORK + (self._history.take_work() if self._history else 0))
             if self._reply.done:
                 break
             room = self._max_bytes - size if copied < _MAX_COPIED else 0
@@ -253,7 +267,7 @@ class DelayedFetch:
                 data = self._refusal(entry, ErrorCode.KAFKA_STORAGE_ERROR)
             found.append((entry, data))
             size += len(data.records)
-            if type(data.records) is bytes:
+            if type(data.records) in _IN_MEMORY:
                 copied += len(data.records)
             urgent = (
                 urgent
@@ -295,12 +309,13 @@ class DelayedFetch:
         if self._follower >= 0:
             self._check_follower(replica, wanted)
         divergence = _divergence(replica, wanted) if wanted.last_fetched_epoch >= 0 else None
+        is_local = offset >= log.start_offset
         if divergence is None:
-            if not log.partition_start <= offset <= log.end_offset:
+            if offset > log.end_offset or (not is_local and offset < log.partition_start):
                 raise KafkaError(ErrorCode.OFFSET_OUT_OF_RANGE)
-            if offset < log.start_offset:
-                raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR)
             if self._follower >= 0:
+                if not is_local:
+                    raise KafkaError(ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE)
                 broker_epoch = self._request.replica_state.replica_epoch
                 replica.note_fetch(self._follower, broker_epoch, wanted.log_start_offset, offset)
         data = PartitionData(
@@ -316,6 +331,10 @@ class DelayedFetch:
             data.diverging_epoch = divergence
         elif offset < limit and (room > 0 or is_first):
             max_bytes = max(0, min(room, wanted.partition_max_bytes))
+            if not is_local:
+                self._history = self._history or HistoryFetch(self._call, self._on_history)
+                self._history.fill(data, replica, offset, limit, max_bytes, is_first)
+                return data
             listed = log.config.leader_replication_throttled_replicas
             if self._call.connection.wants_notices and (lost := log.contents.next_lost(offset)):
                 if lost.start == offset:
@@ -365,7 +384,7 @@ class DelayedFetch:
 
     def _refusal(self, entry: SessionPartition, code: ErrorCode) -> PartitionData:
         data = PartitionData(entry.wanted.partition, code, -1, aborted_transactions=None)
-        if code == ErrorCode.OFFSET_OUT_OF_RANGE and self._follower >= 0 and entry.replica:
+        if code in _NOT_HERE and self._follower >= 0 and entry.replica:
             data.log_start_offset = entry.replica.log.partition_start  # where to start over
         return data
 

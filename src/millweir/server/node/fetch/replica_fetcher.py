@@ -29,6 +29,7 @@ from millweir.server.metadata.settings.node import (
 )
 from millweir.server.node.cluster.membership import Membership
 from millweir.server.node.environment import Environment
+from millweir.server.node.fetch.history_skips import HistorySkips
 from millweir.server.node.fetch.sessions import OPENING_EPOCH, next_epoch
 from millweir.server.node.fetch.throttle import ReplicationThrottle
 from millweir.server.node.peer import Peer, Peers
@@ -66,6 +67,7 @@ class ReplicaFetcher:
         self._moved: dict[PartitionKey, None] = {}  # the session has yet to hear of these
         self._delayed: dict[PartitionKey, float] = {}  # until when
         self._failures: dict[PartitionKey, int] = {}  # in a row
+        self._skips = HistorySkips(env.clock)
         self._failed_fetches = 0
 
     def restart(self) -> None:
@@ -76,6 +78,7 @@ class ReplicaFetcher:
         self.stop()
         self._delayed.clear()
         self._failures.clear()
+        self._skips = HistorySkips(self._env.clock)
         self._failed_fetches = 0
         self._fetch_in(0)
 
@@ -188,10 +191,13 @@ class ReplicaFetcher:
 
     def _take(self, key: PartitionKey, replica: Replica, data: PartitionData) -> None:
         start_offset = replica.log.partition_start
+        is_behind = data.error_code or self._env.node_id not in replica.state.isr
         try:
-            if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE and data.log_start_offset >= 0:
+            if is_behind and self._skips.skip(replica, data):
+                self._failures.pop(key, None)
+            elif data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE and data.log_start_offset >= 0:
                 replica.restart_at(data.log_start_offset)
-            elif data.error_code:  # one of us has yet to hear of the latest election
+            elif data.error_code:  # an election is news to one of us, or a skip is not ready
                 self._delay_after_error(key)
             elif data.diverging_epoch.end_offset >= 0:
                 replica.truncate_to_epoch(

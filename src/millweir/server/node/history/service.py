@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from millweir.server.metadata.image import Changes
 from millweir.server.node.environment import Environment
+from millweir.server.node.history.reader import HistoryReader
 from millweir.server.node.history.tenancy import Tenancy
 from millweir.server.node.service import Service
 from millweir.server.ports import ObjectStore
@@ -20,6 +21,7 @@ class HistoryService(Service):
         self._replicas = replicas
         self.store = store
         self.tenancy = Tenancy(env, store)
+        self.reader = replicas.history = HistoryReader(env, store)
         self.is_in_point: Callable[[bytes], bool] = lambda topic_id: False
         """Whether a backup may still need a deleted topic."""
         self._tasks: list[Task[None]] = []

@@ -24,6 +24,7 @@ from millweir.protocol.messages.produce import (
 from millweir.protocol.names import DEAD_LETTER_HEADER
 from millweir.records.batch import headers
 from millweir.records.build import Record, build_batch
+from millweir.records.chunks import Bytes
 from millweir.records.errors import BadBatch
 from millweir.records.read import read_records_between
 from millweir.server.metadata.image import Topic
@@ -32,7 +33,8 @@ from millweir.server.metadata.settings.shares import DEAD_LETTER_COPY, DEAD_LETT
 from millweir.server.node.environment import Environment
 from millweir.server.node.peer import Peers
 from millweir.server.node.shares.letter_topic import letter_topic
-from millweir.server.node.shares.source import group_setting, read_batches
+from millweir.server.node.shares.source import group_setting
+from millweir.server.node.storage.partition_reads import read_partition
 from millweir.server.replica.replica import Replica
 from millweir.server.shares.window import RecordState, StateBatch
 from millweir.server.tasks import sleep
@@ -114,12 +116,11 @@ class DeadLetterWriter:
 
     async def _originals(self, runs: list[StateBatch]) -> tuple[dict[int, Record], int, int]:
         """The first of the records that are still there, the last offset covered, and a codec."""
-        disk, log, first = self._env.disk, self._replica.log, runs[0].first
-        if first < log.start_offset:
-            return {}, log.start_offset - 1, 0
-        limit = min(runs[-1].last + 1, log.end_offset)
-        data = await read_batches(disk, log, first, MAX_READ_BYTES, limit)
-        data = data or await read_batches(disk, log, first, None, log.end_offset)
+        disk, replica, first = self._env.disk, self._replica, runs[0].first
+        if first < replica.start_offset:
+            return {}, replica.start_offset - 1, 0
+        limit = min(runs[-1].last + 1, replica.log.end_offset)
+        data = await read_partition(disk, replica, first, MAX_READ_BYTES, limit)
         if not data:
             return {}, first, 0
         offsets = [offset for run in runs for offset in range(run.first, run.last + 1)]
@@ -180,7 +181,7 @@ def _up_to(runs: list[StateBatch], last: int) -> list[StateBatch]:
     return [run._replace(last=min(run.last, last)) for run in runs if run.first <= last]
 
 
-def _records_at(data: bytes, offsets: list[int]) -> tuple[dict[int, Record], int, int]:
+def _records_at(data: Bytes, offsets: list[int]) -> tuple[dict[int, Record], int, int]:
     """Ends with the first compressed batch that it opens, whose codec keeps the letters small."""
     found: dict[int, Record] = {}
     wanted, last = set(offsets), offsets[0]

@@ -18,7 +18,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from millweir.protocol.errors import ErrorCode, KafkaError
+from millweir.records.chunks import Bytes
 from millweir.records.errors import BadBatch
+from millweir.server.log.queries import AbortedBetween
 from millweir.server.log.segment import NotCached
 from millweir.server.metadata.settings import GroupSetting
 from millweir.server.metadata.settings import shares as settings
@@ -26,8 +28,9 @@ from millweir.server.node.environment import Environment
 from millweir.server.node.peer import Peers
 from millweir.server.node.shares.claim import Claim
 from millweir.server.node.shares.dead_letters import DeadLetterWriter
-from millweir.server.node.shares.source import deliverable_batches, group_setting, read_batches
-from millweir.server.node.storage.cold_reads import offset_for_timestamp
+from millweir.server.node.shares.source import deliverable_batches, group_setting
+from millweir.server.node.storage.checked_reads import read_sound
+from millweir.server.node.storage.partition_reads import offset_for_timestamp
 from millweir.server.pending import Pending
 from millweir.server.ports import Timer
 from millweir.server.replica.replica import Replica
@@ -57,7 +60,7 @@ class FetchLimits(NamedTuple):
 
 class Delivery(NamedTuple):
     runs: list[StateBatch]
-    records: bytes
+    records: Bytes
     saved: Pending[ErrorCode]
     batches: int
     """How many it took to look at."""
@@ -80,6 +83,8 @@ class SharePartition:
         self._committed_only = self._setting(settings.ISOLATION_LEVEL) == "read_committed"
         self._loaded = False
         self._reading = False
+        self._download: Pending[None] = Pending.of(None)
+        """Of its next records, from the bucket. A fetch serves other queues meanwhile."""
         self._dirty: Pending[None] = Pending()
         self._next_save: Pending[ErrorCode] = Pending()
         self._last_save = Pending.of(ErrorCode.NONE)
@@ -139,7 +144,7 @@ class SharePartition:
 
     def next_offset(self) -> int | None:
         """Where a delivery would start now, if one can."""
-        if not self._loaded or self._reading or self.error:
+        if not self._loaded or self._reading or self.error or not self._download.done:
             return None
         if deleted := self._window.start_at(self._replica.start_offset):
             self._passed_over(*deleted)
@@ -165,28 +170,52 @@ class SharePartition:
         offset = self.next_offset()
         if offset is None:
             return None
-        log, limit = self._replica.log, self._limit()
+        disk, log, limit = self._env.disk, self._replica.log, self._limit()
+        enough = min(limit, offset + min(limits.records, MAX_RECORDS_PER_READ))
+        if offset < log.start_offset:
+            return self._deliver_history(member_id, limits, offset, enough)
         # Others wait meanwhile, or they would all read the same batches.
         self._reading = True
         data = b""
         try:
-            enough = min(limit, offset + min(limits.records, MAX_RECORDS_PER_READ))
-            data = await read_batches(self._env.disk, log, offset, limits.size, enough)
+            data = await read_sound(disk, log, offset, limits.size, enough, min_one=False)
             if not data and limits.takes_any:
-                data = await read_batches(self._env.disk, log, offset, None, limit)
-            if not data or self.error:
+                data = await read_sound(disk, log, offset, 0, limit, min_one=True)
+            # If they left the disk meanwhile, so did the note of which are aborted.
+            if not data or self.error or offset < log.start_offset:
                 return None
-            return self._lock(member_id, limits, offset, data)
+            return self._lock(member_id, limits, offset, data, log.aborted_ranges)
         finally:
             self._reading = False
             # After an empty read the caller itself would be woken, to read nothing for ever.
             if data or not limits.takes_any:
                 self._wake()
 
-    def _lock(self, member_id: str, limits: FetchLimits, offset: int, data: bytes) -> Delivery:
-        assert self._loaded and self._reading and not self.error
+    def _deliver_history(
+        self, member_id: str, limits: FetchLimits, offset: int, limit: int
+    ) -> Delivery | None:
+        last_download, self._download = self._download, Pending.of(None)
+        replica = self._replica
+        try:
+            last_download.result()
+            found = replica.history.read(
+                replica, offset, limits.size, limit, min_one=limits.takes_any
+            )
+        except KafkaError as error:
+            raise OSError(str(error)) from None  # which workers hear of as a storage error
+        if isinstance(found, Pending):
+            self._download = found
+            found.then(lambda _: self._wake())
+        elif found.records:
+            return self._lock(member_id, limits, offset, found.records, lambda *_: found.aborted)
+        return None
+
+    def _lock(
+        self, member_id: str, limits: FetchLimits, offset: int, data: Bytes, aborted: AbortedBetween
+    ) -> Delivery:
+        assert self._loaded and not self.error
         window = self._window
-        batches, lost, last = deliverable_batches(self._replica.log, data, self._committed_only)
+        batches, lost, last = deliverable_batches(data, aborted if self._committed_only else None)
         lost = [each for each in lost if window.awaits(each.start, each[-1])]
         window.survey(offset, last, ((batch.first, batch.last) for batch in batches))
         for each in lost:
@@ -264,12 +293,12 @@ class SharePartition:
     async def _end_of(self, progress: ProgressValue) -> int:
         if progress.end != NOT_STARTED:
             return progress.end
-        strategy, log = self._setting(settings.AUTO_OFFSET_RESET), self._replica.log
+        strategy = self._setting(settings.AUTO_OFFSET_RESET)
         latest = self._replica.high_watermark
         if strategy in ("earliest", "latest"):
-            return latest if strategy == "latest" else log.partition_start
+            return latest if strategy == "latest" else self._replica.start_offset
         since = max(0, self._env.clock.wall_ms() - settings.duration_ms(strategy))
-        found = await offset_for_timestamp(self._env.disk, log, since, latest)
+        found = await offset_for_timestamp(self._env.disk, self._replica, since, latest)
         return latest if found is None else found[0]
 
     async def _send_letters(self, stored: list[StateBatch]) -> None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple, TypeVar
 
 from millweir.records.batch import headers
+from millweir.records.chunks import Bytes
 from millweir.records.lost import is_stand_in
-from millweir.server.log.log import Log
+from millweir.server.log.queries import AbortedBetween
 from millweir.server.metadata.settings import GroupSetting
 from millweir.server.node.environment import Environment
-from millweir.server.node.storage.checked_reads import read_sound
-from millweir.server.ports import Disk
 
 T = TypeVar("T")
 
@@ -25,20 +24,18 @@ def group_setting(env: Environment, group_id: str, setting: GroupSetting[T]) -> 
     return env.settings.for_group(setting, env.image.group_configs.get(group_id))
 
 
-async def read_batches(disk: Disk, log: Log, offset: int, size: int | None, limit: int) -> bytes:
-    """Whole and sound batches within `size` bytes, or just the first."""
-    return await read_sound(disk, log, offset, size or 0, limit, min_one=size is None)
-
-
 def deliverable_batches(
-    log: Log, data: bytes, committed_only: bool
+    data: Bytes, aborted_between: AbortedBetween | None
 ) -> tuple[list[ShareBatch], list[range], int]:
-    """The batches in `data` with records for workers, the lost offsets, and the last of all."""
+    """The batches in `data` with records for workers, the lost offsets, and the last of all.
+
+    Without `aborted_between`, aborted records are for workers too.
+    """
     found = list(headers(data))
     last = found[-1][1].last_offset
     aborted: dict[int, list[range]] = {}
-    if committed_only and any(header.is_transactional for _, header in found):
-        for producer_id, first, marker in log.aborted_ranges(found[0][1].base_offset, last + 1):
+    if aborted_between and any(header.is_transactional for _, header in found):
+        for producer_id, first, marker in aborted_between(found[0][1].base_offset, last + 1):
             aborted.setdefault(producer_id, []).append(range(first, marker))
     view = memoryview(data)
     batches = [

@@ -41,11 +41,8 @@ async def read_bytes(
     return found if isinstance(found, bytes) else await disk.run(found.read)
 
 
-async def offset_for_timestamp(disk: Disk, log: Log, timestamp: int, limit: int) -> Found | None:
+async def offset_for_timestamp(
+    disk: Disk, log: Log, timestamp: int | None, limit: int
+) -> Found | None:
     scans: Scans = {}
     return await warmed(disk, lambda wait: log.offset_for_timestamp(timestamp, limit, wait, scans))
-
-
-async def offset_of_max_timestamp(disk: Disk, log: Log, limit: int) -> Found | None:
-    scans: Scans = {}
-    return await warmed(disk, lambda wait: log.offset_of_max_timestamp(limit, wait, scans))

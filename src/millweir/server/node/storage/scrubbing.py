@@ -174,10 +174,14 @@ class ScrubService(Service):
                     return copy
                 undecided |= copy.answer is CopyStatus.LATER
                 lacking_until = min(lacking_until, copy.end)
+        # The others may have left these records to the bucket, or never have had them.
+        copy = await replica.history.copy(replica, first, end)
+        if copy.answer is not CopyStatus.LACKING:
+            return copy
         return (
             ReplicaCopy(CopyStatus.LATER)
             if undecided
-            else ReplicaCopy(CopyStatus.LACKING, lacking_until)
+            else ReplicaCopy(CopyStatus.LACKING, min(lacking_until, copy.end))
         )
 
     async def _ask(self, broker_id: int, replica: Replica, first: int, end: int) -> ReplicaCopy:
