@@ -6,9 +6,10 @@ Importing this package imports nothing else: a broker's start-up time depends on
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from millweir.pipelines.arrow_reader import read
     from millweir.testing import Broker
 
-__all__ = ["Broker"]
+__all__ = ["Broker", "read"]
 __version__ = "0.1.0"
 
 if not TYPE_CHECKING:  # a type checker would take every misspelt name for a lazy one
@@ -18,6 +19,10 @@ if not TYPE_CHECKING:  # a type checker would take every misspelt name for a laz
             from millweir.testing import Broker
 
             return Broker
+        if name == "read":
+            from millweir.pipelines.arrow_reader import read
+
+            return read
         if name == "pipelines":
             from importlib import import_module
 

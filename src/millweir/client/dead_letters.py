@@ -26,6 +26,12 @@ _REMEMBERED = 100_000
 _LETTER = pa.schema({"key": pa.binary(), "value": pa.binary(), "headers": HEADERS_TYPE})
 
 
+class Misfit(MillweirError):
+    def __init__(self, what: str, way_out: str) -> None:
+        super().__init__(f"{what}; {way_out}")
+        self.what = what
+
+
 class DeadLetterProducer:
     def __init__(self, cluster: Cluster, settings: FetchSettings, topic: str) -> None:
         self._cluster = cluster
@@ -92,8 +98,8 @@ def set_aside(
         return
     if letters is None:
         first = min(causes)
-        raise MillweirError(
-            f"at offset {records['offset'][first]} of {partition}, {causes[first]}; {way_out}"
+        raise Misfit(
+            f"at offset {records['offset'][first]} of {partition}, {causes[first]}", way_out
         )
     letters.send(partition, records, causes)
 

@@ -1,7 +1,7 @@
 """The compacted topic in which connectors keep their positions and their status.
 
 Keys are `position/NAME/PART`, `status/NAME`, `order/NAME`, `slot/NAME`, `resnapshot/NAME/ID`,
-`expired/NAME` and `lost/OFFSET`. Values are JSON objects with a `version`.
+`expired/NAME`, `lost/OFFSET` and, for a Spark job, `job/NAME`. Values are JSON with a `version`.
 """
 
 from __future__ import annotations

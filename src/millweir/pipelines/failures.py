@@ -15,6 +15,7 @@ from millweir.failure import MillweirError
 
 _OURS = re.compile(r"^millweir\.[\w.]+: (.+)$", re.MULTILINE)
 _SPARKS = re.compile(r"\[[A-Z][A-Z_.]+\] .*")
+_RAISED = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+(.+)")
 _WRAPPERS = ("[STREAM_FAILED]", "[WRITING_JOB_", "[FOREACH_BATCH_", "[PYTHON_EXCEPTION]")
 
 
@@ -24,6 +25,11 @@ def our_cause(error: BaseException) -> str | None:
         return None
     causes = _OURS.findall(str(error))
     return causes[-1] if causes else None
+
+
+def python_cause(message: str) -> str | None:
+    """The last line of the last Python traceback in a Spark failure's message."""
+    return next(reversed(_RAISED.findall(message)), None)
 
 
 @contextmanager

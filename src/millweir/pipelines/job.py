@@ -16,21 +16,26 @@ from typing import Any
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession, is_remote
+from pyspark.sql.datasource import DataSourceStreamReader
+from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.data_source import MillweirDataSource
 from millweir.pipelines.driver import await_listeners
-from millweir.pipelines.failures import our_cause
+from millweir.pipelines.failures import our_cause, python_cause, summary
 
 _ABORT_S = 60
 
 
-def run_job(spark: SparkSession, script: Path, arguments: Sequence[str]) -> None:
-    """Returns when the script and the streams that it left running have ended."""
+def run_job(spark: SparkSession, script: Path, arguments: Sequence[str], group: str | None) -> None:
+    """Returns when the script and the streams that it left running have ended.
+
+    `group` shows the lag of the streams that name none.
+    """
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
-    if is_remote():
-        _send_default_brokers(spark, os.environ["MILLWEIR_BOOTSTRAP"])
+    if is_remote() or group:
+        _set_defaults(spark, os.environ["MILLWEIR_BOOTSTRAP"], group)
     interrupted = _interrupt_on_signal(spark)
     try:
         runpy.run_path(str(script), run_name="__main__")
@@ -44,10 +49,21 @@ def run_job(spark: SparkSession, script: Path, arguments: Sequence[str]) -> None
         if cause := our_cause(error):
             raise MillweirError(cause) from None
         _print_from_script_on(error, script)
-        raise SystemExit(1) from None
+        raise SystemExit(1) from error
     finally:
         if not interrupted.is_set():
             _end_writes(spark)
+
+
+def cause_of(error: BaseException) -> str | None:
+    """In one line, why `run_job` failed. None if the script gave only an exit status."""
+    if isinstance(error, SystemExit):
+        if error.__cause__ is None:
+            return error.code if isinstance(error.code, str) else None
+        error = error.__cause__
+    if isinstance(error, PySparkException | Py4JError):
+        return python_cause(str(error)) or summary(str(error))
+    return str(error) if isinstance(error, MillweirError) else f"{type(error).__name__}: {error}"
 
 
 def _interrupt_on_signal(spark: SparkSession) -> Event:
@@ -72,15 +88,20 @@ def _is_stopped(spark: Any) -> bool:
     return bool(spark.is_stopped if is_remote() else spark.sparkContext._jsc is None)
 
 
-def _send_default_brokers(spark: SparkSession, bootstrap: str) -> None:
-    """A Spark Connect server does not see this process's environment."""
+def _set_defaults(spark: SparkSession, bootstrap: str, group: str | None) -> None:
+    """As options, since a Spark Connect server does not see this process's environment."""
 
-    class WithBrokers(MillweirDataSource):
+    class WithDefaults(MillweirDataSource):
         def __init__(self, options: dict[str, str]) -> None:
             options.setdefault("kafka.bootstrap.servers", bootstrap)
             super().__init__(options)
 
-    spark.dataSource.register(WithBrokers)
+        def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+            if group and "from" not in self.options:  # a table has no offsets to commit
+                self.options.setdefault("group", group)
+            return super().streamReader(schema)
+
+    spark.dataSource.register(WithDefaults)
 
 
 def _end_writes(spark: SparkSession) -> None:

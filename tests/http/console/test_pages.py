@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from millweir.connectors import ledger
+from millweir.client.brokers import Brokers
+from millweir.connectors import jobs, ledger
 from millweir.records.build import Record, build_batch
 from tests.support.http import Http
 from tests.support.waiting import wait_until
@@ -241,6 +242,19 @@ def test_connectors_show_their_state(page, visit, make_topic):
         topic.append(Record(f"{part}/store".encode(), json.dumps(value).encode()))
     pills = ["Running", "Lost", "Paused", re.compile(r"High: 2.*G")]
     expect(page.locator("tbody .pill")).to_have_text(pills)
+
+
+def test_a_job_that_fails_before_its_first_commit_shows_among_the_groups(site, page, visit):
+    job = jobs.Job(name="gold", host="h", state=jobs.JobState.RESTARTING, restarts=2)
+    job.last_error, job.failed = "no table <b>x</b>", time.time()
+    with Brokers(site.bootstrap_servers).connect() as cluster:
+        ledger.ensure(cluster)
+        jobs.write(cluster, job)
+        visit("groups")
+        expect(page.get_by_role("row", name="job.gold")).to_contain_text("Job restarting")
+        page.get_by_role("link", name="job.gold").click()
+        expect(page.get_by_text("has had 2 restarts: no table <b>x</b>")).to_be_visible()
+        jobs.forget(cluster, "gold")
 
 
 def test_the_theme_follows_the_system_until_one_is_picked(page, visit):

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 from millweir.client.admin import groups
 from millweir.client.admin.groups import Listed
 from millweir.client.cluster import EARLIEST, LATEST, Cluster, TopicPartition
+from millweir.connectors import jobs
 from millweir.http.vitals import is_millweir, measure_group
 from millweir.server.node.monitoring.reports import NO_OFFSET, GroupLag
+
+JOB = "job"
 
 
 def summaries(cluster: Cluster) -> list[dict[str, Any]]:
@@ -18,14 +22,31 @@ def summaries(cluster: Cluster) -> list[dict[str, Any]]:
     for group in listed:
         measured = measure_group(cluster, group.id) if has_measurements else None
         found.append(_summary(group, measured, _partitions(cluster, group, (), measured)))
-    return found
+    kept = jobs.by_group(jobs.read(cluster), [group.id for group in listed])
+    for name in sorted(kept.keys() - {group.id for group in listed}):
+        found.append(_summary(Listed(name, JOB, "Empty"), None, []))
+    return [row | _of_job(kept.get(row["group"])) for row in found] if kept else found
 
 
-def description(cluster: Cluster, group: Listed) -> dict[str, Any]:
-    members = groups.members(cluster, group)
+def find(cluster: Cluster, name: str) -> tuple[Listed, jobs.Job | None]:
+    """A group and its job. A job that has yet to commit stands in for its group."""
+    listed = groups.list_groups(cluster)
+    job = jobs.by_group(jobs.read(cluster), listed).get(name)
+    if job and name not in listed:
+        return Listed(name, JOB, "Empty"), job
+    return listed.get(name) or groups.find(cluster, name), job
+
+
+def description(cluster: Cluster, group: Listed, job: jobs.Job | None = None) -> dict[str, Any]:
+    members = [] if group.kind == JOB else groups.members(cluster, group)
     measured = measure_group(cluster, group.id) if is_millweir(cluster) else None
     rows = _partitions(cluster, group, members, measured)
+    about_job = {}
+    if job:
+        failed = job.failed and datetime.fromtimestamp(job.failed, UTC).isoformat("T", "seconds")
+        about_job = {"job_host": job.host, **_of_job(job), "failed_at": failed}
     return _summary(group, measured, rows) | {
+        **about_job,
         "clears_in_seconds": measured and _rounded(measured.clears_in),
         "members": [
             {
@@ -39,6 +60,11 @@ def description(cluster: Cluster, group: Listed) -> dict[str, Any]:
         ],
         "partitions": rows,
     }
+
+
+def _of_job(job: jobs.Job | None) -> dict[str, Any]:
+    values = (job.state, job.restarts, job.last_error) if job else (None, None, None)
+    return dict(zip(("job_state", "restarts", "last_error"), values, strict=True))
 
 
 def _summary(

@@ -32,6 +32,7 @@ from millweir.cli.tables import (
 from millweir.client.admin import configs, groups, seeking, topics
 from millweir.client.cluster import Cluster, TopicPartition
 from millweir.client.points import Point
+from millweir.connectors import jobs
 from millweir.failure import MillweirError
 from millweir.protocol.configs import Resource
 
@@ -65,7 +66,7 @@ def describe(
 ) -> None:
     """Show a group's members, offsets, lag and settings."""
     with connect(bootstrap, extra) as cluster:
-        found = lag.description(cluster, groups.find(cluster, name))
+        found = lag.description(cluster, *lag.find(cluster, name))
         settings = configs.read_configs(cluster, Resource.GROUP, name)
     if output is OutputFormat.JSON:
         print_json(found | {"configs": settings})
@@ -157,7 +158,7 @@ def delete(
 ) -> None:
     """Delete stopped groups or queues, or with --topic just their offsets there."""
     with connect(bootstrap, extra) as cluster:
-        found = [groups.find(cluster, name) for name in dict.fromkeys(names)]
+        found = dict(lag.find(cluster, name) for name in dict.fromkeys(names))
         listed = ", ".join(repr(group.id) for group in found)
         before = {group: _offsets_in(cluster, group, only_topics) for group in found}
 
@@ -180,10 +181,14 @@ def delete(
                 print_outcome(row, f"Deleted the offsets of {group.id} in {where}", output)
             return
         for group in found:
-            groups.require_empty(cluster, group)
+            if group.kind != lag.JOB:
+                groups.require_empty(cluster, group)
         agree_to(f"delete {listed} and every offset there")
-        for group in found:
-            groups.delete(cluster, group.id)
+        for group, job in found.items():
+            if group.kind != lag.JOB:
+                groups.delete(cluster, group.id)
+            if job:  # one that still runs reports again
+                jobs.forget(cluster, job.name)
             print_outcome({"group": group.id, "deleted": True}, f"Deleted {group.id}", output)
 
 

@@ -13,6 +13,7 @@ from millweir.client.admin.groups import Listed
 from millweir.client.cluster import GROUP, Cluster, TopicPartition
 from millweir.client.errors import NoSuchPartition, Unreachable
 from millweir.client.points import Point
+from millweir.connectors import jobs
 from millweir.failure import MillweirError
 from millweir.http.console.queries import Index, Name, Named, Nothing, Number
 from millweir.http.vitals import read_lags
@@ -54,17 +55,25 @@ def summary(lag: GroupLag) -> dict[str, object]:
 
 def list_groups(cluster: Cluster, query: Nothing) -> list[dict[str, object]]:
     lags = read_lags(cluster, ReadLag(history=True))
+    listed = _listed(cluster)
+    kept = jobs.by_group(jobs.read(cluster), listed)
+    listed = {name: _of_job(name) for name in kept} | listed
     return [
-        summary(lags[name]) if name in lags else _unmeasured(group)
-        for name, group in _listed(cluster).items()
+        (summary(lags[name]) if name in lags else _unmeasured(group)) | {"job": kept.get(name)}
+        for name, group in listed.items()
     ]
 
 
 def describe_group(cluster: Cluster, query: Named) -> dict[str, object]:
+    listed = _listed(cluster)
+    job = jobs.by_group(jobs.read(cluster), listed).get(query.name)
+    if job and query.name not in listed:
+        return _unmeasured(_of_job(query.name)) | {"job": job, "members": []}
     group = _find(cluster, query.name)
     lag = read_lags(cluster, ReadLag(query.name, history=True)).get(query.name)
     found = summary(lag) | msgspec.structs.asdict(lag) if lag else _unmeasured(group)
-    return found | {"members": [each._asdict() for each in groups.members(cluster, group)]}
+    members = [each._asdict() for each in groups.members(cluster, group)]
+    return found | {"job": job, "members": members}
 
 
 def reset_offsets(cluster: Cluster, query: Reset) -> list[_Move]:
@@ -109,6 +118,10 @@ def _find(cluster: Cluster, name: str) -> Listed:
         if group.group_id == name:
             return Listed.of(group)
     raise NoSuchPartition(f"there is no group {name!r}")
+
+
+def _of_job(group: str) -> Listed:
+    return Listed(group, "job", "Empty")
 
 
 def _unmeasured(group: Listed) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""The connectors' status as Prometheus metrics."""
+"""The status of connectors and Spark jobs as Prometheus metrics."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 
+from millweir.connectors.jobs import Job, JobState
 from millweir.connectors.status import SlotAlert, State, Status
 from millweir.http.metrics.exposition import family
 
@@ -43,3 +44,11 @@ def connector_metrics(found: Mapping[str, Status]) -> Iterator[Metric]:
     ages = (([name], max(time.time() - each.measured, 0)) for name, each in readings)
     doc = "Since a runner last measured the slot."
     yield family(Gauge, f"{_PREFIX}_slot_age_seconds", doc, "connector", ages)
+
+
+def job_metrics(jobs: list[Job]) -> Iterator[Metric]:
+    states = (((job.name, each), job.state is each) for job in jobs for each in JobState)
+    # Prometheus has a label of its own that is named `job`.
+    yield family(Gauge, "millweir_job_state", "1 for its state now.", "name state", states)
+    restarts = (([job.name], job.restarts) for job in jobs)
+    yield family(Counter, "millweir_job_restarts", "After failures.", "name", restarts)

@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute, Route
 
 from millweir.client.cluster import Cluster
 from millweir.client.errors import NoSuchPartition, NotSignedIn, Refused
+from millweir.client.records import latest_by_key
 from millweir.http.local_node import LocalNode
 from millweir.http.metrics.exposition import CONTENT_TYPE, exposition
 from millweir.http.sign_in import Visitors
@@ -42,10 +43,12 @@ def metrics_routes(node: LocalNode, visitors: Visitors) -> list[BaseRoute]:
 
 def _connectors(cluster: Cluster, node: int) -> list[Metric]:
     """From the node that leads the connectors' topic, if the user may read it."""
-    from millweir.connectors import status  # It brings librdkafka with it.
-    from millweir.http.metrics.connectors import connector_metrics
+    from millweir.connectors import jobs, status  # It brings librdkafka with it.
+    from millweir.http.metrics.connectors import connector_metrics, job_metrics
 
     with suppress(Refused, NoSuchPartition):
         if cluster.leader(CONNECTORS_TOPIC, 0) == node:
-            return list(connector_metrics(status.read_as_visitor(cluster)))
+            entries = latest_by_key(cluster, CONNECTORS_TOPIC)
+            connectors = status.visible(cluster, status.as_of_now(entries))
+            return [*connector_metrics(connectors), *job_metrics(jobs.visible(cluster, entries))]
     return []

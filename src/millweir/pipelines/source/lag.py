@@ -5,6 +5,7 @@ is next asked for offsets, but with a long trigger interval, or after a stop, th
 """
 
 import json
+from typing import ClassVar
 
 from pyspark.sql.streaming import listener
 
@@ -13,10 +14,14 @@ from millweir.client.ranges import offsets
 
 
 class LagListener(listener.StreamingQueryListener):
+    groups: ClassVar[set[str]] = set()
+    """Those that this process's streams have reported to."""
+
     def onQueryProgress(self, event: listener.QueryProgressEvent) -> None:
         for source in json.loads(event.progress.json)["sources"]:
             latest, end = source.get("latestOffset"), source.get("endOffset")
             if isinstance(latest, dict) and {"topics", "group", "brokers"} <= latest.keys() and end:
+                self.groups.add(latest["group"])
                 LagGroup.of_tag(latest).publish(offsets.decode(end))
 
     def onQueryStarted(self, event: listener.QueryStartedEvent) -> None:

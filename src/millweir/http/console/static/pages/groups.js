@@ -5,12 +5,14 @@ import { card, empty, filterBox, heading, link, liveView, muted, notice, pill, t
 
 const STATUSES = ["ok", "growing", "stopped", "stalled"];
 export const TONES = { ok: "good", growing: "warn", stopped: "plain", stalled: "bad" };
-export const KINDS = { classic: "Consumer group", consumer: "Consumer group (KIP-848)", share: "Queue" };
+export const KINDS = { classic: "Consumer group", consumer: "Consumer group (KIP-848)", share: "Queue", job: "Spark job" };
+const JOB_TONES = { running: "good", restarting: "warn", lost: "bad" };
 
-export function statusPills({ status, retention }) {
+export function statusPills({ status, retention, job }) {
   return h(
     "span.row",
     status ? pill(TONES[status], status === "ok" ? "OK" : capital(status)) : muted("No offsets to show"),
+    job && pill(JOB_TONES[job.state] ?? "plain", `Job ${job.state}`),
     retention === "near" && pill("warn", "Near retention"),
     retention === "lost" && pill("bad", "Records lost"),
   );
@@ -21,9 +23,11 @@ export function clearsIn({ status, records, clears_in }) {
   return clears_in === null ? "not clearing" : duration(clears_in);
 }
 
-export function groupWarnings({ group, status, retention, records }) {
+export function groupWarnings({ group, status, retention, records, job }) {
   const name = () => link("groups", group);
+  const failure = () => ` last failed ${duration(Math.max(0, Math.round(Date.now() / 1000 - job.failed)))} ago, and has had ${plural(job.restarts, "restart")}`;
   return [
+    job?.failed && notice("warn", "The job of ", name(), failure(), job.last_error ? `: ${job.last_error}` : "."),
     retention === "lost" && notice("bad", "Retention deleted records before ", name(), " had read them."),
     retention === "near" && notice("warn", "Retention will soon delete records that ", name(), " has not read."),
     status === "stalled" && notice("bad", name(), ` has members but does not commit, with ${plural(records, "record")} waiting.`),
