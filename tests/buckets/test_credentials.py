@@ -39,7 +39,7 @@ def test_a_profiles_keys_reach_a_process_that_has_other_ones(s3, profile):
     sent = pickle.dumps(open_bucket(s3.url, "the test")).hex()
     program = f"import pickle; pickle.loads(bytes.fromhex({sent!r})).put('k', b'v')"
     others = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"], "x")
-    run([sys.executable, "-c", program], env=others | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
+    run([sys.executable, "-c", program], env=others | {"AWS_ENDPOINT_URL_S3": "http://127.0.0.1:1"})
     assert s3.keys() == ["k"]
 
 

@@ -1,7 +1,7 @@
 """A bucket of S3, GCS or Azure, through obstore, which repeats a failed request for a while."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
@@ -159,8 +159,21 @@ def _store(address: Address, options: tuple[tuple[str, str], ...], patience_s: f
         config=config,
         client_options=client,
         retry_config=retries,
+        credential_provider=_aws_keys(config),
     )
     return store
+
+
+def _aws_keys(options: Mapping[str, str]) -> Callable[[], object] | None:
+    """As options alone, they would be sent with any session token in this machine's environment."""
+    if not {"aws_access_key_id", "aws_secret_access_key"} <= options.keys():
+        return None
+    return lambda: {
+        "access_key_id": options["aws_access_key_id"],
+        "secret_access_key": options["aws_secret_access_key"],
+        "token": options.get("aws_session_token"),
+        "expires_at": None,
+    }
 
 
 def allows_http(options: Mapping[str, str]) -> bool:

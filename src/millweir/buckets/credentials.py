@@ -79,6 +79,8 @@ class Credentials:
         elif "google_service_account_key" not in found:
             found = _with_googles_key(found)
         options = found | self._given
+        if "aws_endpoint" in options:  # or the variable of this name would come first
+            options["aws_endpoint_url_s3"] = options["aws_endpoint"]
         if self._address.account:
             options["azure_storage_account_name"] = self._address.account
         self._secrets |= {value for name, value in options.items() if _SECRET.search(name)}
