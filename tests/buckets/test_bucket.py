@@ -1,4 +1,4 @@
-"""What `Bucket` promises, of SeaweedFS and of a directory alike."""
+"""What `Bucket` promises, of SeaweedFS, Azurite and a directory alike."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +8,24 @@ import pytest
 
 from millweir.buckets.bucket import BucketError, NoSuchObject
 from millweir.buckets.opening import NoConditionalWrites, open_bucket, require_conditional_writes
+from tests.support.azurite import CONTAINER, azurite
 from tests.support.s3 import DENY, FAIL, FAIL_AFTER, IGNORE_CONDITIONS, LOSE_REPLY
 
 
-@pytest.fixture(params=["s3", "directory"])
-def bucket(request, tmp_path):
-    place = request.getfixturevalue("s3").url if request.param == "s3" else f"file://{tmp_path}/a"
+@pytest.fixture(scope="module")
+def azure(tmp_path_factory):
+    with azurite(tmp_path_factory.mktemp("azurite")) as text, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+        yield f"az://{CONTAINER}"
+
+
+@pytest.fixture(params=["s3", "directory", pytest.param("azure", marks=pytest.mark.soak)])
+def bucket(request, tmp_path, unique_name):
+    place = f"file://{tmp_path}/a"
+    if request.param == "s3":
+        place = request.getfixturevalue("s3").url
+    elif request.param == "azure":
+        place = f"{request.getfixturevalue('azure')}/{unique_name}"
     return pickle.loads(pickle.dumps(open_bucket(place, "the test")))
 
 
