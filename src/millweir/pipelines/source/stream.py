@@ -22,7 +22,7 @@ from pyspark.sql.types import StructType
 from millweir.client.cluster import EARLIEST, LATEST, READ_UNCOMMITTED, Cluster
 from millweir.client.errors import NoSuchPartition
 from millweir.client.lag import LagGroup, LagPublisher
-from millweir.client.ranges import loss, offsets
+from millweir.client.ranges import divergence, loss, offsets
 from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Json, Offsets, Range, TopicIdPartition, list_offsets
 from millweir.client.ranges.tombstones import missed_deletes
@@ -54,6 +54,8 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._publisher = LagPublisher(self._group) if self._group else None
         self._target: Offsets | None = None
         self._latest: Offsets = {}
+        self._epochs: Offsets = {}
+        """The leader epochs in which `_latest` was seen."""
         self._last_batch_at = time.monotonic()
         self._may_have_missed_deletes = settings.values is None or "_deleted" in schema.names
 
@@ -99,7 +101,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             self._tasks.prepare(self._cluster, self._latest)
         if self._publisher:  # Spark asks only once the batch that ended at `start` is committed
             self._publisher.reached({p: n for p, n in covered.items() if p in self._latest})
-        ranges = self._unread(covered, is_first)
+        ranges = self._unread(covered | self._diverged(start, covered), is_first)
         jumps = {
             each.partition: each.start
             for each in ranges
@@ -113,7 +115,8 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._last_batch_at = time.monotonic()
         is_behind = any(ends[each] < end for each, end in self._latest.items())
         caught_up_ms = start.get(_CAUGHT_UP, now_ms) if is_behind else now_ms
-        return offsets.encode(ends, jumps) | {_CAUGHT_UP: caught_up_ms}
+        epochs = offsets.encode_epochs({each: self._epochs[each] for each in ends})
+        return offsets.encode(ends, jumps) | epochs | {_CAUGHT_UP: caught_up_ms}
 
     def reportLatestOffset(self) -> Json:
         return offsets.encode(self._latest) | (self._group.tag() if self._group else {})
@@ -123,6 +126,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             return []
         starts = offsets.decode(start) | offsets.decode_jumps(end)
         ends = offsets.decode(end)
+        if not self._latest:  # a batch is repeated, before `latestOffset` has checked anything
+            self._list_latest([])
+            self._diverged(end, ends)
         if self._may_have_missed_deletes and _CAUGHT_UP in start:
             self._require_deletes(starts, start[_CAUGHT_UP])
         self._may_have_missed_deletes = False  # it is not away from here on
@@ -139,7 +145,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         while True:
             partitions = self._settings.subscription.existing(self._cluster, expected)
             try:
-                latest = self._list(partitions, LATEST)
+                latest, self._epochs = divergence.latest_with_epochs(
+                    self._cluster, partitions, self._settings.isolation
+                )
             except NoSuchPartition:  # deleted just now: the next round will not list it
                 continue
             if self._target is None:
@@ -147,6 +155,14 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             # A partition that is newer than the target is left for the next run.
             known = set(expected) | self._target.keys()
             return {p: min(n, self._target.get(p, 0)) for p, n in latest.items() if p in known}
+
+    def _diverged(self, offset: Json, positions: Offsets) -> Offsets:
+        """Where to go on in the partitions that were put back, once that has been reported."""
+        then = offsets.decode_epochs(offset)
+        ends = divergence.diverged(self._cluster, positions, then, self._epochs)
+        for partition, end in sorted(ends.items()):
+            self._lost(divergence.went_back(partition, positions[partition], end))
+        return ends
 
     def _unread(self, done: Offsets, is_first: bool) -> list[Range]:
         """What each partition has left, once everything that is lost has been reported."""
