@@ -23,6 +23,7 @@ from millweir.failure import MillweirError
 from millweir.pipelines.data_source import MillweirDataSource
 from millweir.pipelines.driver import await_listeners
 from millweir.pipelines.failures import our_cause, python_cause, summary
+from millweir.pipelines.registration import register_format
 
 _ABORT_S = 60
 
@@ -101,7 +102,7 @@ def _set_defaults(spark: SparkSession, bootstrap: str, group: str | None) -> Non
                 self.options.setdefault("group", group)
             return super().streamReader(schema)
 
-    spark.dataSource.register(WithDefaults)
+    register_format(spark, WithDefaults)
 
 
 def _end_writes(spark: SparkSession) -> None:
