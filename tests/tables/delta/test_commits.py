@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, islice
 
 import deltalake
 import pyarrow as pa
@@ -107,6 +107,24 @@ def test_a_backfill_beside_a_stream_stops_neither(table, caplog, partition_by, k
     assert not caplog.records
 
 
+def test_a_writer_that_was_away_reads_what_it_missed_only_once(remote, monkeypatch):
+    remote.change(batch(0, "daily"), APPEND, [(-1,)])
+    write(remote, *range(9))
+    others = iter([9, 10])
+
+    def lose_the_race(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(commit, "write_entry", log.write_entry)
+            write(remote, *islice(others, 1))
+        return log.write_entry(*arguments)
+
+    monkeypatch.setattr(commit, "write_entry", lose_the_race)
+    remote.s3.requests.clear()
+    remote.change(batch(1, "daily"), APPEND, [(-2,)])
+    assert sum(each.target.endswith(log.entry_key(1)) for each in remote.s3.requests) == 1
+    assert remote.rows() == [(n,) for n in range(-2, 11)]
+
+
 def test_a_store_without_conditional_writes_gets_no_rows(remote):
     with remote.s3.faulty(s3.IGNORE_CONDITIONS), pytest.raises(NoConditionalWrites):
         remote.stage(0, [(1,)])
@@ -120,7 +138,7 @@ def test_what_delta_rs_says_of_a_store_holds_no_secret(remote, monkeypatch):
     write(remote, 0)
     monkeypatch.setattr(library, "DeltaTable", refuse)
     with pytest.raises(MillweirError, match=r"signed with \*\*\*$"):
-        library.write_checkpoint(log.load(remote.address.bucket()))
+        library.selections(log.load(remote.address.bucket()))
 
 
 @pytest.mark.parametrize("batches", [50, pytest.param(1030, marks=pytest.mark.soak)])

@@ -143,7 +143,10 @@ def test_sparks_int96_times_are_read(table):
     times = pa.table({"at": [datetime(9999, 12, 31, 1, 2, 3, 4, tzinfo=UTC)]})
     deltalake.DeltaTable.create(table.place, times.schema)
     pq.write_table(
-        times, file := table.directory / "old.parquet", use_deprecated_int96_timestamps=True
+        times,
+        file := table.directory / "old.parquet",
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
     )
     added = {"path": file.name, "size": file.stat().st_size, "partitionValues": {}}
     append_entry(table, {"add": added | {"modificationTime": 0, "dataChange": True}})
@@ -151,7 +154,7 @@ def test_sparks_int96_times_are_read(table):
 
 
 def test_a_checkpoint_with_sidecars_is_read(table):
-    deltalake.write_deltalake(table.place, pa.table({"n": [1]}))
+    deltalake.write_deltalake(table.place, pa.table({"n": [-1]}))
     features = {"readerFeatures": ["v2Checkpoint"], "writerFeatures": ["v2Checkpoint"]}
     append_entry(table, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
     deltalake.DeltaTable(table.place).create_checkpoint()
@@ -168,8 +171,9 @@ def test_a_checkpoint_with_sidecars_is_read(table):
     (log / name).write_text("\n".join(map(json.dumps, lines)))
     for path in (classic, log / f"{0:020}.json", log / "_last_checkpoint"):
         path.unlink()
-    write(table, 0)
-    assert table.rows() == read_back(table) == [(0,), (1,)]
+    write(table, *range(11))
+    assert any(log.glob("*.checkpoint.parquet"))
+    assert table.rows() == read_back(table) == [(n,) for n in range(-1, 11)]
 
 
 def test_a_table_with_an_unknown_feature_is_not_read(table):

@@ -73,10 +73,22 @@ def test_old_versions_stay_for_the_stated_time_and_then_go(table, monkeypatch):
     write(table, 10, spec=brief)
     assert data_files(table).isdisjoint(early)
     assert len(data_files(table)) == 2  # the version before has only just been replaced
-    assert not (table.directory / f"_delta_log/{1:020}.json").exists()
+    assert min(table.directory.glob("_delta_log/0*")).name == f"{9:020}.checkpoint.parquet"
     assert len(list(table.directory.glob("_millweir/marks/job*"))) == 2
     assert table.rows() == [(10,)]
     assert table.sink(NUMBERS).marks("job") == {"job": Mark(10, "at 10"), "idle": Mark(0, "at 0")}
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [{"delta.logRetentionDuration": "90 days"}, {"delta.enableExpiredLogCleanup": "false"}],
+)
+def test_a_log_that_its_owner_wants_kept_stays(table, properties):
+    deltalake.DeltaTable.create(table.place, NUMBERS, configuration=properties)
+    write(table, *range(10))
+    age(table, 40)
+    write(table, 10)
+    assert pa.table(deltalake.DeltaTable(table.place, 1).scan())["n"].to_pylist() == [0]
 
 
 def test_a_file_that_a_restore_brought_back_does_not_expire(table):
@@ -120,7 +132,7 @@ def test_history_expires_after_a_week_only_in_a_table_that_says_so(
         write(table, 0)
         first = data_files(table)
         write(table, 1, spec=replace(APPEND, overwrite=True))
-    for number in (2, 3, 4):  # the first sweep only starts the clock
+    for number in (2, 3, 4):
         age(table, 8)
         write(table, number)
     assert (first < data_files(table)) == is_kept

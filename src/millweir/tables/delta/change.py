@@ -43,7 +43,7 @@ class Change:
 
     def __init__(self, at: Snapshot, spec: TableSpec, batch: Batch, staged: list[Staged]) -> None:
         self._bucket, self._spec, self._batch, self._staged = at.bucket, spec, batch, staged
-        self._made_for = (at.protocol, at.metadata)
+        self._made_for = _rules(at)
         self._old = Layout(at.metadata)
         self._columns = columns_after(self._old.columns, spec, at.bucket)
         self._new = self._old.with_columns(self._columns, at.bucket)
@@ -56,7 +56,7 @@ class Change:
         self._merged: tuple[set[object], Entry] | None = None
 
     def fits(self, snapshot: Snapshot) -> bool:
-        return (snapshot.protocol, snapshot.metadata) == self._made_for
+        return _rules(snapshot) == self._made_for
 
     def actions(self, snapshot: Snapshot) -> Entry:
         spec = self._spec
@@ -70,9 +70,10 @@ class Change:
                 f"the table {self._bucket} only takes appends (delta.appendOnly), and this write"
                 " would change or remove rows; unset that property, or write to another table"
             )
+        metadata = self._new.metadata | {"configuration": snapshot.properties}
         return [
             *([{"protocol": self._protocol}] if self._protocol != snapshot.protocol else []),
-            *([{"metaData": self._new.metadata}] if self._new is not self._old else []),
+            *([{"metaData": metadata}] if self._new is not self._old else []),
             *({"remove": files.removal(file)} for file in removed),
             *added,
         ]
@@ -314,6 +315,12 @@ def files_with_keys(candidates: list[Json], layout: Layout, keys: pa.Table) -> l
             ends, column = pc.min_max(keys[field.name]), pc.field(field.name)
             ranges += [column >= ends["min"], column <= ends["max"]]
     return pruned(candidates, layout, reduce(and_, ranges))
+
+
+def _rules(snapshot: Snapshot) -> tuple[object, ...]:
+    """All that decides what a commit may hold. How long old versions are kept does not."""
+    properties = {k: v for k, v in snapshot.properties.items() if "RetentionDuration" not in k}
+    return snapshot.protocol, snapshot.metadata | {"configuration": properties}
 
 
 def _partition(file: Json, layout: Layout) -> tuple[str, ...]:

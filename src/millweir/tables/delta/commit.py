@@ -4,19 +4,24 @@ import random
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
 
 from millweir.buckets.bucket import BucketError, NoSuchObject
+from millweir.buckets.directory import DirectoryBucket, sync
 from millweir.failure import MillweirError
 from millweir.tables.delta.files import now_ms
-from millweir.tables.delta.log import Entry, Json, Snapshot, entry_key, of_kind, write_entry
+from millweir.tables.delta.log import LOG, Entry, Json, Snapshot, entry_key, of_kind, write_entry
 
 MAX_CONTENTION_S = 600
 _MAX_PAUSE_S = 0.05
+_ENGINE = "millweir"
 
 
 def commit_info(operation: str, parameters: Json, name: str = "") -> Json:
     described = {"operation": operation, "operationParameters": parameters}
-    signed = {"engineInfo": "millweir", "txnId": name or str(uuid.uuid4())}
+    signed = {"engineInfo": _ENGINE, "txnId": name or str(uuid.uuid4())}
     return {"commitInfo": {"timestamp": now_ms(), **described, **signed}}
 
 
@@ -52,6 +57,23 @@ def commit(
                 f"other writers have changed the table {bucket} before each try to commit, for"
                 f" {MAX_CONTENTION_S} s; nothing was written. Run this again when it is quieter"
             )
+
+
+def sync_others_commits(snapshot: Snapshot) -> None:
+    """On a local disk, where delta-rs syncs nothing and a gap in the log loses all that follows.
+
+    Of our own last commit, a kill may have come before its name was synced.
+    """
+    if not isinstance(bucket := snapshot.bucket, DirectoryBucket):
+        return
+    keys = [LOG, *(part.key for part in snapshot.checkpoint.parts)]
+    for version, entry in enumerate(snapshot.entries, snapshot.checkpoint.version + 1):
+        if not any(each.get("engineInfo") == _ENGINE for each in of_kind("commitInfo", entry)):
+            files = of_kind("add", entry) + of_kind("cdc", entry)
+            keys += [entry_key(version), *(unquote(file["path"]) for file in files)]
+    for path in {each for key in keys for each in (Path(key), *Path(key).parents)}:
+        with suppress(FileNotFoundError):
+            sync(bucket.path / path)
 
 
 def _write(snapshot: Snapshot, entry: Entry) -> bool:

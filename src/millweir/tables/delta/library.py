@@ -1,4 +1,4 @@
-"""What delta-rs does for us: checkpoints, old log entries, deletion vectors and a table's rules.
+"""What delta-rs does for us: checkpoints, deletion vectors and a table's rules.
 
 It commits nothing to a user's table. Where the reply to its conditional write is lost, it takes its
 own entry for another writer's and commits the same rows again.
@@ -7,7 +7,7 @@ own entry for another writer's and commits the same rows again.
 import json
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -17,11 +17,18 @@ from deltalake.exceptions import DeltaError
 
 from millweir.buckets.bucket import Bucket
 from millweir.buckets.cloud import CloudBucket, allows_http
-from millweir.buckets.directory import DirectoryBucket, sync
 from millweir.buckets.opening import PATIENCE_S
 from millweir.failure import MillweirError
 from millweir.tables.delta.layout import Layout
-from millweir.tables.delta.log import LOG, Json, Snapshot, entry_key, of_kind, write_entry
+from millweir.tables.delta.log import (
+    LAST_CHECKPOINT,
+    LOG,
+    Checkpoint,
+    Json,
+    Snapshot,
+    encoded,
+    entry_key,
+)
 
 
 def require_plain_path(bucket: Bucket) -> None:
@@ -33,16 +40,19 @@ def require_plain_path(bucket: Bucket) -> None:
 
 
 def write_checkpoint(snapshot: Snapshot) -> None:
-    with _opened(snapshot) as table:
-        table.create_checkpoint()
-    name = f"{LOG}/{snapshot.version:020}.checkpoint.parquet"
-    _sync(snapshot.bucket, [name, f"{LOG}/_last_checkpoint"])
-
-
-def expire_log(snapshot: Snapshot) -> None:
-    """By `delta.logRetentionDuration`, and only up to a checkpoint."""
-    with _opened(snapshot) as table:
-        table.cleanup_metadata()
+    """It is made from a scratch copy of the log, so that it is stored as all else is: durably, with
+    the bucket's keys, and never over one that somebody is reading."""
+    bucket, key = snapshot.bucket, f"{LOG}/{snapshot.version:020}.checkpoint.parquet"
+    with tempfile.TemporaryDirectory() as directory:
+        (scratch := Path(directory)).joinpath(LOG, "_sidecars").mkdir(parents=True)
+        for each in snapshot.checkpoint.objects:
+            (scratch / each.key).write_bytes(bucket.read(each.key, 0, each.size))
+        for version, entry in enumerate(snapshot.entries, snapshot.checkpoint.version + 1):
+            (scratch / entry_key(version)).write_bytes(encoded(entry))
+        DeltaTable(scratch).create_checkpoint()
+        if bucket.swap(key, (scratch / key).read_bytes(), None) and (stored := bucket.stat(key)):
+            Checkpoint(bucket, snapshot.version, [stored]).keep_head(snapshot.head)
+            bucket.put(LAST_CHECKPOINT, (scratch / LAST_CHECKPOINT).read_bytes())
 
 
 def selections(snapshot: Snapshot) -> dict[str, pa.BooleanArray]:
@@ -55,19 +65,6 @@ def selections(snapshot: Snapshot) -> dict[str, pa.BooleanArray]:
                 key = unquote(urlsplit(url.as_py()).path).removeprefix(f"{root}/")
                 found[key] = pa.concat_arrays([selection.values])  # a copy, to pickle only that
     return found
-
-
-def sync_others_commits(snapshot: Snapshot) -> None:
-    """On a local disk. delta-rs syncs nothing, and a gap in the log loses all that follows it.
-
-    Of our own last commit, a kill may have come before its name was synced.
-    """
-    keys = [LOG]
-    for version, entry in enumerate(snapshot.entries, snapshot.checkpoint.version + 1):
-        if not any(each.get("engineInfo") == "millweir" for each in of_kind("commitInfo", entry)):
-            files = of_kind("add", entry) + of_kind("cdc", entry)
-            keys += [entry_key(version), *(unquote(file["path"]) for file in files)]
-    _sync(snapshot.bucket, keys + [part.key for part in snapshot.checkpoint.parts])
 
 
 def checked(
@@ -91,7 +88,8 @@ def checked(
     for piece in filter(len, pieces):
         with tempfile.TemporaryDirectory() as scratch:
             entry = [{"protocol": protocol}, {"metaData": metadata}]
-            write_entry(DirectoryBucket(Path(scratch)), 0, entry)
+            Path(scratch, LOG).mkdir()
+            Path(scratch, entry_key(0)).write_bytes(encoded(entry))
             try:
                 write_deltalake(scratch, piece, mode="append")
                 if piece.num_columns < len(layout.columns):
@@ -115,10 +113,3 @@ def _opened(snapshot: Snapshot) -> Iterator[DeltaTable]:
     except (DeltaError, OSError, pa.ArrowException) as error:
         text = bucket.credentials.scrubbed(str(error)) if isinstance(bucket, CloudBucket) else error
         raise MillweirError(f"delta-rs cannot use the table {bucket}: {text}") from None
-
-
-def _sync(bucket: Bucket, keys: list[str]) -> None:
-    if isinstance(bucket, DirectoryBucket):
-        for path in {each for key in keys for each in (Path(key), *Path(key).parents)}:
-            with suppress(FileNotFoundError):
-                sync(bucket.path / path)

@@ -8,8 +8,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from itertools import count
+from functools import cached_property, partial
+from itertools import count, takewhile
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +20,7 @@ from millweir.tables.data_files import StoredFile
 
 LOG = "_delta_log"
 HOME = "_millweir"
+LAST_CHECKPOINT = f"{LOG}/_last_checkpoint"
 _HEAD = f"{HOME}/head.json"
 _HEAD_VERSION = 1
 _HEAD_KINDS = ("protocol", "metaData", "txn")
@@ -27,8 +28,10 @@ _NAME = re.compile(
     rf"{LOG}/(?P<version>\d{{20}})\."
     r"(?:(?P<entry>json)|checkpoint(?:\.\d{10}\.(?P<parts>\d{10})|\.[0-9a-f-]{36})?\.(?:parquet|json))"
 )
+_NUMBERED = re.compile(rf"{LOG}/\d{{20}}\.")
 _CHECKPOINTS_APART = 200  # at most, as a rule; a wrong guess costs one more listing
 _MAX_REQUESTS = 16
+_MAX_READ_AHEAD = 256
 
 Json = dict[str, Any]
 Entry = list[Json]
@@ -64,10 +67,11 @@ def read_entries(bucket: Bucket, versions: range) -> list[Entry]:
 
 def write_entry(bucket: Bucket, version: int, entry: Entry) -> bool:
     """False if the version is taken, which may be by an earlier try of this very write."""
-    return (
-        bucket.swap(entry_key(version), msgspec.json.Encoder().encode_lines(entry), None)
-        is not None
-    )
+    return bucket.swap(entry_key(version), encoded(entry), None) is not None
+
+
+def encoded(entry: Entry) -> bytes:
+    return msgspec.json.Encoder().encode_lines(entry)
 
 
 def of_kind(kind: str, *entries: Entry) -> list[Json]:
@@ -94,6 +98,7 @@ class Checkpoint:
         self.version = version
         self.parts = list(parts)
         self._bucket = bucket
+        self._earlier: list[Entry | None] = []
 
     @cached_property
     def head(self) -> Entry:
@@ -103,14 +108,33 @@ class Checkpoint:
                 return head.actions
         return self._read(self.parts, _HEAD_KINDS)
 
-    @cached_property
+    @property
     def files(self) -> Entry:
+        return self._files[0]
+
+    @property
+    def objects(self) -> list[Listed]:
+        return self.parts + self._files[1]
+
+    @cached_property
+    def _files(self) -> tuple[Entry, list[Listed]]:
         actions = self._read(self.parts, ("add", "remove", "sidecar"))
         sidecars = [
             Listed(f"{LOG}/_sidecars/{each['path'].rpartition('/')[2]}", each["sizeInBytes"], 0)
             for each in of_kind("sidecar", actions)
         ]
-        return actions + self._read(sidecars, ("add", "remove"))
+        return actions + self._read(sidecars, ("add", "remove")), sidecars
+
+    def history(self) -> Iterator[tuple[int, Entry]]:
+        """The entries from its version back. They are kept, so that a commit which has to look
+        far back is quick when it tries again."""
+        for back, version in enumerate(range(self.version, -1, -1)):
+            if back == len(self._earlier):
+                more = range(version, -1, -1)[: min(back + 2, _MAX_READ_AHEAD)]
+                self._earlier += in_parallel(partial(read_entry, self._bucket), more)
+            if (entry := self._earlier[back]) is None:
+                return
+            yield version, entry
 
     def keep_head(self, actions: Entry) -> None:
         self._bucket.put(_HEAD, msgspec.json.encode(_Head(_HEAD_VERSION, self.parts, actions)))
@@ -187,10 +211,7 @@ class Snapshot:
     def history(self) -> Iterator[tuple[int, Entry]]:
         """From this version back, as far as the log goes."""
         yield from zip(count(self.version, -1), reversed(self.entries))
-        for version in range(self.checkpoint.version, -1, -1):
-            if (entry := read_entry(self.bucket, version)) is None:
-                return
-            yield version, entry
+        yield from self.checkpoint.history()
 
 
 def identity(file: Json) -> tuple[object, ...]:
@@ -204,9 +225,9 @@ def load(bucket: Bucket, version: int | None = None) -> Snapshot | None:
     start = _last_checkpoint(bucket)
     if version is not None and version < start:
         start = max(0, version - _CHECKPOINTS_APART)
-    checkpoint, written = _listed(bucket, start, version)
+    checkpoint, written = _sorted(bucket, bucket.list(LOG, f"{LOG}/{start:020}"), version)
     if start and not checkpoint.parts:
-        checkpoint, written = _listed(bucket, 0, version)
+        checkpoint, written = _sorted(bucket, bucket.list(LOG), version)
     latest = max([checkpoint.version, *written]) if version is None else version
     if latest < 0:
         return None
@@ -216,20 +237,30 @@ def load(bucket: Bucket, version: int | None = None) -> Snapshot | None:
     return Snapshot(bucket, checkpoint, read_entries(bucket, versions), written.get(versions.start))
 
 
+def expire(bucket: Bucket, until_ms: int) -> None:
+    """Deletes the log before the last checkpoint that was written by then."""
+    numbered = (each for each in bucket.list(LOG) if _NUMBERED.match(each.key))
+    old = list(takewhile(lambda each: each.modified_ms <= until_ms, numbered))
+    if (checkpoint := _sorted(bucket, old)[0]).parts:
+        bucket.delete(each.key for each in old if each.key < f"{LOG}/{checkpoint.version:020}")
+
+
 def _last_checkpoint(bucket: Bucket) -> int:
     """Only a hint of where to start listing, so one that is damaged does no harm."""
-    found = bucket.get(f"{LOG}/_last_checkpoint")
+    found = bucket.get(LAST_CHECKPOINT)
     try:
         return int(json.loads(found.data)["version"]) if found else 0
     except (ValueError, KeyError, TypeError):
         return 0
 
 
-def _listed(bucket: Bucket, start: int, end: int | None) -> tuple[Checkpoint, dict[int, int]]:
-    """The last whole checkpoint between two versions, and when each entry was written."""
+def _sorted(
+    bucket: Bucket, listed: Iterable[Listed], end: int | None = None
+) -> tuple[Checkpoint, dict[int, int]]:
+    """The last whole checkpoint up to a version, and when each entry was written."""
     checkpoint, written = Checkpoint(bucket), {}
     parts: dict[tuple[int, int], list[Listed]] = {}
-    for each in bucket.list(LOG, f"{LOG}/{start:020}"):
+    for each in listed:
         if (name := _NAME.fullmatch(each.key)) is None:
             continue
         if end is not None and int(name["version"]) > end:

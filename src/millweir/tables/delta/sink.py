@@ -29,7 +29,7 @@ from millweir.tables.delta.change import (
     files_with_keys,
     takes_files_of,
 )
-from millweir.tables.delta.commit import commit, commit_info
+from millweir.tables.delta.commit import commit, commit_info, sync_others_commits
 from millweir.tables.delta.layout import Layout, delta_type
 from millweir.tables.delta.log import HOME, Entry, Json, Snapshot, load, write_entry
 from millweir.tables.delta.protocol import FIRST, protocol_for, require_readable, require_writable
@@ -88,10 +88,10 @@ class DeltaSink:
             return [*actions, *marked] or None
 
         before = load(self._bucket) or self._create(batch)
-        library.sync_others_commits(before)
+        sync_others_commits(before)
         after = commit(before, *self._operation(), plan)
         if after.version != before.version + 1:
-            library.sync_others_commits(after)
+            sync_others_commits(after)
         if spec.changes_rows or any(each.files[0]["path"].startswith(HOME) for each in staged):
             try:
                 self.abort([], batch)

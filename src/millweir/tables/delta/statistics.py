@@ -15,12 +15,11 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
-import pyarrow.fs
 
 from millweir.tables.data_files import Bounds, DataFile, column_bounds
 from millweir.tables.delta.layout import Layout
 from millweir.tables.delta.log import Json
+from millweir.tables.pruning import may_meet, named_in
 
 _JSON = msgspec.json.Encoder(decimal_format="number")
 _MAX_CHARACTERS = 32
@@ -90,28 +89,9 @@ def file_bounds(file: Json, layout: Layout, names: Sequence[str]) -> dict[str, B
 
 def pruned(files: list[Json], layout: Layout, where: pc.Expression) -> list[Json]:
     """Those that may have a row that meets the condition."""
-    text = str(where)
-    names = [name for name in layout.columns.names if name in text]
-    known = [_guarantee(file_bounds(file, layout, names), layout.columns) for file in files]
-    numbers = [f"/{number}" for number in range(len(files))]  # Arrow opens none of them
-    dataset = ds.FileSystemDataset.from_paths(
-        numbers, layout.columns, ds.ParquetFileFormat(), pyarrow.fs.LocalFileSystem(), known
-    )
-    return [files[int(each.path[1:])] for each in dataset.get_fragments(where)]
-
-
-def _guarantee(file: dict[str, Bounds], columns: pa.Schema) -> pc.Expression:
-    known = pc.scalar(True)
-    for name, bounds in file.items():
-        column, kind = pc.field(name), columns.field(name).type
-        if bounds.has_values is False:
-            known &= column.is_null()
-        elif bounds.least is not None and not pa.types.is_floating(kind):
-            least, greatest = pa.scalar(bounds.least, kind), pa.scalar(bounds.greatest, kind)
-            ends = [column == least] if least == greatest else [column >= least, column <= greatest]
-            for end in ends:
-                known &= end if bounds.has_nulls is False else end | column.is_null()
-    return known
+    names = named_in(where, layout.columns)
+    bounds = [file_bounds(file, layout, names) for file in files]
+    return [files[number] for number in may_meet(bounds, layout.columns, where)]
 
 
 def _leaves(fields: list[pa.Field], path: Path = ()) -> Iterator[tuple[Path, pa.DataType]]:

@@ -10,16 +10,17 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from urllib.parse import unquote
 
 from millweir.buckets.bucket import Listed, NoSuchObject
 from millweir.failure import MillweirError
-from millweir.tables.delta import files, library, marks
+from millweir.tables.delta import files, library, log, marks
 from millweir.tables.delta.commit import commit
 from millweir.tables.delta.files import Part, now_ms
 from millweir.tables.delta.layout import Layout
-from millweir.tables.delta.log import HOME, Entry, Json, Snapshot, identity, in_parallel, load
+from millweir.tables.delta.log import HOME, Entry, Json, Snapshot, identity, in_parallel
 from millweir.tables.delta.protocol import is_set
 from millweir.tables.delta.statistics import row_count
 from millweir.tables.sink import Batch
@@ -32,12 +33,14 @@ GRACE_MS = 3 * _DAY_MS
 """How long a file may wait for its commit before it is swept."""
 MIN_LOG_MS = _HOUR_MS
 """Log entries stay at least so long, for writers and streams that are a few versions behind."""
+_LOG_MS = 30 * _DAY_MS  # Delta's default
 _VERSIONS_APART = 10
 _SMALL_FILE_BYTES = 32 * 2**20
 _FILES_TO_JOIN = 10
 _MAX_JOINED_BYTES = 512 * 2**20
 _KEEP_FILES = "delta.deletedFileRetentionDuration"
 _KEEP_LOG = "delta.logRetentionDuration"
+_CLEANS_LOG = "delta.enableExpiredLogCleanup"
 _SWEPT = f"{HOME}/swept"
 _UNITS_MS = {"week": WEEK_MS, "day": _DAY_MS, "hour": _HOUR_MS, "minute": 60_000, "second": 1000}
 _UNITS_MS |= {"millisecond": 1}
@@ -71,24 +74,27 @@ def require_in_time(snapshot: Snapshot, staged: list[Json]) -> None:
 
 def look_after(snapshot: Snapshot, spec: TableSpec, batch: Batch) -> None:
     """The batch is committed, so a failure here is only logged. A later commit tries again."""
-    if not _is_due(snapshot):
-        return
-    try:
+    with _logged("tidy", snapshot):
         if spec.keep_snapshots_ms is not None:
             snapshot = _keep_for(snapshot, spec.keep_snapshots_ms)
+        if not _is_due(snapshot):
+            return
         if not spec.own_rows_only:  # else the next batch replaces every file
-            snapshot = _join_small_files(snapshot, batch)
-    except MillweirError as error:
-        _log.warning("millweir: could not join the files of %s: %s", snapshot.bucket, error)
-    try:
-        _expire_files(snapshot)  # first, since a checkpoint forgets the files that have expired
+            with _logged("join the small files of", snapshot):
+                snapshot = _join_small_files(snapshot, batch)
+        with _logged("delete the old files of", snapshot):
+            _expire_files(snapshot)  # first, since a checkpoint forgets those that have expired
         library.write_checkpoint(snapshot)
-        if (saved := load(snapshot.bucket, snapshot.version)) and not saved.entries:
-            saved.checkpoint.keep_head(saved.head)
         marks.forget_old_positions(snapshot)
         _sweep(snapshot)
-    except MillweirError as error:
-        _log.warning("millweir: could not tidy %s: %s", snapshot.bucket, error)
+
+
+@contextmanager
+def _logged(work: str, snapshot: Snapshot) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whoever heard of it would write the batch again
+        _log.warning("millweir: could not %s %s: %s", work, snapshot.bucket, error)
 
 
 def _is_due(snapshot: Snapshot) -> bool:
@@ -166,10 +172,11 @@ def _sweep(snapshot: Snapshot) -> None:
     if (last := bucket.stat(_SWEPT)) and now_ms() - last.modified_ms < GRACE_MS // 3:
         return
     bucket.put(_SWEPT, b"")
-    if last is None or (swept := bucket.stat(_SWEPT)) is None:
-        return  # the first mark only starts the clock
-    if is_set(snapshot.properties, "delta.enableExpiredLogCleanup", default=True):
-        library.expire_log(snapshot)
+    if (swept := bucket.stat(_SWEPT)) is None:
+        return
+    keep_ms = _duration_ms(snapshot, _KEEP_LOG) if _KEEP_LOG in snapshot.properties else _LOG_MS
+    if keep_ms is not None and is_set(snapshot.properties, _CLEANS_LOG, default=True):
+        log.expire(bucket, swept.modified_ms - max(keep_ms, MIN_LOG_MS))
     # Listed before the log is read, and aged by the store's clock.
     old = [each for each in bucket.list() if swept.modified_ms - each.modified_ms > GRACE_MS]
     snapshot = snapshot.followed_by(*snapshot.newer_entries())
