@@ -158,7 +158,7 @@ def test_a_commit_costs_the_same_after_many_batches(remote, caplog, batches):
     assert sum(late) <= 1.15 * sum(early)
     # Only a checkpoint grows: Delta wants each removed file named in it until that has expired.
     assert sum(sorted(late_bytes)[:-2]) <= 1.15 * sum(sorted(early_bytes)[:-2])
-    assert max(late_bytes) <= 1.15 * max(early_bytes) + 400 * batches
+    assert max(late_bytes) <= 1.15 * max(early_bytes) + 100 * batches
     assert remote.rows() == [(n,) for n in range(batches)]
     assert len(remote.judge().file_uris()) < 30
     assert not caplog.records

@@ -18,6 +18,7 @@ from millweir.tables.kinds import table_source
 from millweir.tables.sink import Batch
 from millweir.tables.source import RowsChanged
 from millweir.tables.spec import Alteration, TableSpec
+from tests.support import s3
 from tests.support.delta import ORDERS, append_entry, batch, read_back, rows_of, write
 from tests.support.tables import NUMBERS
 
@@ -35,6 +36,15 @@ def test_a_stream_gets_each_row_once_through_joins_and_checkpoints(table):
         parts += source.added(after, until)
     assert rows_of(source, pickle.loads(pickle.dumps(parts)), NUMBERS) == table.rows()
     assert positions[-1] == positions[-2]
+
+
+def test_files_that_delta_rs_committed_twice_are_read_once(remote):
+    write(remote, 0)
+    after, faults = (source := table_source(remote.address)).now(), iter([s3.FAIL_AFTER])
+    with remote.s3.faulty(lambda request: request.is_conditional and next(faults, None)):
+        deltalake.write_deltalake(remote.judge(), pa.table({"n": [1]}), mode="append")
+    assert next(faults, None) is None
+    assert rows_of(source, source.added(after, source.now()), NUMBERS) == [(1,)]
 
 
 def test_changed_rows_stop_a_stream_unless_they_are_skipped(table):

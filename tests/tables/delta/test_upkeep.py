@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import deltalake
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
@@ -156,3 +157,11 @@ def test_a_head_that_is_of_another_checkpoint_is_not_used(table):
     table.bucket().put("_millweir/head.json", b'{"version": 2}')
     with pytest.raises(MillweirError, match="version 2; upgrade millweir"):
         write(table, 19)
+
+
+def test_upserts_of_recent_rows_do_not_copy_the_old_ones(table):
+    spec = TableSpec(NUMBERS, ("n",))
+    for number in range(8):
+        table.change(batch(number), spec, [(n,) for n in range(number * 10 - 1, number * 10 + 10)])
+    assert len(table.rows()) == 81
+    assert max(pq.read_metadata(path).num_rows for path in data_files(table)) == 11

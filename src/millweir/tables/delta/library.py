@@ -1,7 +1,7 @@
 """What delta-rs does for us: checkpoints, deletion vectors and a table's rules.
 
 It commits nothing to a user's table. Where the reply to its conditional write is lost, it takes its
-own entry for another writer's and commits the same rows again.
+own entry for another writer's and commits the same files again.
 """
 
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import DeltaError
 
@@ -50,9 +51,14 @@ def write_checkpoint(snapshot: Snapshot) -> None:
         for version, entry in enumerate(snapshot.entries, snapshot.checkpoint.version + 1):
             (scratch / entry_key(version)).write_bytes(encoded(entry))
         DeltaTable(scratch).create_checkpoint()
-        if bucket.swap(key, (scratch / key).read_bytes(), None) and (stored := bucket.stat(key)):
-            Checkpoint(bucket, snapshot.version, [stored]).keep_head(snapshot.head)
-            bucket.put(LAST_CHECKPOINT, (scratch / LAST_CHECKPOINT).read_bytes())
+        actions = pq.ParquetFile(scratch / key).read()
+    # delta-rs compresses nothing, and a stream's checkpoint names a week of removed files.
+    data = pa.BufferOutputStream()
+    pq.write_table(actions, data, compression="zstd", store_schema=False, write_statistics=False)
+    if bucket.swap(key, data.getvalue().to_pybytes(), None) and (stored := bucket.stat(key)):
+        Checkpoint(bucket, snapshot.version, [stored]).keep_head(snapshot.head)
+        hint = {"version": snapshot.version, "size": len(actions)}
+        bucket.put(LAST_CHECKPOINT, json.dumps(hint).encode())
 
 
 def selections(snapshot: Snapshot) -> dict[str, pa.BooleanArray]:

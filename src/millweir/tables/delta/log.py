@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import count, takewhile
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
+import pyarrow as pa
 
 from millweir.buckets.bucket import Bucket, Listed
 from millweir.failure import MillweirError
@@ -36,6 +37,7 @@ _MAX_READ_AHEAD = 256
 Json = dict[str, Any]
 Entry = list[Json]
 """Actions, each an object with one key: its kind."""
+_Piece: TypeAlias = Entry | pa.RecordBatch
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -106,24 +108,29 @@ class Checkpoint:
             head = decoded(found.data, _Head, _HEAD_VERSION, f"{self._bucket}/{_HEAD}")
             if head.checkpoint == self.parts:
                 return head.actions
-        return self._read(self.parts, _HEAD_KINDS)
+        pieces = self._read(self.parts, _HEAD_KINDS)
+        return [{kind: each} for kind in _HEAD_KINDS for each in _among(pieces, kind)]
 
-    @property
-    def files(self) -> Entry:
-        return self._files[0]
+    @cached_property
+    def files(self) -> list[Json]:
+        return _among(self._of_files[0], "add")
+
+    @cached_property
+    def tombstones(self) -> list[Json]:
+        return _among(self._of_files[0], "remove")
 
     @property
     def objects(self) -> list[Listed]:
-        return self.parts + self._files[1]
+        return self.parts + self._of_files[1]
 
     @cached_property
-    def _files(self) -> tuple[Entry, list[Listed]]:
-        actions = self._read(self.parts, ("add", "remove", "sidecar"))
+    def _of_files(self) -> tuple[list[_Piece], list[Listed]]:
+        pieces = self._read(self.parts, ("add", "remove", "sidecar"))
         sidecars = [
             Listed(f"{LOG}/_sidecars/{each['path'].rpartition('/')[2]}", each["sizeInBytes"], 0)
-            for each in of_kind("sidecar", actions)
+            for each in _among(pieces, "sidecar")
         ]
-        return actions + self._read(sidecars, ("add", "remove")), sidecars
+        return pieces + self._read(sidecars, ("add", "remove")), sidecars
 
     def history(self) -> Iterator[tuple[int, Entry]]:
         """The entries from its version back. They are kept, so that a commit which has to look
@@ -139,20 +146,26 @@ class Checkpoint:
     def keep_head(self, actions: Entry) -> None:
         self._bucket.put(_HEAD, msgspec.json.encode(_Head(_HEAD_VERSION, self.parts, actions)))
 
-    def _read(self, parts: Iterable[Listed], kinds: Sequence[str]) -> Entry:
-        actions: Entry = []
+    def _read(self, parts: Iterable[Listed], kinds: Sequence[str]) -> list[_Piece]:
+        pieces: list[_Piece] = []
         for part in parts:
-            if part.key.endswith(".json"):
-                lines = _json_lines(self._bucket, part.key)
-                if lines is None:
-                    raise HistoryGone(self._bucket, self.version)
-                actions += [each for each in lines if each.keys() & kinds]
-                continue
-            for rows in StoredFile(self._bucket, part.key, part.size).batches(kinds):
-                for kind in rows.column_names:
-                    found = rows[kind].drop_null().to_pylist(maps_as_pydicts="strict")
-                    actions += [{kind: each} for each in found]
-        return actions
+            if not part.key.endswith(".json"):
+                pieces += StoredFile(self._bucket, part.key, part.size).batches(kinds)
+            elif (lines := _json_lines(self._bucket, part.key)) is not None:
+                pieces.append(lines)
+            else:
+                raise HistoryGone(self._bucket, self.version)
+        return pieces
+
+
+def _among(pieces: list[_Piece], kind: str) -> list[Json]:
+    found = []
+    for piece in pieces:
+        if isinstance(piece, list):
+            found += of_kind(kind, piece)
+        elif kind in piece.column_names:
+            found += piece[kind].drop_null().to_pylist(maps_as_pydicts="strict")
+    return found
 
 
 class Snapshot:
@@ -184,20 +197,21 @@ class Snapshot:
     @cached_property
     def files(self) -> list[Json]:
         """The `add` action of each live file."""
-        return of_kind("add", self._last_actions)
+        return self._replayed("add", self.checkpoint.files)
 
     @cached_property
     def tombstones(self) -> list[Json]:
         """The `remove` action of each file that older versions may need."""
-        return of_kind("remove", self._last_actions)
+        return self._replayed("remove", self.checkpoint.tombstones)
 
-    @cached_property
-    def _last_actions(self) -> Entry:
-        last: dict[object, Json] = {}
-        for entry in (self.checkpoint.files, *self.entries):
+    def _replayed(self, wanted: str, saved: list[Json]) -> list[Json]:
+        """Each file's last action, where it is of this kind."""
+        last: dict[object, Json | None] = {identity(file): file for file in saved}
+        for entry in self.entries:
             for kind in ("remove", "add"):
-                last |= {identity(file): {kind: file} for file in of_kind(kind, entry)}
-        return list(last.values())
+                for file in of_kind(kind, entry):
+                    last[identity(file)] = file if kind == wanted else None
+        return list(filter(None, last.values()))
 
     def followed_by(self, *entries: Entry) -> "Snapshot":
         return Snapshot(self.bucket, self.checkpoint, [*self.entries, *entries], self.since_ms)

@@ -24,15 +24,14 @@ from millweir.tables.data_files import StoredFile
 from millweir.tables.delta import files, library, marks, upkeep
 from millweir.tables.delta.change import (
     Change,
-    Staged,
     condition_of,
-    files_with_keys,
     takes_files_of,
 )
 from millweir.tables.delta.commit import commit, commit_info, sync_others_commits
 from millweir.tables.delta.layout import Layout, delta_type
-from millweir.tables.delta.log import HOME, Entry, Json, Snapshot, load, write_entry
+from millweir.tables.delta.log import Entry, Json, Snapshot, load, write_entry
 from millweir.tables.delta.protocol import FIRST, protocol_for, require_readable, require_writable
+from millweir.tables.delta.rewriter import Staged, with_room_for
 from millweir.tables.delta.statistics import row_count
 from millweir.tables.merge import with_keys
 from millweir.tables.sink import Batch, Mark, TaskAttempt, is_new
@@ -92,7 +91,7 @@ class DeltaSink:
         after = commit(before, *self._operation(), plan)
         if after.version != before.version + 1:
             sync_others_commits(after)
-        if spec.changes_rows or any(each.files[0]["path"].startswith(HOME) for each in staged):
+        if spec.changes_rows or any(each.is_for_the_driver for each in staged):
             try:
                 self.abort([], batch)
             except BucketError as error:  # the batch is committed, and a sweep will find them
@@ -138,7 +137,7 @@ class DeltaSink:
             return with_keys((), keys, wanted)
         layout = Layout(snapshot.metadata)
         known = pa.schema(field for field in layout.columns if field.name in wanted.names)
-        parts = files.parts_at(snapshot, files_with_keys(snapshot.files, layout, keys), layout)
+        parts = files.parts_at(snapshot, with_room_for(snapshot.files, layout, keys), layout)
         pieces = (rows for part in parts for rows in files.read(self._bucket, part, known))
         return with_keys(pieces if known else (), keys, wanted)
 

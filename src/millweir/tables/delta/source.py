@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from millweir.tables.delta.log import (
     HistoryGone,
     Snapshot,
     decoded,
+    identity,
     load,
     of_kind,
     read_entries,
@@ -78,7 +80,9 @@ class DeltaSource:
         except HistoryGone as error:
             raise MillweirError(f"{error}; {_WAY_OUT}") from None
         names, found = set(layout.fields), []
-        for version, entry in enumerate(entries, start.at + 1):
+        for version, (before, entry) in enumerate(
+            pairwise([earlier or [], *entries]), start.at + 1
+        ):
             for metadata in of_kind("metaData", entry):
                 layout = Layout(metadata)
             if any(file.get("dataChange", True) for file in of_kind("remove", entry)):
@@ -90,6 +94,8 @@ class DeltaSource:
                     " changed or removed rows"
                 )
             new = [file for file in of_kind("add", entry) if file.get("dataChange", True)]
+            again = set(map(identity, of_kind("add", before)))  # by delta-rs, after a lost reply
+            new = [file for file in new if identity(file) not in again]
             has_vectors = any(file.get("deletionVector") for file in new)
             parts = files.parts_at(self._load(version) if has_vectors else last, new, layout)
             found += [DeltaPart(part, frozenset(names - set(layout.fields))) for part in parts]
