@@ -15,7 +15,8 @@ from tools.peer.jars import BUILD, PeerUnavailable, libs
 LEGEND = """
 Each figure is the median of the runs, with the lowest and the highest. Ratio is millweir / Kafka.
 Broker CPU is millweir's / Kafka's, for one run. Neither side waits for the disk, but in the last
-column, which is millweir with flush.on.ack=auto. For avro_to_arrow the peer is fastavro."""
+column, which is millweir with flush.on.ack=auto. For avro_to_arrow the peer is fastavro.
+For sql_last_minute it is millweir with a tenth of the history."""
 
 
 def main() -> None:

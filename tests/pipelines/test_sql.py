@@ -137,6 +137,8 @@ def test_the_command_follows_a_topic_until_it_is_interrupted(topics):
     [
         (["--into", "csv:x"], "--into takes topic:NAME"),
         (["--group", "g"], "need --follow"),
+        (["--follow", "--into", "delta:t", "--replace-where", "n = 1"], "runs once"),
+        (["--into", "topic:t", "--partition-by", "n"], "are for Parquet, Delta and Iceberg"),
         (["--follow", "--into", "delta:hdfs://lake/t"], "takes a directory"),
         (["--follow", "--checkpoint", "s3://lake/c"], "not a URL"),
     ],

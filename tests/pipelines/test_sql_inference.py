@@ -47,7 +47,7 @@ LATER = {
 )
 def test_only_what_a_query_uses_has_to_fit(spark, query, misfits):
     usage, columns = Usage(spark), Columns(StructType.fromDDL(COLUMNS), {}, Rule.INFERRED)
-    usage.stand_in("t", columns).createOrReplaceTempView("t")
+    usage.stand_in("t", columns.schema).createOrReplaceTempView("t")
     with suppress(AnalysisException):
         usage.plan(query)
     spark.catalog.dropTempView("t")

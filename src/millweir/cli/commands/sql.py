@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
@@ -19,8 +20,6 @@ from millweir.cli.options import (
     DEFAULT_BOOTSTRAP,
     Bootstrap,
     ClientSettings,
-    Output,
-    OutputFormat,
     SchemaRegistryUrl,
     key_values,
 )
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _ROWS_A_PAGE = 1000
 _FIRST_CONTACT_S = 5
+_T = TypeVar("_T")
 
 
 def _option(metavar: str, help: str, *names: str) -> object:
@@ -44,15 +44,29 @@ def _option(metavar: str, help: str, *names: str) -> object:
 
 @app.command()
 def sql(
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="Spark SQL. Topics are tables.")],
+    query: Annotated[
+        str | None,
+        typer.Argument(metavar="[QUERY]", help="Spark SQL. Without it, a shell opens."),
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Run it as a stream.")] = False,
     into: Annotated[
-        str | None, _option("SINK", "topic:NAME, parquet:DIR, delta:DIR or a postgresql:// URL.")
+        str | None,
+        _option(
+            "SINK",
+            "topic:NAME, parquet:DIR, delta:DIR, iceberg:NAMESPACE.TABLE or a postgresql:// URL."
+            " A DIR may be in a bucket.",
+        ),
     ] = None,
     table: Annotated[str | None, _option("NAME", "The table, in PostgreSQL.")] = None,
     key: Annotated[
         str | None, _option("COLUMNS", "A table's key to upsert by, or the key of each record.")
     ] = None,
+    partition_by: Annotated[str | None, _option("COLUMNS", "A new table's partitions.")] = None,
+    replace_where: Annotated[
+        str | None, _option("CONDITION", "The table's rows that the result replaces.")
+    ] = None,
+    catalog: Annotated[str | None, _option("URL", "Iceberg's catalog, or its name.")] = None,
+    warehouse: Annotated[str | None, _option("URL", "Where Iceberg puts new tables.")] = None,
     into_format: Annotated[
         Literal["json", "avro", "protobuf", "json-schema"] | None,
         typer.Option(help="For a topic. By default its registered schema's, or else json."),
@@ -80,26 +94,39 @@ def sql(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     schema_registry_url: SchemaRegistryUrl = None,
     extra: ClientSettings = None,
-    output: Output = OutputFormat.TEXT,
+    output: Annotated[
+        Literal["text", "json", "csv"],
+        typer.Option("--output", "-o", help="A table, JSON Lines or CSV."),
+    ] = "text",
     master: Master = None,
     conf: SparkSettings = None,
 ) -> None:
-    """Query topics: fields are columns, beside _key, _partition, _offset and _timestamp."""
+    """Query topics and tables. A topic also has _key, _partition, _offset and _timestamp."""
     from millweir.pipelines import session
     from millweir.pipelines.requirements import require_pyspark
 
     require_pyspark()
+    from millweir.cli.sql_shell import Shell
     from millweir.pipelines.failures import in_one_line
-    from millweir.pipelines.sql.output import Into
-    from millweir.pipelines.sql.query import run_query
+    from millweir.pipelines.sql.names import column_names, topic_names
+    from millweir.pipelines.sql.output import Into, state_home
+    from millweir.pipelines.sql.query import cancel_jobs, run_query
     from millweir.pipelines.sql.tables import QueryOptions
 
-    if not into and (table or key or into_format):
+    if not into and (table or key or into_format or partition_by or replace_where is not None):
         raise MillweirError(
-            "--table, --key and --into-format describe a sink; name one with --into"
+            "--table, --key, --into-format, --partition-by and --replace-where describe a sink;"
+            " name one with --into"
         )
+    if follow and replace_where is not None:
+        raise MillweirError("--replace-where is for a query that runs once; leave --follow out")
+    iceberg = {k: v for k, v in {"catalog": catalog, "warehouse": warehouse}.items() if v}
+    if iceberg and query is not None and "iceberg:" not in f"{into} {query}":
+        raise MillweirError("--catalog and --warehouse are for Iceberg tables, and none is named")
     if not follow and (watermark or group or checkpoint or start == "end"):
         raise MillweirError("--watermark, --from, --group and --checkpoint need --follow")
+    if query is None and (into or follow):
+        raise MillweirError("--into and --follow are for one query; give it as an argument")
     checkpoint = checkpoint and local_path(checkpoint, "--checkpoint").absolute()
     settings = {"bootstrap.servers": bootstrap, **key_values(extra)}
     if schema_registry_url:
@@ -114,23 +141,43 @@ def sql(
         dead_letter_topic=dead_letter_topic,
         group=group,
         skip_lost=skip_lost,
+        iceberg=iceberg,
+        is_one_of_many=query is None,
     )
-    shown = partial(_print, output=output, follow=follow)
-    target = Into(into, table, key, into_format) if into else shown
+    sink = (
+        Into(into, table, key, into_format, partition_by, replace_where, iceberg) if into else None
+    )
     cluster_id = _cluster_id(query_options.client)
-    if follow and isinstance(target, Into) and checkpoint is None:
-        checkpoint = target.checkpoint_for(query, cluster_id, query_options.latest)
+    if query and follow and sink and checkpoint is None:
+        checkpoint = sink.checkpoint_for(query, cluster_id, query_options.latest)
         print(f"The checkpoint is {checkpoint}", file=sys.stderr)
     spark = session("millweir sql", master=master, config=key_values(conf, "--conf"))
+
+    def run(statement: str, stopping: threading.Event) -> None:
+        target = sink or _Printer(output, follow, threading.Event() if follow else stopping).show
+        with in_one_line():
+            run_query(spark, statement, query_options, target, checkpoint, stopping)
+
+    def columns(name: str) -> list[str]:
+        with in_one_line():
+            return column_names(spark, name, query_options)
+
+    if query is None:
+        shell = Shell(
+            run, partial(cancel_jobs, spark), partial(topic_names, query_options), columns
+        )
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            shell.interact(state_home())
+        else:
+            shell.read_pipe()
+        return
     stopping = stop_on_signal()
-    running = in_background(
-        partial(run_query, spark, query, query_options, target, checkpoint, stopping)
-    )
-    while wait([running], 0.2).not_done:
-        if stopping.is_set() and not follow:
-            raise typer.Exit(INTERRUPTED)
-    with in_one_line():
-        running.result()
+    running = in_background(run, query, stopping)
+    while wait([running], 0.2).not_done and (follow or not stopping.is_set()):
+        pass
+    if stopping.is_set() and not follow:
+        raise typer.Exit(INTERRUPTED)
+    running.result()
 
 
 def _watermarks(flags: list[str] | None) -> dict[str, tuple[str, str]]:
@@ -151,15 +198,44 @@ def _cluster_id(client: Mapping[str, str]) -> str:
         return cluster.metadata([]).cluster_id or ""
 
 
-def _print(rows: Result, *, output: OutputFormat, follow: bool) -> None:
-    from millweir.pipelines.sql.output import json_lines, text_rows
+@dataclass
+class _Printer:
+    """Of one query. A stream calls `show` for each batch."""
 
-    if output is OutputFormat.JSON:
-        for line in json_lines(rows):
-            print(escaped(line))
-    else:
-        cells, is_first = text_rows(rows), not follow
-        while (page := list(islice(cells, _ROWS_A_PAGE))) or is_first:
-            print_table([printable(name) for name in rows.columns], page)
-            is_first = False
-    sys.stdout.flush()
+    output: str
+    follow: bool
+    stopping: threading.Event
+    has_header: bool = False
+
+    def show(self, rows: Result) -> None:
+        from millweir.pipelines.sql.output import json_lines, text_rows
+
+        if not rows.columns:  # a statement such as CREATE VIEW
+            return
+        if self.output == "csv":
+            self._show_csv(rows)
+        elif self.output == "json":
+            for line in self._until_stopped(json_lines(rows)):
+                print(escaped(line))
+        else:
+            cells, is_first = self._until_stopped(text_rows(rows)), not self.follow
+            while (page := list(islice(cells, _ROWS_A_PAGE))) or is_first:
+                print_table([printable(name) for name in rows.columns], page)
+                is_first = False
+        sys.stdout.flush()
+
+    def _show_csv(self, rows: Result) -> None:
+        """The header waits for the first rows, so that a query that fails prints nothing."""
+        from millweir.pipelines.sql.csv_text import csv_chunks, csv_header
+
+        chunks = self._until_stopped(csv_chunks(rows))
+        first = (b"" if self.has_header else csv_header(rows)) + next(chunks, b"")
+        self.has_header = True
+        for chunk in chain([first], chunks):
+            if sys.stdout.isatty():
+                sys.stdout.write(escaped(chunk.decode(errors="replace")))
+            else:
+                sys.stdout.buffer.write(chunk)
+
+    def _until_stopped(self, items: Iterable[_T]) -> Iterator[_T]:
+        return takewhile(lambda _: not self.stopping.is_set(), items)

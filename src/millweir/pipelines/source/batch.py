@@ -41,7 +41,8 @@ class BatchReader(DataSourceReader):
         with self._settings.brokers.connect() as cluster:
             ranges = bounded_ranges(cluster, self._settings)
             self._tasks.prepare(cluster, (each.partition for each in ranges))
-            tasks = self._tasks.plan(cluster, ranges) or [InputPartition(None)]
+            wanted = self._settings.selection.narrowed(cluster, ranges, self._settings.isolation)
+            tasks = self._tasks.plan(cluster, wanted) or [InputPartition(None)]
         if self._settings.end is None or self._settings.end.everywhere == LATEST:
             tasks[-1] = _LastTask(tasks[-1], {each.partition: each.end for each in ranges})
         return tasks

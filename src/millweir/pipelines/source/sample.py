@@ -1,18 +1,19 @@
-"""Finds a topic's formats and columns in its first and last records."""
+"""Finds a topic's formats and columns in its first and last records, and in those being read."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 
 from millweir.client.cluster import EARLIEST, LATEST
-from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Range, list_offsets
 from millweir.client.registry import NoRegistry
 from millweir.failure import MillweirError
 from millweir.formats.choice import DEFAULT_FORMAT, detect_format
 from millweir.formats.registry.framing import Part, subject_for
+from millweir.pipelines.source.selection import Selection
 from millweir.pipelines.source.settings import ReadSettings, ValueSettings
 from millweir.pipelines.source.spark_types import for_spark
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for, framing_of
@@ -25,6 +26,11 @@ _FIRST_LOOK = 100
 class Sample:
     def __init__(self, settings: ReadSettings) -> None:
         self._settings = settings
+        self._selections = [Selection()]
+
+    def take_from(self, *selections: Selection) -> None:
+        """In place of the whole topic. The few records of the first look always count."""
+        self._selections = list(selections)
 
     def format(self, part: Part, registry: Registry) -> str:
         """A topic without records is typed if it has a subject."""
@@ -78,7 +84,10 @@ class Sample:
     def _inferred(self, values: ValueSettings, part: Part) -> list[pa.Field]:
         format = values.format_of(part, self._topics)
         inference = format.inference()
-        for column in map(format.values, self._records(values.sample_size)):
+        parts = [self._records(values.sample_size, each) for each in self._selections]
+        if Selection() not in self._selections and self._first_look is not None:
+            parts.insert(0, iter(self._first_look.to_batches()))
+        for column in map(format.values, chain(*parts)):
             inference.add(column)
         return list(map(for_spark, inference.fields))
 
@@ -89,10 +98,10 @@ class Sample:
 
     @cached_property
     def _first_look(self) -> pa.Table | None:
-        batches = list(self._records(_FIRST_LOOK))
+        batches = list(self._records(_FIRST_LOOK, Selection()))
         return pa.Table.from_batches(batches) if batches else None
 
-    def _records(self, size: int) -> Iterator[pa.RecordBatch]:
+    def _records(self, size: int, selection: Selection) -> Iterator[pa.RecordBatch]:
         settings = self._settings
         # The read itself stops at lost records, if they are in its range.
         fetching = replace(settings.fetching, skips_damage=True, include_headers=True)
@@ -100,14 +109,18 @@ class Sample:
             partitions = settings.subscription.required(cluster)
             first = list_offsets(cluster, dict.fromkeys(partitions, EARLIEST), settings.isolation)
             last = list_offsets(cluster, dict.fromkeys(partitions, LATEST), settings.isolation)
-            filled = [each for each in partitions if first[each] < last[each]]
-            for partition in filled:
-                share = -(-size // (2 * len(filled)))
-                start, end = first[partition], last[partition]
-                head = Range(partition, start, min(start + share, end), from_earliest=True)
-                tail = Range(partition, max(head.end, end - share), end, from_earliest=True)
-                for part in (head, tail):
-                    yield from fetch(cluster, part, fetching)
+            whole = [Range(each, first[each], last[each], True) for each in partitions]
+            ranges = selection.narrowed(cluster, whole, settings.isolation)
+            if selection.limit is None or selection.limit > size:
+                ranges = [end for each in ranges for end in _ends(each, -(-size // len(ranges)))]
+            yield from chain(*selection.records(cluster, ranges, fetching))
+
+
+def _ends(whole: Range, size: int) -> list[Range]:
+    half = -(-size // 2)
+    if whole.size <= 2 * half:
+        return [whole]
+    return [replace(whole, end=whole.start + half), replace(whole, start=whole.end - half)]
 
 
 def _is_captured(headers: list[dict[str, object]]) -> bool:

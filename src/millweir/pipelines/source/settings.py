@@ -14,13 +14,16 @@ from millweir.formats.registry.framing import Part
 from millweir.formats.value_format import ValueFormat
 from millweir.pipelines.options import Options, brokers_of, registry_in
 from millweir.pipelines.source.bounds import Bound
+from millweir.pipelines.source.selection import Selection
 from millweir.protocol.names import topic_name_problem
 from millweir.schemas.schema import Registry
 
 _ASSIGNMENT = 'JSON such as {"orders": [0, 1]}'
 SAMPLE_SIZE = 200_000
 JSON_RULES = "_jsonRules"
-"""An option that we set ourselves for inferred columns, to `formats.json.rules.rules_as_text`."""
+"""An option that we set ourselves for inferred or unused columns, to `rules_as_text`."""
+SELECTION = "_selection"
+"""An option that `millweir sql` sets for a batch read, to `Selection.as_text`."""
 # Options of Spark's Kafka source that tune its pool of Java consumers. A job keeps running as it
 # is when it changes over.
 _WITHOUT_EFFECT = (
@@ -85,6 +88,7 @@ class ReadSettings:
     subscription: Subscription
     start: Bound | None
     end: Bound | None
+    selection: Selection
     isolation: int
     include_headers: bool
     fail_on_data_loss: bool
@@ -111,6 +115,7 @@ class ReadSettings:
             brokers=brokers_of(options),
             start=Bound.of(options, "starting"),
             end=Bound.of(options, "ending"),
+            selection=Selection.from_text(options.text(SELECTION)),
             isolation=READ_COMMITTED if isolation == "read_committed" else READ_UNCOMMITTED,
             include_headers=options.flag("includeHeaders", default=False),
             fail_on_data_loss=options.flag("failOnDataLoss", default=True),

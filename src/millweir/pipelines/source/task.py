@@ -17,7 +17,6 @@ from pyspark.sql.types import StructField, StructType, TimestampType
 
 from millweir.client.admin.letter_topics import ensure_letter_topic
 from millweir.client.cluster import Cluster
-from millweir.client.ranges.fetching import fetch
 from millweir.client.ranges.offsets import Range, TopicIdPartition
 from millweir.pipelines.source.columns import RecordColumns, TypedColumns
 from millweir.pipelines.source.settings import ReadSettings
@@ -83,6 +82,8 @@ class Tasks:
     def plan(self, cluster: Cluster, ranges: Sequence[Range]) -> list[InputPartition]:
         settings, tasks = self._settings, []
         ranges = sorted(ranges, key=_place)
+        if settings.selection.limit is not None:
+            return [InputPartition(ranges)]
         if settings.merges is None and sum(each.size for each in ranges) <= _OFFSETS_WORTH_A_TASK:
             tasks, ranges = [ranges], []
         elif settings.merges is not False:
@@ -112,10 +113,10 @@ class Tasks:
         with self._settings.brokers.connect() as cluster:
             topics = sorted({each.partition.topic for each in task.value})
             rows = self._columns.for_task(cluster, self._settings, topics)
-            fetching = self._settings.fetching
+            fetched = self._settings.selection.records(cluster, task.value, self._settings.fetching)
             partitions = [
-                map(partial(rows, each.partition), fetch(cluster, each, fetching))
-                for each in task.value
+                map(partial(rows, each.partition), records)
+                for each, records in zip(task.value, fetched, strict=True)
             ]
             is_merged = isinstance(task.value, _Merged) and len(partitions) > 1
             for some in merged(partitions, self._time) if is_merged else chain(*partitions):

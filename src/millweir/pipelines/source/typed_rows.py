@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.failure import MillweirError
-from millweir.formats.json.rules import with_rules_in
+from millweir.formats.json.rules import Rule, rules_of, with_rules_in
 from millweir.formats.registry.framing import HEADERS, Part, framed, schema_id
 from millweir.formats.value_format import Parser, ValueFormat
 from millweir.pipelines.source.settings import ValueSettings
@@ -65,14 +65,17 @@ class TypedRows:
         self._is_json = settings.format == "json"
         self._dead_letters = dead_letters
         self._parsers: dict[Part, tuple[ValueFormat, Parser]] = {}
-        columns = [each for each in schema if each.name not in RECORD_COLUMNS]
-        if settings.json_rules:
-            columns = with_rules_in(columns, settings.json_rules)
+        ruled = with_rules_in(list(schema), settings.json_rules) if settings.json_rules else schema
+        self._unread = {each.name for each in ruled if Rule.UNREAD in rules_of(each)}
+        columns = [each for each in ruled if each.name not in RECORD_COLUMNS]
+        if not self._is_json:  # one column stays, so that a value is still seen to be one
+            used = [each.name for each in columns if each.name not in self._unread]
+            columns = [schema.field(name) for name in used or [c.name for c in columns[:1]]]
         fields = [each.with_name(field_name(each.name)) for each in columns]
         if fields:
             format = settings.format_of("value", topics)
             self._parsers["value"] = format, format.parser(fields, strict=settings.strict)
-        if settings.has_typed_key and "_key" in schema.names:
+        if settings.has_typed_key and "_key" in set(schema.names) - self._unread:
             format, key = settings.format_of("key", topics), schema.field("_key")
             if pa.types.is_struct(key.type):
                 parser = format.parser(key.type, strict=settings.strict)
@@ -90,6 +93,8 @@ class TypedRows:
             records = records.filter(records["value"].is_valid())
         parsed, problems = self._parse(records)
         self._set_aside(partition, records, problems)
+        for name in self._unread:
+            parsed[name] = pa.nulls(len(records), self._schema.field(name).type)
         columns = [
             parsed[column.name]
             if column.name in parsed

@@ -17,6 +17,7 @@ from millweir.pipelines.source.sample import Sample, with_record_columns
 from millweir.pipelines.source.settings import ReadSettings, for_inferred_columns
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 from millweir.pipelines.sql.described import Described
+from millweir.protocol.names import topic_name_problem
 
 _log = logging.getLogger("millweir.pipelines")
 _COLUMNS = "millweir-columns-v2"
@@ -43,21 +44,34 @@ class Columns(NamedTuple):
     described: Described | None = None
 
 
-def columns_of(
-    topic: str, client: Mapping[str, str], checkpoint: Path, ddl: str | None, *, is_latest: bool
-) -> Columns:
-    """Those of `ddl`, if it is given."""
+def first_look(topic: str, client: Mapping[str, str]) -> tuple[Sample, dict[str, str]]:
+    """With the options for reading the topic in its formats."""
+    if problem := topic_name_problem(topic):
+        raise MillweirError(problem)
     options = {**client, "subscribe": topic}
     sample, registry = Sample(ReadSettings.of(Options(options))), registry_in(Options(options))
-    options["valueFormat"] = format = sample.format("value", registry)
+    options["valueFormat"] = sample.format("value", registry)
     if sample.format("key", registry) == "registry":
         options["keyFormat"] = "registry"
-    if format != "registry" and (framing := sample.framing()):
+    if options["valueFormat"] != "registry" and (framing := sample.framing()):
         _log.warning(
             "millweir: a value of %s %s, by which it can't be read; if the topic has a registry of"
             " its own, name that with --schema-registry-url",
             *(topic, framing),
         )
+    return sample, options
+
+
+def columns_of(
+    sample: Sample,
+    reading: Mapping[str, str],
+    checkpoint: Path,
+    ddl: str | None,
+    *,
+    is_latest: bool,
+) -> Columns:
+    """Of a `first_look`. They are those of `ddl`, if it is given."""
+    options, topic, format = dict(reading), reading["subscribe"], reading["valueFormat"]
     values = ReadSettings.of(Options(options)).values
     assert values is not None
     more = ["_deleted"] * is_latest
@@ -76,7 +90,7 @@ def columns_of(
     file = checkpoint / _COLUMNS / topic
     first, described = checkpoint / _FIRST_COLUMNS / topic, None
     if sample.may_hold_changes() and not first.exists():
-        described = Described.find(topic, registry, is_latest=is_latest)
+        described = Described.find(topic, values.registry, is_latest=is_latest)
     if described:
         schema = described.to_read(schema)
     if format == "registry":

@@ -23,6 +23,7 @@ from pyspark.sql.utils import is_remote
 from millweir.failure import MillweirError
 from millweir.pipelines.failures import summary
 from millweir.pipelines.sinks.position import SQL_QUERY, Checkpoint
+from millweir.pipelines.sql.lake import is_address
 from millweir.pipelines.sql.output import Into, query_name
 from millweir.pipelines.sql.plan import Plan
 from millweir.pipelines.sql.results import changes
@@ -79,7 +80,8 @@ class Follower:
         if target.kind != "topic" and (plan.sorts_or_limits or not key):
             return self._started(self._directly(rows), "complete")
         # A batch that runs again may look up other values, and put its rows into other groups.
-        if (groups := plan.groups()) and not (key and self.options.latest):
+        looks_up = self.options.latest or any(map(is_address, plan.tables))
+        if (groups := plan.groups()) and not (key and looks_up):
             names, is_all = groups
             if names >= set(key) and (target.kind == "topic" or (is_all and names == set(key))):
                 return self._started(by_batch(self._write), "update")

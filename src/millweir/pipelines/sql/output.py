@@ -3,22 +3,25 @@
 import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as f
 from pyspark.sql.types import StructType
+from pyspark.sql.utils import is_remote
 
+from millweir.buckets import address as buckets
+from millweir.buckets.opening import open_bucket
 from millweir.client.registry import NoRegistry
 from millweir.failure import MillweirError
 from millweir.formats.registry.framing import Part, subject_for
-from millweir.paths import local_path
 from millweir.pipelines.options import Options, registry_in
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
+from millweir.pipelines.sql.lake import catalog_options
 from millweir.pipelines.sql.meaning import meaning
-from millweir.pipelines.sql.tables import quoted
+from millweir.pipelines.sql.usage import quoted
 from millweir.tables.kinds import address_forms, is_directory, kind_of
 
 Result: TypeAlias = DataFrame
@@ -26,24 +29,47 @@ GONE = "_millweir_gone"
 """A column that is true where the row's key is to be deleted."""
 
 _TIME = "yyyy-MM-dd'T'HH:mm:ss[.SSSSSS]"
-_JSON = {"ignoreNullFields": "false", "timestampFormat": _TIME + "XXX", "timestampNTZFormat": _TIME}
+JSON_OPTIONS = {
+    "ignoreNullFields": "false",
+    "timestampFormat": _TIME + "XXX",
+    "timestampNTZFormat": _TIME,
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # An address may hold a password.
 class Into:
     address: str
     table: str | None = None
     key: str | None = None
     format: str | None = None
     """Of a topic's values. By default its subject's, or JSON if it has none."""
+    partition_by: str | None = None
+    replace_where: str | None = None
+    iceberg: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.kind != "topic" and kind_of(self.address) is None:
             raise MillweirError(f"--into takes topic:NAME, {address_forms()}")
         if self.format and self.kind != "topic":
             raise MillweirError("--into-format is for --into topic:NAME")
-        if is_directory(self.address):
-            local_path(self.address.partition(":")[2], f"--into {self.kind}:DIR")
+        is_in_a_lake = is_directory(self.address) or self.kind == "iceberg"
+        if not is_in_a_lake and (self.partition_by, self.replace_where) != (None, None):
+            raise MillweirError(
+                "--partition-by and --replace-where are for Parquet, Delta and Iceberg tables"
+            )
+        if self.replace_where is not None and not self.replace_where.strip():
+            raise MillweirError("--replace-where takes a condition, such as day = '2030-01-31'")
+        if is_directory(self.address):  # a wrong address is reported before Spark starts
+            open_bucket(self._place, f"--into {self.kind}:DIR")
+
+    @property
+    def _place(self) -> str:
+        return self.address.partition(":")[2]
+
+    @property
+    def mode(self) -> str:
+        """Of a query that runs once."""
+        return "overwrite" if self.replace_where else "append"
 
     @property
     def kind(self) -> str:
@@ -79,10 +105,13 @@ class Into:
                 "into": self.address,
                 "table": self.table,
                 "key": ",".join(self.key_of(rows)),
+                "partitionBy": self.partition_by,
+                "replaceWhere": self.replace_where,
+                **catalog_options(self.address, self.iceberg),
             }
             options["deleteWhen"] = GONE if GONE in rows.columns else None
             return rows, {name: value for name, value in options.items() if value}
-        topic = self.address.partition(":")[2]
+        topic = self._place
         fields = [name for name in rows.columns if name not in (*RECORD_COLUMNS, GONE)]
         if not fields and "_value" not in rows.columns:
             raise MillweirError("the query has no column for a record's value; name one with AS")
@@ -98,7 +127,7 @@ class Into:
     def _typed(
         self, rows: DataFrame, fields: list[str], keys: list[str], client: Mapping[str, str]
     ) -> tuple[DataFrame, dict[str, str]]:
-        topic, columns = self.address.partition(":")[2], [f.col(quoted(name)) for name in fields]
+        topic, columns = self._place, [f.col(quoted(name)) for name in fields]
         options = {"topic": topic, "valueFormat": "registry"}
         if GONE in rows.columns:
             columns.append(f.col(GONE).alias("_deleted"))
@@ -114,7 +143,7 @@ class Into:
         return rows.select(columns), options
 
     def checkpoint_for(self, query: str, cluster: str = "", latest: Collection[str] = ()) -> Path:
-        """The same query finds it again. A directory's goes when the directory does.
+        """The same query finds it again. A local directory's goes when the directory does.
 
         Release 0.1 named it by the query's exact text. Such a one gets its new name as a link.
         """
@@ -127,12 +156,22 @@ class Into:
 
     def _checkpoint_named(self, key: object, *what: str) -> Path:
         name = hashlib.sha256(repr((self.table, key, what)).encode())
-        if is_directory(self.address):
-            home = Path(self.address.partition(":")[2], "_millweir")
+        if is_directory(self.address) and not buckets.is_remote(self._place):
+            home = Path(self._place.removeprefix("file://"), "_millweir")
         else:
             name.update(self.address.encode())
-            home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "millweir")
+            name.update(catalog_options(self.address, self.iceberg).get("catalog", "").encode())
+            home = state_home()
         return (home / "checkpoints" / name.hexdigest()[:16]).expanduser().absolute()
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "millweir").expanduser()
+
+
+def runs_here(spark: SparkSession) -> bool:
+    """Whether all its tasks run on this machine, as this user."""
+    return not is_remote() and (spark.sparkContext.master or "").startswith("local")
 
 
 def query_name(query: str, latest: Collection[str], from_end: bool = False) -> str:
@@ -142,7 +181,7 @@ def query_name(query: str, latest: Collection[str], from_end: bool = False) -> s
 def json_lines(rows: DataFrame) -> Iterator[str]:
     numbered = rows.toDF(*map(str, range(len(rows.columns))))  # names may repeat
     named = (f.col(str(number)).alias(name) for number, name in enumerate(rows.columns))
-    for row in numbered.select(f.to_json(f.struct(*named), _JSON)).toLocalIterator():
+    for row in numbered.select(f.to_json(f.struct(*named), JSON_OPTIONS)).toLocalIterator():
         yield row[0]
 
 
@@ -154,7 +193,7 @@ def text_rows(rows: DataFrame) -> Iterator[tuple[str | None, ...]]:
 
 
 def _as_json(names: list[str]) -> Column:
-    return f.to_json(f.struct(*map(quoted, names)), _JSON)
+    return f.to_json(f.struct(*map(quoted, names)), JSON_OPTIONS)
 
 
 def _as_text(rows: DataFrame, keys: list[str]) -> Column:
@@ -162,12 +201,14 @@ def _as_text(rows: DataFrame, keys: list[str]) -> Column:
         return _as_json(keys)
     key = f.col(quoted(keys[0]))
     return (
-        f.to_json(key, _JSON) if keys == ["_key"] and _is_struct(rows, keys) else key.cast("string")
+        f.to_json(key, JSON_OPTIONS)
+        if keys == ["_key"] and _is_struct(rows, keys)
+        else key.cast("string")
     )
 
 
 def _is_struct(rows: DataFrame, keys: list[str]) -> bool:
-    kinds = [field.dataType for field in rows.select(*map(quoted, keys)).schema]
+    kinds = [each.dataType for each in rows.select(*map(quoted, keys)).schema]
     return len(kinds) == 1 and isinstance(kinds[0], StructType)
 
 

@@ -52,8 +52,11 @@ class Plan:
         return self._root.name == "Sort"
 
     def count_tables(self, *, but: Collection[str]) -> int:
-        names = (step.arguments.split("`")[1] for step in self._steps if step.name == "View")
-        return sum(name not in but for name in names)
+        return sum(name not in but for name in self.tables)
+
+    @property
+    def tables(self) -> list[str]:
+        return [step.arguments.split("`")[1] for step in self._steps if step.name == "View"]
 
     @property
     def sorts_or_limits(self) -> bool:
@@ -87,10 +90,10 @@ class Plan:
         """
         if self._root.name == "Distinct":
             return frozenset(self._columns), True
-        lists = _split(self._root.arguments)
+        lists = split_list(self._root.arguments)
         if self._root.name != "Aggregate" or len(lists) not in (1, 2):
             return None
-        groups, outputs = (_split(each[1:-1]) for each in ["[]", *lists][-2:])
+        groups, outputs = (split_list(each[1:-1]) for each in ["[]", *lists][-2:])
         if len(outputs) != len(self._columns):
             return None
         values = {
@@ -135,7 +138,7 @@ def _parsed(text: str) -> Step:
     return root.children[-1] if root.name == "WithCTE" else root
 
 
-def _split(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """At the commas outside all brackets."""
     parts, depth = [""], 0
     for character in text:

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,10 +15,12 @@ from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
 from millweir.pipelines.sql.follow import Follower
-from millweir.pipelines.sql.output import Into
+from millweir.pipelines.sql.names import shown_tables
+from millweir.pipelines.sql.output import Into, runs_here
 from millweir.pipelines.sql.plan import Plan
 from millweir.pipelines.sql.results import several_rows
-from millweir.pipelines.sql.tables import LATE_ROWS, QueryOptions, analyzed, quoted
+from millweir.pipelines.sql.tables import LATE_ROWS, QueryOptions, analyzed
+from millweir.pipelines.sql.usage import quoted
 from millweir.private import make_private
 
 _log = logging.getLogger("millweir.pipelines")
@@ -41,7 +44,9 @@ def run_query(
         checkpoint = checkpoint or Path(cleanup.enter_context(TemporaryDirectory()))
         is_keyed = isinstance(target, Into) and (target.key or target.kind == "topic")
         key = target.key_names if isinstance(target, Into) and is_keyed else None
-        rows = analyzed(spark, query, query_options, checkpoint, key)
+        query_options = replace(query_options, is_stored=isinstance(target, Into))
+        if (rows := shown_tables(spark, query, query_options)) is None:
+            rows = analyzed(spark, query, query_options, checkpoint, key, cleanup)
         if query_options.follow:
             stream = Follower(query, query_options, target, checkpoint).start(spark, rows)
             cleanup.callback(stream.stop)
@@ -50,11 +55,18 @@ def run_query(
             if target.is_upserted:
                 _require_last_rows(rows, target.key_of(rows), query_options)
             rows, options = target.prepared(rows, query_options.client)
-            rows.write.format("millweir").options(**query_options.client, **options).mode(
-                "append"
-            ).save()
+            rows.write.format("millweir").options(**query_options.client, **options).save(
+                mode=target.mode
+            )
         else:
             target(rows)
+
+
+def cancel_jobs(spark: SparkSession) -> None:
+    if is_remote():
+        spark.interruptAll()
+    else:
+        spark.sparkContext.cancelAllJobs()
 
 
 def _require_last_rows(rows: DataFrame, key: list[str], query_options: QueryOptions) -> None:
@@ -68,7 +80,7 @@ def _require_last_rows(rows: DataFrame, key: list[str], query_options: QueryOpti
 
 def _keep_private(spark: SparkSession, checkpoint: Path) -> None:
     """Its state holds records. A cluster's executors write there too, maybe as other users."""
-    if is_remote() or not (spark.sparkContext.master or "").startswith("local"):
+    if not runs_here(spark):
         return
     try:
         make_private(checkpoint)

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
+from millweir.buckets.directory import sync
 from millweir.failure import MillweirError
 from millweir.formats.identity import identities
 from millweir.pipelines.sql.output import GONE
-from millweir.tables.staging import sync
 
 _log = logging.getLogger("millweir.pipelines")
 _RESULTS = "millweir-results-v1"

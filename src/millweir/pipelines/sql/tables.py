@@ -1,8 +1,8 @@
-"""Makes a table of each topic that a query names, when Spark first misses it."""
+"""Makes a view of each topic and table that a query names, when Spark first misses it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,11 +15,14 @@ from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
 from millweir.pipelines.late import is_late
-from millweir.pipelines.sql.columns import Columns, columns_of
+from millweir.pipelines.source.selection import Selection
+from millweir.pipelines.source.settings import SELECTION
+from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
+from millweir.pipelines.sql.columns import Columns, columns_of, first_look
+from millweir.pipelines.sql.lake import LakeTable, is_address
 from millweir.pipelines.sql.latest import current_changes, latest_of_each_key, with_envelope
 from millweir.pipelines.sql.plan import Plan
-from millweir.pipelines.sql.usage import Usage
-from millweir.protocol.names import topic_name_problem
+from millweir.pipelines.sql.usage import Usage, quoted
 
 LATE_ROWS = "late rows of "
 """Before a topic's name, the observed metric that counts them."""
@@ -42,6 +45,12 @@ class QueryOptions:
     dead_letter_topic: str | None = None
     group: str | None = None
     skip_lost: bool = False
+    iceberg: Mapping[str, str] = field(default_factory=dict)
+    """The options `catalog` and `warehouse`, for Iceberg tables that are read or written."""
+    is_stored: bool = False
+    """Whether the rows are kept, so that their columns should not depend on which were read."""
+    is_one_of_many: bool = False
+    """Whether the flags are also for other queries, as in the shell."""
 
 
 def analyzed(
@@ -50,52 +59,113 @@ def analyzed(
     query_options: QueryOptions,
     checkpoint: Path,
     key: Sequence[str] | None = None,
+    cleanup: ExitStack | None = None,
 ) -> DataFrame:
-    """With a `key`, its rows keep their order, if the query allows. An empty one means `_key`."""
+    """With a `key`, its rows keep their order, if the query allows. An empty one means `_key`.
 
-    @cache
-    def columns(topic: str) -> Columns:
-        if problem := topic_name_problem(topic):
-            raise MillweirError(problem)
-        ddl, is_latest = query_options.schemas.get(topic), topic in query_options.latest
-        return columns_of(topic, query_options.client, checkpoint, ddl, is_latest=is_latest)
-
-    def table(topic: str, merges: str = "false") -> DataFrame:
-        needed, _ = query_options.watermarks.get(topic, ("", ""))
-        if described := columns(topic).described:
-            needed = " ".join([needed, *described.earlier_names])
-        options = columns(topic).options | usage.options(topic, columns(topic), needed)
-        options["mergeByTimestamp"] = merges
-        return _table(spark, topic, columns(topic), options, query_options, checkpoint)
-
-    def in_order(topic: str) -> DataFrame:
-        """A join with a table that is broadcast shuffles nothing."""
-        if topic in query_options.latest:
-            return f.broadcast(table(topic))
-        return table(topic, "true" if key else "auto")
-
-    def stand_in(topic: str) -> DataFrame:
-        shown = columns(topic)
-        if shown.described:
-            empty = spark.read.schema(with_envelope(shown.schema)).parquet()
-            rows = _typed(empty, shown).select(*map(quoted, shown.schema.names))
-            shown = shown._replace(schema=rows.schema)
-        return usage.stand_in(topic, shown)
-
-    usage = Usage(spark)
+    `cleanup` is to be closed once the rows have been used, if the session goes on.
+    """
     _drop_views(spark, query_options.latest)  # those of an earlier run
-    with suppress(PySparkException):  # a mistake in the query is named below
-        _with_topics(spark, partial(usage.plan, query), stand_in)
-    rows, made = _with_topics(spark, partial(spark.sql, query), table, keeps=is_remote())
-    for topic in sorted(
-        {*query_options.schemas, *query_options.latest, *query_options.watermarks} - made
-    ):
-        raise MillweirError(f"a flag names the topic {topic!r}, which the query does not read")
+    sources = _Sources(spark, query, query_options, checkpoint)
+    rows, made = _with_topics(spark, partial(spark.sql, query), sources.table, keeps=is_remote())
+    if cleanup and is_remote():
+        cleanup.callback(_drop_views, spark, made)
+    if not query_options.is_one_of_many:
+        flagged = {*query_options.schemas, *query_options.latest, *query_options.watermarks}
+        for topic in sorted(flagged - made):
+            raise MillweirError(f"a flag names the topic {topic!r}, which the query does not read")
     has_key = key is not None and (key or "_key" in rows.columns)
     if has_key and made > query_options.latest and not Plan(rows).aggregates:
         _drop_views(spark, made)
+        in_order = partial(sources.in_order, merges="true" if key else "auto")
         rows, _ = _with_topics(spark, partial(spark.sql, query), in_order, keeps=is_remote())
     return rows
+
+
+class _Sources:
+    """What one query reads, each narrowed to the columns and the records that it uses.
+
+    Planning needs the columns, and they are inferred from the records that the plan selects. So
+    the first plan has the columns of a first look, and is made again if the sample changes them.
+    """
+
+    def __init__(
+        self, spark: SparkSession, query: str, query_options: QueryOptions, checkpoint: Path
+    ) -> None:
+        self._spark, self._options, self._checkpoint = spark, query_options, checkpoint
+        self._look = cache(partial(first_look, client=query_options.client))
+        self._lake = cache(partial(LakeTable, spark, iceberg=query_options.iceberg))
+        self._columns: dict[str, Columns] = {}
+        self._is_first_plan = True
+        self._plan(query)
+        self._is_first_plan, guessed = False, dict(self._columns)
+        for topic in filter(self._may_narrow, guessed):
+            self._infer(topic)
+        if self._columns != guessed:
+            self._plan(query)
+
+    def table(self, topic: str, merges: str = "false") -> DataFrame:
+        if is_address(topic):
+            return self._lake(topic).rows(self._usage.used(topic, self._lake(topic).schema))
+        columns, query_options = self._columns_of(topic), self._options
+        needed = [query_options.watermarks.get(topic, ("", ""))[0]]
+        needed += columns.described.earlier_names if columns.described else ()
+        if topic in query_options.latest or query_options.dead_letter_topic:
+            needed += RECORD_COLUMNS
+        options = columns.options | {"mergeByTimestamp": merges}
+        # With dead letters, a value that does not fit takes its row out of the answer.
+        if columns.inferred is not None or not query_options.dead_letter_topic:
+            options |= self._usage.options(topic, columns, " ".join(needed))
+        if (selection := self._selection(topic)).limit is None or merges == "false":
+            options[SELECTION] = selection.as_text()
+        return _table(self._spark, topic, columns, options, query_options, self._checkpoint)
+
+    def in_order(self, topic: str, merges: str) -> DataFrame:
+        """A join with a table that is broadcast shuffles nothing."""
+        if topic in self._options.latest or (is_address(topic) and self._options.follow):
+            return f.broadcast(self.table(topic))
+        return self.table(topic, merges)
+
+    def _plan(self, query: str) -> None:
+        self._usage = Usage(self._spark)
+        if len(query.split()) == 1:  # `DESCRIBE QUERY SET` would look for a table named QUERY
+            return
+        with suppress(PySparkException):  # a mistake in the query is named when it runs
+            _with_topics(self._spark, partial(self._usage.plan, query), self._stand_in)
+
+    def _stand_in(self, topic: str) -> DataFrame:
+        if is_address(topic):
+            return self._usage.stand_in(topic, self._lake(topic).schema)
+        columns = self._columns_of(topic)
+        schema = columns.schema
+        if columns.described:
+            empty = self._spark.read.schema(with_envelope(schema)).parquet()
+            schema = _typed(empty, columns).select(*map(quoted, schema.names)).schema
+        return self._usage.stand_in(topic, schema)
+
+    def _may_narrow(self, topic: str) -> bool:
+        """`--latest` needs all of a key's records, and a stream has no last one."""
+        return not self._options.follow and topic not in self._options.latest
+
+    def _selection(self, topic: str) -> Selection:
+        selection = self._usage.selection(topic) if self._may_narrow(topic) else Selection()
+        return replace(selection, limit=None) if self._options.dead_letter_topic else selection
+
+    def _columns_of(self, topic: str) -> Columns:
+        if topic not in self._columns:
+            self._infer(topic)
+        return self._columns[topic]
+
+    def _infer(self, topic: str) -> None:
+        sample, options = self._look(topic)
+        if self._may_narrow(topic) and self._is_first_plan:
+            sample.take_from()
+        else:
+            whole = [Selection()] * self._options.is_stored
+            sample.take_from(*dict.fromkeys([*whole, self._selection(topic)]))
+        ddl, is_latest = self._options.schemas.get(topic), topic in self._options.latest
+        columns = columns_of(sample, options, self._checkpoint, ddl, is_latest=is_latest)
+        self._columns[topic] = columns
 
 
 def arrivals(spark: SparkSession, query_options: QueryOptions) -> DataFrame:
@@ -143,10 +213,6 @@ def _with_topics(
 def _drop_views(spark: SparkSession, topics: Iterable[str]) -> None:
     for topic in topics:
         spark.catalog.dropTempView(topic)  # which takes no backquotes
-
-
-def quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _missing_table(error: AnalysisException) -> str:

@@ -1,80 +1,146 @@
-"""Finds which inferred columns a query uses, so that the others, and new ones, can't stop it.
+"""Finds which columns and records a query uses, so that the others cost nothing and can't stop it.
 
 Spark tells a Python source nothing of this, but it prunes a Parquet table's columns, nested ones
 too. So the query is planned over empty tables that have one more field in every struct. If the plan
 reads that field, the query uses the struct as a whole, and a new field there would be lost.
+
+Such a table keeps all but the `PUSHED` columns in one struct, whose conditions Spark is told not to
+push. So the conditions that a scan shows have none of the user's text, which Spark does not quote.
 """
 
 import re
+import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import ArrayType, BooleanType, DataType, StructField, StructType
 
 from millweir.formats.json.rules import Rule, RuleAt, rules_as_text
+from millweir.pipelines.source.selection import Selection
 from millweir.pipelines.source.settings import JSON_RULES
 from millweir.pipelines.sql.columns import Columns
+from millweir.pipelines.sql.pushdown import PUSHED, holds_later, reads_the_clock, selection_in
 
 _Path = tuple[str, ...]
 _IS_CUT = re.compile(r"\.\.\. \d+ more characters")
+_WHILE_PLANNING = {
+    "spark.sql.optimizer.nestedPredicatePushdown.supportedFileSources": "",
+    "spark.sql.datetime.java8API.enabled": "true",  # times are then printed in UTC
+    "spark.sql.debug.maxToStringFields": str(2**30),
+    "spark.sql.maxMetadataStringLength": str(2**30),
+}
 
 
 class Usage:
     def __init__(self, spark: SparkSession) -> None:
         self._spark = spark
         self._probes: dict[tuple[str, _Path], str] = {}
+        self._tags: dict[str, str] = {}
         self._plan: str | None = None
+        self._narrows = False
+        self._named = ""
 
-    def stand_in(self, topic: str, columns: Columns) -> DataFrame:
-        probed = self._probed(topic, columns.schema, ())
+    def stand_in(self, table: str, schema: StructType) -> DataFrame:
+        tag = self._tags[table] = f"millweir_{secrets.token_hex(8)}"
+        probed = self._probed(table, schema, ())
         assert isinstance(probed, StructType)
-        return self._spark.read.schema(probed).parquet()
+        stored = [
+            StructField("others", StructType([each for each in probed if each.name not in PUSHED])),
+            StructField(tag, BooleanType()),
+            *(
+                StructField(tag + each.name, each.dataType)
+                for each in probed
+                if each.name in PUSHED
+            ),
+        ]
+        rows = self._spark.read.schema(StructType(stored)).parquet().where(f"{tag} IS NOT NULL")
+        # As text, since each Column costs several calls to the JVM.
+        return rows.selectExpr(
+            *(
+                f"{tag + name if name in PUSHED else 'others.' + quoted(name)} AS {quoted(name)}"
+                for name in probed.names
+            )
+        )
 
     def plan(self, query: str) -> None:
-        """Over the stand-ins. Until this succeeds, every column counts as used."""
+        """Over the stand-ins. Until this succeeds, every column and record counts as used."""
         # Unlike EXPLAIN, this raises for a missing table, and for a command, which hides its reads.
         self._spark.sql(f"DESCRIBE QUERY {query}")
-        plan = self._spark.sql(f"EXPLAIN FORMATTED {query}").collect()[0][0]
-        if "ReadSchema:" in plan and not _IS_CUT.search(plan):
-            self._plan = plan.lower()
+        with _configured(self._spark, _WHILE_PLANNING):
+            plans = self._spark.sql(f"EXPLAIN EXTENDED {query}").collect()[0][0]
+        logical, _, physical = plans.partition("\n== Physical Plan ==\n")
+        if "ReadSchema:" not in physical or _IS_CUT.search(plans):
+            return
+        analyzed = logical.partition("\n== Analyzed Logical Plan ==\n")[2].partition("\n")[2]
+        analyzed = analyzed.rpartition("\n== Optimized Logical Plan ==\n")[0]
+        self._plan, self._narrows = physical, True
+        if reads_the_clock(analyzed):  # at another time, Spark may drop another branch of a CASE
+            self._named, self._narrows = query, holds_later(analyzed)
+
+    def selection(self, table: str) -> Selection:
+        if self._plan is None or not self._narrows or table not in self._tags:
+            return Selection()
+        return selection_in(self._plan, self._tags[table])
 
     def options(self, topic: str, columns: Columns, needed: str) -> dict[str, str]:
-        """For the source. `needed` names a column that is used outside the query."""
-        if columns.inferred is None:
-            return {}
-        rules = [
-            ((), columns.inferred | Rule.CLOSED),
-            *self._rules(topic, columns.schema, needed, ()),
-        ]
-        unknown_fields = "fail" if self._takes_all(topic, ()) else "ignore"
-        return {JSON_RULES: rules_as_text(rules), "unknownFields": unknown_fields}
+        """For the source. `needed` names columns that are used outside the query."""
+        rules = list(self._rules(topic, columns.schema, f"{needed} {self._named}".lower(), ()))
+        takes_all = self._takes_all(topic, ())
+        if columns.inferred is not None:
+            text = rules_as_text([((), columns.inferred | Rule.CLOSED), *rules])
+            return {JSON_RULES: text, "unknownFields": "fail" if takes_all else "ignore"}
+        return {} if takes_all else {JSON_RULES: rules_as_text(rules), "unknownFields": "ignore"}
 
-    def _takes_all(self, topic: str, path: _Path) -> bool:
-        probe = self._probes.get((topic, path))
+    def used(self, table: str, schema: StructType) -> list[str]:
+        """The names of its columns."""
+        rules = self._rules(table, schema, self._named.lower(), ())
+        unread = {path for path, rule in rules if rule is Rule.UNREAD}
+        return [name for name in schema.names if (name,) not in unread]
+
+    def _takes_all(self, table: str, path: _Path) -> bool:
+        probe = self._probes.get((table, path))
         return self._plan is None or probe is None or probe in self._plan
 
-    def _rules(self, topic: str, kind: DataType, needed: str, path: _Path) -> Iterator[RuleAt]:
+    def _rules(self, table: str, kind: DataType, needed: str, path: _Path) -> Iterator[RuleAt]:
         if isinstance(kind, ArrayType):
-            yield from self._rules(topic, kind.elementType, needed, (*path, "element"))
-        elif isinstance(kind, StructType) and not self._takes_all(topic, path):
+            yield from self._rules(table, kind.elementType, needed, (*path, "element"))
+        elif isinstance(kind, StructType) and not self._takes_all(table, path):
             if path:
                 yield path, Rule.OPEN
+            plan = str(self._plan).lower()
             for field in kind:
                 name = field.name.lower()
                 # The name of another table's column also counts, which errs on the safe side.
-                if name in needed.lower() or any(f"{c}{name}:" in str(self._plan) for c in "<,"):
-                    yield from self._rules(topic, field.dataType, needed, (*path, field.name))
+                if name in PUSHED or name in needed or any(f"{c}{name}:" in plan for c in "<,"):
+                    yield from self._rules(table, field.dataType, needed, (*path, field.name))
                 else:
                     yield (*path, field.name), Rule.UNREAD
 
-    def _probed(self, topic: str, kind: DataType, path: _Path) -> DataType:
+    def _probed(self, table: str, kind: DataType, path: _Path) -> DataType:
         if isinstance(kind, ArrayType):
-            return ArrayType(self._probed(topic, kind.elementType, (*path, "element")))
+            return ArrayType(self._probed(table, kind.elementType, (*path, "element")))
         if not isinstance(kind, StructType):
             return kind
-        probe = self._probes[topic, path] = f"millweir_probe_{len(self._probes)}_"
+        probe = self._probes[table, path] = f"millweir_probe_{len(self._probes)}_"
         fields = [
-            StructField(field.name, self._probed(topic, field.dataType, (*path, field.name)))
+            StructField(field.name, self._probed(table, field.dataType, (*path, field.name)))
             for field in kind
         ]
         return StructType([*fields, StructField(probe, BooleanType())])
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+@contextmanager
+def _configured(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
+    before = {name: str(spark.conf.get(name)) for name in settings}
+    try:
+        for name, value in settings.items():
+            spark.conf.set(name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            spark.conf.set(name, value)
