@@ -1,14 +1,27 @@
 """An Iceberg table for the tests of all tables. pyiceberg reads it, with its own file access."""
 
+import pickle
+from functools import cached_property
+
 import pyarrow as pa
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchTableError
 
 from millweir.tables.kinds import table_source
-from tests.support.tables import Table
+from millweir.tables.sink import Batch, Mark
+from millweir.tables.spec import TableSpec
+from tests.support.tables import Table, in_order
 from tools.peer import seaweed
 
 NAME = "shop.orders"
+PAIRS = pa.schema({"id": pa.int64(), "n": pa.int64()})
+APPEND = TableSpec(PAIRS)
+
+
+def numbered(number, writer="job"):
+    """A stream's batch, which says what it follows."""
+    follows = Mark(number - 1, f"at {number - 1}") if number else None
+    return Batch(writer, number, follows=follows, position=f"at {number}")
 
 
 def store_properties(server):
@@ -26,27 +39,44 @@ class IcebergTable(Table):
 
     def __init__(self, variant, request):
         super().__init__(variant, request)
-        self._file = self.directory.with_name("catalog.db")
+        self.catalog_file = self.directory.with_name("catalog.db")
         self.options = {
             "into": f"iceberg:{NAME}",
-            "catalog": f"sqlite:///{self._file}",
+            "catalog": f"sqlite:///{self.catalog_file}",
             "warehouse": self.place,
         }
-        self._catalog = None
 
-    @property
+    @cached_property
     def catalog(self):
-        if self._catalog is None:
-            store = store_properties(self.s3.server) if self.s3 else {}
-            uri = self.options["catalog"].replace("postgresql:", "postgresql+psycopg:")
-            self._catalog = load_catalog("default", uri=uri, warehouse=self.place, **store)
-        return self._catalog
+        store = store_properties(self.s3.server) if self.s3 else {}
+        uri = self.options["catalog"].replace("postgresql:", "postgresql+psycopg:")
+        return load_catalog("default", uri=uri, warehouse=self.place, **store)
 
     def load(self):
         return self.catalog.load_table(NAME)
 
     def source(self):
         return table_source(self.address)
+
+    def fill(self, *numbers):
+        """A batch of one row for each."""
+        for number in numbers:
+            self.change(numbered(number), APPEND, [(number, 0)])
+
+    def files(self):
+        return {task.file.file_path for task in self.load().scan().plan_files()}
+
+    def read_back(self, after=None, **options):
+        """Through our own source: all rows, or those that were added after a position."""
+        source = pickle.loads(pickle.dumps(self.source()))
+        columns = source.columns(now := source.now())
+        parts = source.added(after, now, **options) if after else source.parts(now)
+        pieces = (
+            rows
+            for part in pickle.loads(pickle.dumps(parts))
+            for rows in source.read(part, columns)
+        )
+        return in_order(tuple(row.values()) for rows in pieces for row in rows.to_pylist())
 
     def read(self):
         try:
