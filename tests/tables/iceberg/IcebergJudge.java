@@ -28,8 +28,18 @@ public class IcebergJudge {
 
     public static class LocalFiles implements FileIO {
         static File file(String location) { return new File(location.replaceFirst("^file:", "")); }
-        public InputFile newInputFile(String location) { return Files.localInput(file(location)); }
-        public OutputFile newOutputFile(String location) { return Files.localOutput(file(location)); }
+        /** Iceberg's local files forget their scheme, and the catalog compares locations as text. */
+        static <T> T named(Class<T> kind, T file, String location) {
+            return kind.cast(java.lang.reflect.Proxy.newProxyInstance(
+                kind.getClassLoader(), new Class<?>[] {kind},
+                (self, method, given) -> method.getName().equals("location") ? location : method.invoke(file, given)));
+        }
+        public InputFile newInputFile(String location) {
+            return named(InputFile.class, Files.localInput(file(location)), location);
+        }
+        public OutputFile newOutputFile(String location) {
+            return named(OutputFile.class, Files.localOutput(file(location)), location);
+        }
         public void deleteFile(String location) { file(location).delete(); }
         public Map<String, String> properties() { return Map.of(); }
     }

@@ -77,7 +77,7 @@ def test_java_reads_every_type_and_would_write_the_same_bounds(table, java):
         (pa.time32("ms"), time(1, 2, 3, 4000), "01:02:03.004"),
         (pa.timestamp("s"), datetime(1969, 12, 31, 23, 59, 59), "1969-12-31T23:59:59"),
         (pa.timestamp("us", "+01:00"), 1, "1970-01-01T00:00:00.000001Z"),
-        (pa.timestamp("ns"), 1, "1970-01-01 00:00:00.000000001"),
+        (pa.timestamp("ns"), 1, "1970-01-01T00:00:00.000000001"),
         (pa.duration("ms"), 1500, "PT1.500S"),
         (pa.large_string(), "é" * 40, "é" * 40),
         (pa.binary(), b"\x01" * 20, "01" * 20),
@@ -97,6 +97,15 @@ def test_java_reads_every_type_and_would_write_the_same_bounds(table, java):
     assert java("files", filter={"type": "is-nan", "term": "c 4"}) == 0
     assert java("files", filter=where("c 6", "gt", "-1.28")) == 0
     assert java("files", filter=where("c 21.x.y", "eq", "z")) == 1
+
+
+def test_java_finds_uuids_on_both_sides_of_the_sign_bit(table, java):
+    ids = [UUID(int=1), UUID(int=2**128 - 1)]
+    for partitions in ((), ("u",)):
+        spec = TableSpec(pa.schema({"u": pa.uuid()}), partition_by=partitions)
+        table.change(numbered(0), spec, [(each,) for each in ids])
+        assert [java("files", filter=where("u", "eq", str(each))) for each in ids] == [1, 1]
+        table.drop()
 
 
 def test_rows_are_in_the_partitions_where_java_looks_for_them(table, java):

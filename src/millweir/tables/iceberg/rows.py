@@ -125,8 +125,8 @@ def _by_id(parts: dict[str, pa.Field], mapping: list[MappedField]) -> _Stored:
     """The name that each part has in the file, its type there, and the mapping of its own parts."""
     found: _Stored = {}
     for name, part in parts.items():
-        mapped = next((each for each in mapping if name in each.names), None)
-        field_id = (part.metadata or {}).get(FIELD_ID) or (mapped.field_id if mapped else None)
-        if field_id:
-            found[int(field_id)] = name, part.type, mapped.fields if mapped else []
+        mapped = [each for each in mapping if name in each.names]
+        own = (part.metadata or {}).get(FIELD_ID)
+        if field_id := own or (mapped[0].field_id if mapped else None):
+            found[int(field_id)] = name, part.type, mapped[0].fields if mapped else []
     return found

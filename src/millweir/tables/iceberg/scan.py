@@ -132,17 +132,6 @@ class Statistics:
                 found[name] = Bounds.counted(next(ends), next(ends), nulls, file.record_count)
         return found
 
-    def guarantee(self, file: DataFile) -> pc.Expression:
-        """True of all its rows."""
-        known = pc.scalar(True)
-        for name, nulls, least, greatest in self._ranges(file):
-            column = pc.field(name)
-            if nulls == file.record_count:
-                known &= column.is_null()
-            elif nulls == 0 and _are_ordered(least, greatest) and least.type != pa.uuid():
-                known &= (column >= least) & (column <= greatest) & column.is_valid()
-        return known
-
     def with_any_of(self, files: Iterable[LiveFile], keys: pa.Table) -> list[LiveFile]:
         """The files that may have a row with one of the keys, which are in the schema's types."""
         spec, partitions = self._table.metadata.spec(), None
@@ -163,8 +152,8 @@ class Statistics:
     def _is_within(self, file: DataFile, keys: pa.Table) -> bool:
         is_within = pa.scalar(True)
         for name, _, least, greatest in self._ranges(file):
-            if not _are_ordered(least, greatest):
-                continue
+            if least is None or greatest is None or pa.types.is_floating(least.type):
+                continue  # A float's bounds leave NaN out.
             values = keys[name]
             if isinstance(least, pa.ExtensionScalar):
                 values, least, greatest = values.cast(least.value.type), least.value, greatest.value
@@ -183,11 +172,6 @@ class Statistics:
                 nulls = file.record_count if ends[0] is None else 0
             least, greatest = (None if end is None else scalar_of(end, kind) for end in ends)
             yield field.name, nulls, least, greatest
-
-
-def _are_ordered(least: pa.Scalar | None, greatest: pa.Scalar | None) -> bool:
-    """Whether all values lie between them. A float's bounds leave NaN out."""
-    return least is not None and greatest is not None and not pa.types.is_floating(least.type)
 
 
 def _bound(field: NestedField, bounds: dict[int, bytes] | None) -> Any:

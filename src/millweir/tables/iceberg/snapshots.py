@@ -126,6 +126,9 @@ def _name(table: State) -> str:
 def _entry(
     status: ManifestEntryStatus, snapshot_id: int | None, file: DataFile, old: ManifestEntry | None
 ) -> ManifestEntry:
+    for position in range(len(file.partition)):  # pyiceberg cannot compare its UUIDs with our bytes
+        if isinstance(value := file.partition[position], uuid.UUID):
+            file.partition[position] = value.bytes
     return ManifestEntry.from_args(
         status=status,
         snapshot_id=snapshot_id,

@@ -7,8 +7,6 @@ from itertools import islice
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
-from pyarrow.fs import LocalFileSystem
 from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.types import NestedField
@@ -21,6 +19,7 @@ from millweir.tables.iceberg.columns import arrow_schema
 from millweir.tables.iceberg.history import history_files
 from millweir.tables.iceberg.rows import Rows
 from millweir.tables.iceberg.scan import Contents, LiveFile, Statistics, added_by
+from millweir.tables.pruning import may_meet, named_in
 from millweir.tables.source import RowsChanged
 
 _VERSION = 1
@@ -74,9 +73,12 @@ class IcebergSource:
         if snapshot is None and position.snapshot is not None:
             raise _expired(table)
         files, schema = Contents(table, snapshot).files(), _schema(table, position)
-        return _parts(
-            table, schema, files if where is None else _meeting(table, schema, files, where)
-        )
+        if where is not None:
+            columns = arrow_schema(schema)
+            statistics = Statistics(table, schema, named_in(where, columns))
+            bounds = [statistics.bounds(file.data) for file in files]
+            files = [files[number] for number in may_meet(bounds, columns, where)]
+        return _parts(table, schema, files)
 
     def added(self, after: str, until: str, *, skip_changes: bool = False) -> list[Part]:
         table = self._load()
@@ -186,19 +188,3 @@ def _expired(table: State) -> MillweirError:
         f"the snapshots of the table {table} that are to be read next have expired; start over with"
         " a new checkpoint, and keep its snapshots for longer than its readers pause"
     )
-
-
-def _meeting(
-    table: State, schema: Schema, files: list[LiveFile], where: pc.Expression
-) -> list[LiveFile]:
-    """Arrow decides it, from what the statistics guarantee. It opens no file."""
-    columns, text = arrow_schema(schema), str(where)
-    statistics = Statistics(table, schema, (name for name in columns.names if name in text))
-    dataset = ds.FileSystemDataset.from_paths(
-        [str(number) for number in range(len(files))],
-        columns,
-        ds.ParquetFileFormat(),
-        LocalFileSystem(),
-        [statistics.guarantee(file.data) for file in files],
-    )
-    return [files[n] for n in sorted(int(each.path) for each in dataset.get_fragments(where))]
