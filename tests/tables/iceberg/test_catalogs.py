@@ -110,7 +110,11 @@ def test_keys_that_a_catalog_hands_out_come_before_the_environments(
         "storage-credentials": [keys],
     }
     config = {"defaults": {}, "overrides": {}}
-    rest_server.answer = lambda path, _: (200, config if "config" in path else loaded)
+    statuses = iter([200, 503])
+    rest_server.answer = lambda path, _: (
+        next(statuses, 200),
+        config if "config" in path else loaded,
+    )
     table.options["catalog"] = rest_server.url
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
     assert table.read_back() == [(0, 0)]
@@ -152,7 +156,7 @@ def test_no_message_has_a_catalogs_secret(rest_server, postgres, monkeypatch, ca
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__TOKEN", secret)
     place = postgres.url.rpartition("@")[2].removeprefix("postgresql://")
     for catalog, complaint in [
-        ("lake", r"its catalog says : bad \*\*\*|bad Bearer \*\*\*"),
+        ("lake", r"bad Bearer \*\*\*"),
         (f"postgresql://nobody:{secret}@{place}", "nobody"),
         (f"mysql://nobody:{secret}@{place}", "starts with http://"),
     ]:

@@ -99,13 +99,14 @@ def test_java_reads_every_type_and_would_write_the_same_bounds(table, java):
     assert java("files", filter=where("c 21.x.y", "eq", "z")) == 1
 
 
-def test_java_finds_uuids_on_both_sides_of_the_sign_bit(table, java):
-    ids = [UUID(int=1), UUID(int=2**128 - 1)]
-    for partitions in ((), ("u",)):
-        spec = TableSpec(pa.schema({"u": pa.uuid()}), partition_by=partitions)
-        table.change(numbered(0), spec, [(each,) for each in ids])
-        assert [java("files", filter=where("u", "eq", str(each))) for each in ids] == [1, 1]
-        table.drop()
+@pytest.mark.parametrize("partitions", [(), ("u",)])
+def test_java_finds_uuids_on_both_sides_of_its_sign_bits(table, java, partitions):
+    spec = TableSpec(pa.schema({"u": pa.uuid()}), partition_by=partitions)
+    batches = [(1, 2**128 - 1), (2**100, 2**100 + 2**63)]
+    for number, ids in enumerate(batches):
+        table.change(numbered(number), spec, [(UUID(int=each),) for each in ids])
+    found = [java("files", filter=where("u", "eq", str(UUID(int=n)))) for n in sum(batches, ())]
+    assert found == ([1, 1, 1, 1] if partitions else [1, 1, 2, 2])
 
 
 def test_rows_are_in_the_partitions_where_java_looks_for_them(table, java):

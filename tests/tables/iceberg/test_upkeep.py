@@ -126,9 +126,13 @@ def test_small_files_are_joined_and_unlisted_snapshots_stay_readable_for_their_t
     monkeypatch.setattr(expiry, "MAX_LISTED_SNAPSHOTS", 2)
     table.change(numbered(0, "idle"), TableSpec(PAIRS, partition_by=("n",)), [(-1, 1)])
     start, first = table.source().now(), table.load().current_snapshot().snapshot_id
-    table.fill(*range(11))
+    table.fill(0, 1)
+    table.load().manage_snapshots().create_tag(
+        table.load().current_snapshot().snapshot_id, "t"
+    ).commit()
+    table.fill(*range(2, 11))
     loaded, added = table.load(), [(number, 0) for number in range(11)]
-    assert (len(table.files()), len(loaded.snapshots())) == (2, 2)
+    assert (len(table.files()), len(loaded.snapshots())) == (2, 3)
     assert len(loaded.current_snapshot().manifests(loaded.io)) == 1
     assert table.read_back(after=start) == added
     oldest = min(table.directory.rglob("00000000-*.json"))

@@ -36,6 +36,7 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 from pyiceberg.utils.config import Config
+from requests.adapters import HTTPAdapter, Retry
 
 from millweir.buckets.address import Address, is_remote, parse_address
 from millweir.buckets.bucket import BucketError
@@ -47,6 +48,13 @@ from millweir.tables.iceberg.file_io import CLOUDS, SECRET, STORAGE, BucketIO
 _TIMEOUT_S = 60
 _NAME = re.compile(r"[^./\\?#%\x00-\x1f\x7f]+")  # each part becomes a part of a path and a URL
 _IN_A_URL = re.compile(r"://[^/:@]*:(.*)@|(?:password|token|secret)=([^&]*)")
+_READ_RETRIES = Retry(
+    total=5,
+    allowed_methods=["GET", "HEAD"],
+    status_forcelist=[429, 500, 502, 503, 504],
+    backoff_factor=0.25,
+    raise_on_status=False,
+)
 _NEW_TABLE = {
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "20",
@@ -302,7 +310,9 @@ def _catalog(name: str, text: str, process: int) -> Catalog:
 
 class _RestCatalog(RestCatalog):
     def _create_session(self) -> requests.Session:
-        """pyiceberg's own would wait for ever."""
+        """pyiceberg's own would wait for ever, and give up at the first hiccup."""
         session = super()._create_session()
         session.request = partial(session.request, timeout=_TIMEOUT_S)  # type: ignore[method-assign]
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=_READ_RETRIES))
         return session

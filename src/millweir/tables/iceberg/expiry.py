@@ -75,7 +75,10 @@ def retire(entry: CatalogEntry, table: State) -> None:
         if each.snapshot_id not in kept
         and (each.snapshot_id in main or each.timestamp_ms <= before_ms)
     ]
-    write_history(table, leaving, oldest["main"])
+    # With those that a tag keeps, since a catalog may now forget their parents.
+    older = table.lineage[table.lineage.index(oldest["main"]) + 1 :]
+    others = [each for each in leaving if each.snapshot_id not in main]
+    write_history(table, [*others, *reversed(older)], oldest["main"])
     same_refs = _SameRefs(uuid=metadata.table_uuid)
     same_refs._before = metadata
     marks = [SetPropertiesUpdate(updates=updates)] if (updates := settled(table)) else []

@@ -13,7 +13,7 @@ from pyiceberg.io.pyarrow import MetricModeTypes, StatisticsCollector, compute_s
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
-from pyiceberg.types import DecimalType, NestedField, StringType
+from pyiceberg.types import DecimalType, NestedField, StringType, UUIDType
 from pyiceberg.utils.properties import property_as_int
 from pyiceberg.utils.truncate import (
     truncate_upper_bound_binary_string,
@@ -136,7 +136,9 @@ def _statistics(
 ) -> dict[str, Any]:
     """From the footer's raw values, since Python's own types cannot hold every date and time."""
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-    sizes, values, nulls, lower, upper = {}, {}, {}, {}, {}
+    sizes, values, nulls = {}, {}, {}
+    lower: dict[int, bytes] = {}
+    upper: dict[int, bytes] = {}
     for number, leaf in enumerate(leaves):
         chunks = [group.column(number) for group in groups]
         sizes[leaf.field_id] = sum(chunk.total_compressed_size for chunk in chunks)
@@ -156,9 +158,8 @@ def _statistics(
         ):
             continue
         if filled and all(each.has_min_max for each in filled):
-            lower[leaf.field_id], greatest = _bounds(leaf, filled)
-            if greatest is not None:
-                upper[leaf.field_id] = greatest
+            for bounds, end in zip((lower, upper), _bounds(leaf, filled), strict=True):
+                bounds |= {} if end is None else {leaf.field_id: end}
     firsts = [group.column(0) for group in groups]
     return {
         "column_sizes": sizes,
@@ -171,7 +172,7 @@ def _statistics(
     }
 
 
-def _bounds(leaf: StatisticsCollector, chunks: list[pq.Statistics]) -> tuple[bytes, bytes | None]:
+def _bounds(leaf: StatisticsCollector, chunks: list[pq.Statistics]) -> Sequence[bytes | None]:
     """As the specification serialises single values."""
     ends = [end for each in chunks for end in (each.min_raw, each.max_raw)]
     if isinstance(leaf.iceberg_type, DecimalType):
@@ -180,13 +181,18 @@ def _bounds(leaf: StatisticsCollector, chunks: list[pq.Statistics]) -> tuple[byt
     least, greatest, length = min(ends), max(ends), leaf.mode.length
     if packing := _PACKED.get(chunks[0].physical_type):
         return struct.pack(packing, least), struct.pack(packing, greatest)
+    if isinstance(leaf.iceberg_type, UUIDType) and least != greatest:
+        # Java compares each half as a signed number, so these must hold in that order too.
+        halves = int.from_bytes(least[:8]) - 1, int.from_bytes(greatest[:8]) + 1
+        is_one_sign = halves[0] >> 63 == halves[1] >> 63
+        return [(half << 64).to_bytes(16) if is_one_sign else None for half in halves]
     if not isinstance(leaf.iceberg_type, StringType):
         return least[:length], truncate_upper_bound_binary_string(greatest, length)
     try:
         above = truncate_upper_bound_text_string(greatest.decode(), length)
         return least.decode()[:length].encode(), None if above is None else above.encode()
     except UnicodeError:  # the letter after U+D7FF is none
-        return b"", None
+        return None, None
 
 
 def _unscaled(value: int) -> bytes:

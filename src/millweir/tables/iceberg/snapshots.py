@@ -16,6 +16,7 @@ from pyiceberg.manifest import (
     write_manifest,
     write_manifest_list,
 )
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import (
@@ -26,6 +27,7 @@ from pyiceberg.table.snapshots import (
     update_snapshot_summaries,
 )
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate, TableUpdate
+from pyiceberg.types import UUIDType
 
 from millweir.tables.iceberg.catalog import State, summary_of
 from millweir.tables.iceberg.scan import Contents
@@ -141,11 +143,7 @@ def _entry(
 def _manifests(
     table: State, schema: Schema, snapshot_id: int, entries: list[ManifestEntry]
 ) -> Iterator[ManifestFile]:
-    for spec in table.metadata.partition_specs:
-        own = [entry for entry in entries if entry.data_file.spec_id == spec.spec_id]
-        sources = {field.source_id for field in spec.fields}  # of which some may have been dropped
-        schemas = (schema, *reversed(table.metadata.schemas))
-        fitting = next((each for each in schemas if sources <= each.field_ids), schema)
+    for spec, fitting, own in _groups(table, schema, entries):
         for start in range(0, len(own), MAX_MANIFEST_FILES):
             output = table.io.new_output(
                 table.paths.new_metadata_location(f"{_name(table)}-m0.avro")
@@ -154,6 +152,27 @@ def _manifests(
                 for entry in own[start : start + MAX_MANIFEST_FILES]:
                     writer.add_entry(entry)
             yield writer.to_manifest_file()
+
+
+def _groups(
+    table: State, schema: Schema, entries: list[ManifestEntry]
+) -> Iterator[tuple[PartitionSpec, Schema, list[ManifestEntry]]]:
+    """Those that may share a manifest, with their spec and a schema that has its columns.
+
+    Java orders UUIDs by their signed halves, so a manifest's range must not cross a sign.
+    """
+    for spec in table.metadata.partition_specs:
+        sources = {field.source_id for field in spec.fields}
+        schemas = (schema, *reversed(table.metadata.schemas))
+        fitting = next((each for each in schemas if sources <= each.field_ids), schema)
+        kinds = [field.field_type for field in spec.partition_type(fitting).fields]
+        positions = [number for number, kind in enumerate(kinds) if isinstance(kind, UUIDType)]
+        groups: dict[object, list[ManifestEntry]] = {}
+        for entry in (each for each in entries if each.data_file.spec_id == spec.spec_id):
+            ids = (entry.data_file.partition[number] for number in positions)
+            signs = tuple(each and (each[0] >> 7, each[8] >> 7) for each in ids)
+            groups.setdefault(signs, []).append(entry)
+        yield from ((spec, fitting, group) for group in groups.values())
 
 
 def _counts(
