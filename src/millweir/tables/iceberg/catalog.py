@@ -36,7 +36,8 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 from pyiceberg.utils.config import Config
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
 
 from millweir.buckets.address import Address, is_remote, parse_address
 from millweir.buckets.bucket import BucketError
