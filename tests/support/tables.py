@@ -4,17 +4,18 @@ import os
 import shutil
 from pkgutil import resolve_name
 
-import deltalake
 import duckdb
 import pyarrow as pa
 import pytest
+from pyarrow import dataset, fs
 
 from millweir.buckets.opening import open_bucket
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import sink_of
 from millweir.tables.address import TableAddress
-from millweir.tables.kinds import table_sink
+from millweir.tables.kinds import table_sink, table_source
 from millweir.tables.sink import Batch, TaskAttempt
+from tools.peer import seaweed
 
 NUMBERS = pa.schema({"n": pa.int64()})
 
@@ -29,12 +30,15 @@ class Table:
         self.kind, _, store = variant.partition("-")
         self.s3 = request.getfixturevalue("s3") if store else None
         self.directory = request.getfixturevalue("tmp_path") / f"a {self.kind} table"
-        self.place = f"{self.s3.url}/a table" if self.s3 else str(self.directory)
         self.options = {"into": f"{self.kind}:{self.place}"}
 
     def read(self):
         """All rows, as Arrow."""
         raise NotImplementedError
+
+    @property
+    def place(self):
+        return f"{self.s3.url}/a table" if self.s3 else str(self.directory)
 
     @property
     def address(self):
@@ -49,6 +53,14 @@ class Table:
     def rows(self):
         """As another reader sees them."""
         return in_order(tuple(row.values()) for row in self.read().to_pylist())
+
+    def read_back(self, parts=None):
+        """By millweir's own reader: these parts, or all."""
+        source = table_source(self.address)
+        columns = source.columns(at := source.now())
+        parts = source.parts(at) if parts is None else parts
+        batches = [rows for part in parts for rows in source.read(part, columns)]
+        return in_order(tuple(row.values()) for rows in batches for row in rows.to_pylist())
 
     def exists(self):
         return any(self.bucket().list()) if self.s3 else self.directory.exists()
@@ -107,19 +119,25 @@ class Table:
 
 
 class ParquetTable(Table):
+    """DuckDB reads a directory, and pyarrow a bucket."""
+
     def _relation(self):
-        return duckdb.read_parquet(f"{self.directory}/**/*.parquet")
+        return duckdb.sql(f"FROM '{self.directory}/**/*.parquet'")
 
     def read(self):
-        return self._relation().to_arrow_table()
+        if not self.s3:
+            return self._relation().to_arrow_table()
+        store = fs.S3FileSystem(
+            access_key=seaweed.ACCESS_KEY,
+            secret_key=seaweed.SECRET_KEY,
+            region=seaweed.REGION,
+            endpoint_override=self.s3.server.endpoint,
+        )
+        path = self.place.removeprefix("s3://")
+        return dataset.dataset(path, filesystem=store, partitioning="hive").to_table()
 
     def rows(self):
-        return in_order(self._relation().fetchall())
-
-
-class DeltaTable(Table):
-    def read(self):
-        return pa.table(deltalake.DeltaTable(self.place).scan())
+        return super().rows() if self.s3 else in_order(self._relation().fetchall())
 
 
 class PostgresTable(Table):
@@ -155,12 +173,15 @@ class PostgresTable(Table):
 
 KINDS = {
     "parquet": "tests.support.tables:ParquetTable",
-    "delta": "tests.support.tables:DeltaTable",
+    "parquet-s3": "tests.support.tables:ParquetTable",
+    "delta": "tests.support.delta:DeltaTable",
+    "delta-s3": "tests.support.delta:DeltaTable",
     "iceberg": "tests.support.iceberg_table:IcebergTable",
     "iceberg-s3": "tests.support.iceberg_table:IcebergTable",
     "postgres": "tests.support.tables:PostgresTable",
 }
 """What tests/tables holds to one contract. One that ends in -s3 is in the fixture `s3`."""
+LAKES = pytest.mark.parametrize("table", sorted(KINDS.keys() - {"postgres"}), indirect=True)
 
 
 def table_of(variant, request):

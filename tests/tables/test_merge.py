@@ -7,26 +7,31 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from millweir.buckets.directory import DirectoryBucket
 from millweir.failure import MillweirError
 from millweir.tables.kinds import table_sink
-from millweir.tables.parquet import rewriter
+from millweir.tables.parquet import commits, joining, upserts
 from millweir.tables.sink import Batch
 from millweir.tables.spec import Alteration, TableSpec
-from millweir.tables.staging import Staging
 
 PAIRS = pa.schema({"id": pa.int64(), "n": pa.int64()})
 
 
 @pytest.mark.parametrize("table", ["parquet"], indirect=True)
-def test_a_parquet_reader_never_sees_a_key_twice_however_slowly_it_reads(table, monkeypatch):
+@pytest.mark.parametrize("partition_by", [(), ("p",)])
+def test_a_parquet_reader_never_sees_a_key_twice_however_slowly_it_reads(
+    table, partition_by, monkeypatch
+):
     """After each single step of every commit, one reader lists and all others open a file."""
     chance, model, readers, finished = random.Random(7), {}, [], Counter()
-    monkeypatch.setattr(rewriter, "MAX_OPEN_FILE_BYTES", 900)
-    move = Staging.move
+    monkeypatch.setattr(upserts, "MAX_OPEN_FILE_BYTES", 5000 if partition_by else 1200)
+    monkeypatch.setattr(joining, "MAX_SMALL_FILES", 4)
+    monkeypatch.setattr(commits, "in_parallel", lambda step, items: list(map(step, items)))
+    move = DirectoryBucket.move
 
     def move_and_read(*arguments):
-        moved = move(*arguments)
-        listed = list(table.directory.glob("*.parquet"))
+        move(*arguments)
+        listed = list(table.directory.rglob("*.parquet"))
         readers.append((chance.sample(listed, len(listed)), set()))
         for files, seen in readers:
             if files and chance.random() < 0.3 and (path := files.pop()).exists():
@@ -34,17 +39,17 @@ def test_a_parquet_reader_never_sees_a_key_twice_however_slowly_it_reads(table, 
                 assert seen.isdisjoint(keys)
                 seen.update(keys)
                 finished[len(listed) > 2] += not files
-        return moved
 
-    monkeypatch.setattr(Staging, "move", move_and_read)
+    monkeypatch.setattr(DirectoryBucket, "move", move_and_read)
+    columns = PAIRS.append(pa.field("p", pa.int64()))
     for number in range(60):
         ids = chance.sample(range(20 + 3 * number), 12)
-        rows = [(id, number, chance.random() < 0.4) for id in ids]
-        spec = TableSpec(PAIRS, ("id",), "gone", overwrite=number == 50)
+        rows = [(id, number, (id + (chance.random() < 0.1)) % 2) for id in ids]
+        rows = [(*row, chance.random() < 0.4) for row in rows]
+        spec = TableSpec(columns, ("id",), "gone", number == 50, partition_by=partition_by)
         table.change(Batch("w", number), spec, rows)
-        model = ({} if spec.overwrite else model) | {id: n for id, n, _ in rows}
-        model = {id: n for id, n in model.items() if (id, n, True) not in rows}
-    assert table.rows() == sorted(model.items())
+        model = ({} if spec.overwrite else model) | {row[0]: row for row in rows}
+    assert table.rows() == table.read_back() == sorted(r[:3] for r in model.values() if not r[3])
     assert finished[True] > 50
 
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from millweir.buckets.directory import DirectoryBucket
 from millweir.failure import MillweirError
 from millweir.tables.sink import Batch
-from millweir.tables.staging import Staging
 from tests.support.postgres import Database
 from tests.support.tables import CHANGES, NUMBERS
 
@@ -147,7 +147,7 @@ def test_every_kind_of_value_arrives_as_it_was(table):
 @pytest.mark.parametrize("table", ["parquet"], indirect=True)
 def test_a_parquet_commit_that_was_cut_short_is_finished(table, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Staging, "publish", lambda *_: exit())
+        patch.setattr(DirectoryBucket, "move", lambda *_: exit())
         table.write(0, [(1,)], [(2,)])
     table.write(0, [(2,), (1,)])
     assert table.rows() == [(1,), (2,)]

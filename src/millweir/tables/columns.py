@@ -55,6 +55,10 @@ class Columns:
         return len(existing) == len(self.schema) and self.keeps(existing)
 
 
+def types_of(columns: pa.Schema) -> dict[str, pa.DataType]:
+    return {field.name: field.type for field in columns}
+
+
 def no_rows(columns: pa.Schema) -> pa.RecordBatch:
     """Arrow's own `empty_table` fails at a list of UUIDs."""
     return pa.record_batch([pa.nulls(0, field.type) for field in columns], columns)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,12 +23,14 @@ ROW_GROUP_BYTES = 64 * 2**20
 """As Arrow holds the rows."""
 MAX_OPEN_BYTES = 192 * 2**20
 """In all of a task's unfinished files. Past that, the largest are finished early."""
-MAX_UPLOADS = 8
+MAX_REQUESTS = 8
 _CHUNK_OVERHEAD_BYTES = 2048  # about what a writer keeps for one column of one row group
 _TAIL_BYTES = 256 * 2**10
 _BATCH_ROWS = 65_536
 
 Partition = tuple[Any, ...]
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class DataFile(NamedTuple):
@@ -153,7 +155,7 @@ class _Uploads(ThreadPoolExecutor):
     """Files go up while the next are encoded. Leaving the context waits for them all."""
 
     def __init__(self, bucket: Bucket) -> None:
-        super().__init__(MAX_UPLOADS)
+        super().__init__(MAX_REQUESTS)
         self.files: list[DataFile] = []
         self._bucket = bucket
         self._waiting: deque[tuple[Future[None], int]] = deque()
@@ -162,7 +164,7 @@ class _Uploads(ThreadPoolExecutor):
         data = file.close()
         footer = pq.read_metadata(pa.BufferReader(data))
         self.files.append(DataFile(key, data.size, footer.num_rows, file.partition, footer))
-        while len(self._waiting) >= MAX_UPLOADS or sum(n for _, n in self._waiting) >= FILE_BYTES:
+        while len(self._waiting) >= MAX_REQUESTS or sum(n for _, n in self._waiting) >= FILE_BYTES:
             self._waiting.popleft()[0].result()
         upload = self.submit(self._bucket.put, key, memoryview(data).cast("B"))
         self._waiting.append((upload, data.size))
@@ -174,6 +176,14 @@ class _Uploads(ThreadPoolExecutor):
         self.shutdown(cancel_futures=kind is not None)
         for upload, _size in self._waiting if kind is None else ():
             upload.result()
+
+
+def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """A store takes as long for several requests as for one."""
+    if len(items := list(items)) < 2:
+        return list(map(request, items))
+    with ThreadPoolExecutor(MAX_REQUESTS) as pool:
+        return list(pool.map(request, items))
 
 
 def column_bounds(footer: pq.FileMetaData) -> dict[str, Bounds]:
@@ -213,6 +223,11 @@ class StoredFile:
     key: str
     size: int | None = None
     """Saves a request."""
+    is_whole: bool = False
+    """Whether it is fetched in one request, which another object at its key cannot spoil."""
+
+    def __str__(self) -> str:
+        return f"{self.bucket}/{self.key}"
 
     def footer(self) -> pq.FileMetaData:
         with self.opened() as file:
@@ -236,19 +251,24 @@ class StoredFile:
 
     @contextmanager
     def opened(self) -> Iterator[pq.ParquetFile]:
-        if (size := self.size) is None:
-            if (found := self.bucket.stat(self.key)) is None:
-                raise NoSuchObject(f"cannot read {self.bucket}/{self.key}: there is no such object")
-            size = found.size
         try:
-            ranges = _Ranges(self.bucket, self.key, size)
             # Spark's INT96 times would wrap around as nanoseconds.
-            with pq.ParquetFile(ranges, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
+            with pq.ParquetFile(
+                self._source(), pre_buffer=False, coerce_int96_timestamp_unit="us"
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
-            raise MillweirError(
-                f"{self.bucket}/{self.key} cannot be read as Parquet: {error}"
-            ) from None
+            raise MillweirError(f"{self} cannot be read as Parquet: {error}") from None
+
+    def _source(self) -> "pa.BufferReader | _Ranges":
+        if self.is_whole:
+            if whole := self.bucket.get(self.key):
+                return pa.BufferReader(whole.data)
+        elif self.size is not None:
+            return _Ranges(self.bucket, self.key, self.size)
+        elif found := self.bucket.stat(self.key):
+            return _Ranges(self.bucket, self.key, found.size)
+        raise NoSuchObject(f"cannot read {self}: there is no such object")
 
 
 class _Ranges(io.RawIOBase):

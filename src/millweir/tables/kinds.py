@@ -30,7 +30,7 @@ class TableKind(NamedTuple):
 
 TABLE_KINDS = {
     "parquet": TableKind(
-        "Parquet", "parquet:DIR", "parquet.sink:parquet_sink", "parquet.source:ParquetSource"
+        "Parquet", "parquet:DIR", "parquet.sink:ParquetSink", "parquet.source:ParquetSource"
     ),
     "delta": TableKind(
         "Delta", "delta:DIR", "delta.sink:DeltaSink", "delta.source:DeltaSource", "deltalake"

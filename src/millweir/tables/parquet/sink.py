@@ -1,217 +1,218 @@
-"""The Parquet sink: a directory of plain files, which any tool can read.
+"""The Parquet sink: plain files in a directory or a bucket, which any tool can read.
 
-The commit is one atomic write of `_millweir/state.json`, which has the batch's number and the
-files to remove, replace and add. Moving them follows, and whoever commits next first finishes that.
-All files have the same columns, since most readers take those of the first.
+Tasks stage files in `_millweir/staged`. `plan` decides what a batch does to the table's files, and
+`commits` carries that out exactly once.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+import sys
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from millweir.buckets.address import is_remote
+from millweir.buckets.bucket import BucketError, Listed
+from millweir.buckets.opening import require_conditional_writes
 from millweir.failure import MillweirError
-from millweir.paths import local_path
+from millweir.tables import data_files
 from millweir.tables.address import TableAddress
-from millweir.tables.columns import Columns, require_same, stored_as
+from millweir.tables.columns import stored_as, types_of
+from millweir.tables.condition_parser import parse_condition
 from millweir.tables.merge import columns_after, with_keys
-from millweir.tables.parquet.rewriter import FileChanges, Rewriter
+from millweir.tables.parquet.changes import stage
+from millweir.tables.parquet.commits import Commits, Current, now_ms
+from millweir.tables.parquet.layout import FileName, Layout, is_hidden, list_files, partition_texts
+from millweir.tables.parquet.plan import Plan, Staged
+from millweir.tables.parquet.source import NoTable, ParquetSource
+from millweir.tables.parquet.state import STAGED, State, commits_after, load_state, log_recent
 from millweir.tables.sink import Batch, Mark, OutOfStep, TaskAttempt, is_new
-from millweir.tables.spec import ForeignRows, TableSpec
-from millweir.tables.staging import (
-    Staging,
-    load,
-    published_name,
-    row_groups,
-    store,
-    sync,
-)
+from millweir.tables.spec import TableSpec
 
-_VERSION = 2
-_OUR_FILE = re.compile(r"part-(?P<writer>.+)_(?P<batch>\d{10,})_[0-9a-f]{12}\.parquet")
-
-
-class _State(msgspec.Struct):
-    version: int
-    last_batches: dict[str, int] = {}
-    positions: dict[str, str] = {}
-    remove: tuple[str, ...] = ()
-    replace: dict[str, str] = {}
-    """By the place that it takes, a staged file."""
-    add: tuple[str, ...] = ()
-    open_file: str = ""
-    """The one that takes new keys."""
-    owners: dict[str, str] = {}
-    """Whose rows a file has, where its name no longer says. Empty for several writers'."""
-    sizes: dict[str, int] = {}
-    """Of our files, if the last commit had a key."""
-
-    def mark(self, writer: str) -> Mark | None:
-        number = self.last_batches.get(writer)
-        return None if number is None else Mark(number, self.positions.get(writer, ""))
-
-    def owner(self, file: str) -> str | None:
-        ours = _OUR_FILE.fullmatch(file)
-        return self.owners.get(file, ours["writer"]) if ours else None
-
-
-def parquet_sink(address: TableAddress, spec: TableSpec) -> "ParquetSink":
-    return ParquetSink(local_path(address.place, "parquet:").absolute(), spec)
+_EXPIRIES_PER_KEEP = 7
+_probed: set[str] = set()
 
 
 class ParquetSink:
-    def __init__(self, directory: Path, spec: TableSpec) -> None:
-        self._directory = directory
-        self._spec = replace(spec, columns=stored_as(spec.columns, _parquet_type))
-        self._staging = Staging(directory)
-        self._state_file = self._staging.home / "state.json"
+    def __init__(self, address: TableAddress, spec: TableSpec) -> None:
+        self._bucket = address.bucket()
+        self._source = ParquetSource(address, is_a_sinks=True)
+        self._commits = Commits(self._bucket)
+        self._spec = spec = replace(spec, columns=stored_as(spec.columns, _parquet_type))
+        Layout.of(self._bucket, spec.columns, spec.partition_by)
+        self._condition = None
+        if spec.replace_where is not None:
+            self._condition = parse_condition(spec.replace_where, spec.columns, spec.time_zone)
+        if spec.changes_rows and (self._condition or spec.replaces_partitions):
+            raise MillweirError(
+                "a Parquet table is either changed by key or overwritten in part, in one write;"
+                " leave out key, or replaceWhere and the dynamic partitionOverwriteMode"
+            )
 
-    def stage(self, rows: Iterator[pa.RecordBatch], attempt: TaskAttempt) -> str | None:
-        return self._staging.write(map(self._spec.for_staging, rows), attempt.batch)
+    def stage(self, rows: Iterator[pa.RecordBatch], attempt: TaskAttempt) -> Staged | None:
+        self._require_conditional_writes()
+        spec, layout = self._spec, Layout(self._bucket)
+        names = self._partition_by(load_state(self._bucket)[0])
+        # The commit splits upserts, which must keep their order, and rows that lack a column.
+        if not spec.changes_rows and set(names) < set(spec.columns.names):
+            layout = Layout.of(self._bucket, spec.columns, names)
+        checked = map(self._checked, rows)
+        files = stage(self._bucket, attempt.batch, checked, layout, data_files.FILE_BYTES)
+        return Staged(Layout("", layout.fields), files) if files else None
 
-    def commit(self, staged: list[str], batch: Batch) -> None:
-        with self._staging.committing():
-            state = self._recover()
-            if is_new(batch, state.mark(batch.writer), self._directory):
-                if batch.number is not None:
-                    self._require_files(state, batch.writer)
-                self._staging.require(staged)
-                self._note(state, self._changed_files(state, staged, batch), batch)
-                store(self._state_file, state)
-                self._move_files(state)
-            self._staging.clear(batch)
+    def commit(self, staged: list[Staged], batch: Batch) -> None:
+        self._require_conditional_writes()
+        commit_id, tried_after, is_expiring = uuid.uuid4().hex, sys.maxsize, False
 
-    def abort(self, staged: list[str], batch: Batch) -> None:
-        with self._staging.committing():
-            self._recover()
-            self._staging.clear(batch)
+        def decide(current: Current) -> State | None:
+            nonlocal tried_after, is_expiring
+            state = current.state
+            since = commits_after(self._bucket, state, min(tried_after, state.commits))
+            if any(each.id == commit_id for each in since):  # its reply was lost
+                return None
+            if not is_new(batch, state.mark(batch.writer), self._bucket):
+                return None
+            self._require_staged(staged, current)
+            files = self._files_for(staged, state)
+            if batch.number is not None:
+                self._require_files(state, batch.writer, files)
+            plan = Plan(self._bucket, self._spec, current, files, batch, commit_id)
+            after = plan.state_after(staged)
+            if is_expiring := now_ms() - after.expired_ms >= after.keep_ms / _EXPIRIES_PER_KEEP:
+                after.expired_ms = now_ms()
+            log_recent(self._bucket, state)
+            tried_after = state.commits
+            return after
+
+        state = self._commits.change(decide)
+        try:
+            if state is not None:
+                self._commits.finish(state)
+        except BucketError as error:
+            raise BucketError(
+                f"{error}. The rows are committed, so do not write them again; the next write to"
+                " the table puts its files in place"
+            ) from None
+        with suppress(BucketError):  # a later commit does it
+            self._commits.clear(batch)
+            if state is not None and is_expiring:
+                self._commits.expire(state)
+
+    def abort(self, staged: list[Staged], batch: Batch) -> None:
+        self._commits.abort(batch)
 
     def marks(self, writer: str) -> dict[str, Mark]:
-        if not self._directory.exists():
-            return {}
-        with self._staging.committing():
-            state = self._recover()
-            self._require_files(state, writer)
-        return {name: mark for name in state.last_batches if (mark := state.mark(name))}
+        while True:
+            state = (current := self._commits.recover()).state
+            # A stream asks before every batch, whose commit looks at the partitions that it needs.
+            directories = () if state.partition_by and not state.sizes else None
+            try:
+                self._require_files(state, writer, self._files(state, directories))
+            except OutOfStep:
+                if self._commits.is_current(current):
+                    raise
+            else:
+                return {name: mark for name in state.last_batches if (mark := state.mark(name))}
 
     def count(self) -> int:
-        return sum(pq.read_metadata(path).num_rows for path in self._files())
+        return sum(map(len, self._rows(pa.schema([]))))
 
     def types(self) -> dict[str, pa.DataType]:
-        return {
-            field.name: field.type for path in self._files()[:1] for field in pq.read_schema(path)
-        }
+        try:
+            return types_of(self._source.columns(self._source.now()))
+        except NoTable:
+            return {}
 
     def look_up(self, keys: pa.Table, columns: Sequence[str]) -> pa.Table:
-        names = [*keys.column_names, *columns]
-        pieces = (piece for path in self._files() for piece in row_groups(path, names))
-        return with_keys(pieces, keys, pa.schema(map(self._spec.columns.field, names)))
+        wanted = pa.schema(map(self._spec.columns.field, [*keys.column_names, *columns]))
+        return with_keys(map(pa.table, self._rows(wanted)), keys, wanted)
 
     def refused(self, rows: pa.RecordBatch) -> dict[int, str]:
         return {}
 
-    def _files(self) -> list[Path]:
-        return sorted(path for path in self._directory.glob("[!._]*.parquet") if path.is_file())
+    def _rows(self, columns: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with suppress(NoTable):
+            for part in self._source.parts(self._source.now()):
+                yield from self._source.read(part, columns)
 
-    def _changed_files(self, state: _State, staged: list[str], batch: Batch) -> FileChanges:
-        spec, files = self._spec, self._files()
-        self._require_plain_directory()
-        if spec.overwrite:
-            self._require_replaceable(state, files, batch)
-            rewriter = Rewriter(self._staging, spec, Columns(spec.columns, {}), batch)
-            is_ours = all(state.owner(path.name) is not None for path in files)
-            return rewriter.overwritten(files, staged, in_place=is_ours)
-        existing = pq.read_schema(files[0]) if files else spec.columns
-        columns = columns_after(existing, spec, self._directory) if files else Columns(existing, {})
-        is_altered = bool(files) and not columns.equal(existing)
-        for path in files if is_altered or (spec.changes_rows and staged) else ():
-            require_same(pq.read_schema(path), existing, path)
-            if is_altered and state.owner(path.name) is None:  # a user's file keeps its columns
-                require_same(existing, columns.schema, path)
-        rewriter = Rewriter(self._staging, spec, columns, batch)
-        return rewriter.updated(files, staged, state.open_file, is_altered=is_altered)
+    def _checked(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        rows = self._spec.for_staging(rows)
+        if self._condition:
+            self._condition.require(rows)
+        return rows
 
-    def _note(self, state: _State, changes: FileChanges, batch: Batch) -> None:
-        state.version, state.open_file = _VERSION, changes.open_file
-        state.add, state.remove = tuple(changes.add), tuple(changes.remove)
-        state.replace = changes.replace
-        if batch.number is not None:
-            state.last_batches[batch.writer] = batch.number
-            state.positions[batch.writer] = batch.position
-        for file in changes.replace:
-            if state.owner(file) not in (None, batch.writer):
-                state.owners[file] = batch.writer if self._spec.overwrite else ""
-        for file in changes.remove:
-            state.owners.pop(file, None)
-        state.sizes = {}
-        if self._spec.key:
-            now = {path.name: path for path in self._files() if path.name not in changes.remove}
-            moved = changes.replace | {published_name(name): name for name in changes.add}
-            now |= {file: self._staging.path(name) for file, name in moved.items()}
-            ours = filter(_OUR_FILE.fullmatch, now)
-            state.sizes = {file: now[file].stat().st_size for file in ours}
+    def _partition_by(self, state: State) -> tuple[str, ...]:
+        given, own = self._spec.partition_by, state.partition_by
+        if given and given != own and (state.schema or state.last_batches):
+            has = f"is partitioned by {', '.join(own)}" if own else "has no partitions"
+            raise MillweirError(
+                f"the table {self._bucket} {has}, and partitionBy names {', '.join(given)}; leave"
+                " that out, or use a new table"
+            )
+        return own or given
 
-    def _require_files(self, state: _State, writer: str) -> None:
+    def _files_for(self, staged: list[Staged], state: State) -> list[Listed]:
+        """A plain append lists only its own partitions, so its cost does not grow with theirs."""
+        spec, names = self._spec, list(state.partition_by)
+        is_plain = not (spec.overwrite or spec.changes_rows or state.sizes)
+        if names and is_plain and all(each.layout.names == names for each in staged):
+            existing = state.columns
+            if columns_after(existing, spec, self._bucket).equal(existing):
+                directories = {file.directory for each in staged for file in each.files}
+                return self._files(state, directories)
+        if not names:
+            self._require_plain_directory(state)
+        return self._files(state, None)
+
+    def _files(self, state: State, directories: Iterable[str] | None) -> list[Listed]:
+        files = list_files(self._bucket, self._partition_by(state), directories)
+        removed = state.recently_removed()
+        self._bucket.delete(file.key for file in files if file.key in removed)
+        return [file for file in files if file.key not in removed]
+
+    def _require_conditional_writes(self) -> None:
+        if is_remote(url := self._bucket.url) and url not in _probed:
+            require_conditional_writes(self._bucket, STAGED)
+            _probed.add(url)
+
+    def _require_staged(self, staged: list[Staged], current: Current) -> None:
+        if any(file.name not in current.staged for each in staged for file in each.files):
+            raise MillweirError(
+                f"the driver cannot see a file that an executor wrote in {self._bucket}, so"
+                " nothing was written. A directory must be one that they share; or else another"
+                " run of this job has aborted the batch, or the write took over a day"
+            )
+
+    def _require_files(self, state: State, writer: str, files: list[Listed]) -> None:
         """Appended files are the user's to delete. Those with a key hold rows that still count."""
         if self._spec.overwrite:
             return
-        names = {path.name for path in self._directory.glob("part-*")}
-        for ours in filter(None, map(_OUR_FILE.fullmatch, names)):
-            if ours["writer"] == writer and int(ours["batch"]) > state.last_batches.get(writer, -1):
-                raise OutOfStep(self._directory, f"has {ours[0]}, and its state.json does not")
-        for file, size in state.sizes.items() if writer in state.last_batches else ():
-            if file not in names or (self._directory / file).stat().st_size != size:
-                raise OutOfStep(self._directory, f"has lost {file}, or has another copy of it")
+        for file in files:
+            name = FileName.of(file.key)
+            if name and name.writer == writer and name.batch > state.last_batches.get(writer, -1):
+                raise OutOfStep(self._bucket, f"has {file.key}, and its state.json does not")
+        sizes = {file.key: file.size for file in files}
+        for key, size in state.sizes.items() if writer in state.last_batches else ():
+            if sizes.get(key) != size:
+                raise OutOfStep(self._bucket, f"has lost {key}, or has another copy of it")
 
-    def _require_plain_directory(self) -> None:
+    def _require_plain_directory(self, state: State) -> None:
         """Another kind of table has rows that a write would not see, or files that it must keep."""
-        if (self._directory / "_delta_log").exists():
-            raise MillweirError(f"{self._directory} is a Delta table; write to it as delta:DIR")
-        for path in self._directory.glob("[!._]*=*"):
-            if path.is_dir():
+        bucket, names = self._bucket, self._partition_by(state)
+        for directory in bucket.directories():
+            if directory == "_delta_log":
+                raise MillweirError(f"{bucket} is a Delta table; write to it as delta:DIR")
+            column = next(iter(partition_texts(f"{directory}/")), None)
+            if column is not None and not is_hidden(directory) and (column,) != names[:1]:
                 raise MillweirError(
-                    f"{self._directory} has partitions, such as {path.name}, which the Parquet sink"
-                    " does not write; name one partition's directory, or a new one"
+                    f"{bucket} has partitions, such as {directory}, which millweir did not make;"
+                    " name their columns in partitionBy, or use a new directory"
                 )
-
-    def _require_replaceable(self, state: _State, files: list[Path], batch: Batch) -> None:
-        """Only a one-off overwrite, which a person asked for, removes files that are not ours."""
-        for path in files:
-            owner = state.owner(path.name)
-            if self._spec.own_rows_only:
-                may_go = owner == batch.writer
-            else:
-                may_go = owner is not None or batch.number is None
-            if not may_go:
-                raise ForeignRows(self._directory, f"files, such as {path.name},")
-
-    def _recover(self) -> _State:
-        if (state := load(self._state_file, _State, _VERSION)) is None:
-            return _State(_VERSION)
-        self._move_files(state)
-        return state
-
-    def _move_files(self, state: _State) -> None:
-        """May be repeated. Files go before others come, so that no row shows twice."""
-        staged = (*state.add, *state.replace.values())
-        is_unfinished = any(self._staging.path(name).exists() for name in staged)
-        # Once the commit is done, a name that is not one of ours may be a new file's.
-        gone = [name for name in state.remove if is_unfinished or _OUR_FILE.fullmatch(name)]
-        for name in gone:
-            (self._directory / name).unlink(missing_ok=True)
-        if gone and is_unfinished:
-            sync(self._directory)
-        for place, name in state.replace.items():
-            self._staging.move(name, place)
-        for name in state.add:
-            self._staging.publish(name)
-        sync(self._directory)
-        if state.replace:
-            sync(self._staging.home)
+        if names:
+            layout = Layout.of(bucket, self._spec.columns, names)
+            for file in (*list_files(bucket, ()), *list_files(bucket, names)):
+                layout.values(file.key)
 
 
 def _parquet_type(kind: pa.DataType) -> pa.DataType:

@@ -44,6 +44,11 @@ class PostgresSink:
     def __init__(self, address: TableAddress, spec: TableSpec) -> None:
         self._table = TargetTable.of(address.text, address.table)
         self._spec = spec
+        if spec.partition_by or spec.replace_where is not None or spec.replaces_partitions:
+            raise MillweirError(
+                "a PostgreSQL table takes no partitionBy, replaceWhere or dynamic overwrite; make"
+                " its partitions and delete its rows in SQL"
+            )
         require_short(spec.columns.names)
 
     def types(self) -> dict[str, pa.DataType]:
