@@ -26,6 +26,8 @@ class Observer:
         self._image = ClusterImage()
         self._committed = {}
         self._checked = {}
+        self.watches_logs = True
+        """A scene that loses or damages committed records on purpose turns this off."""
 
     @property
     def image(self):
@@ -43,6 +45,8 @@ class Observer:
         for error in self._world.trace.exceptions:
             raise Violation(Invariant.NO_NODE_FAILS_BY_ITSELF, f"logged {error!r}") from error
         machines = [machine for machine in self._world.machines if machine.serving]
+        if not self.watches_logs:
+            return
         for machine in machines:
             for replica in machine.node.replicas:
                 if replica.high_watermark != self._checked.get(replica, 0):

@@ -140,15 +140,6 @@ class Node:
         self._backlog = ImageBacklog(clock, self.id, self.image, replicas, self._act_on)
         forwarder = Forwarder(disk, membership, self._backlog)
 
-        # Tiered storage. A node without a bucket never imports it.
-        self.history: HistoryService | None = None
-        if objects is not None:
-            from millweir.server.node.history import service as history
-
-            self.history = history.HistoryService(env, replicas, objects)
-        elif settings[LOG_REMOTE_STORAGE_ENABLE]:
-            require_bucket(settings, LOG_REMOTE_STORAGE_ENABLE.name)
-
         # The features.
         self.repeats = repeats = Repeats(env, replicas, meters, quotas)
         fetches = FetchService(env, replicas, peers, membership)
@@ -157,6 +148,14 @@ class Node:
         transactions = TransactionService(env, replicas, peers, membership)
         cleaner = CompactionService(env, replicas, peers)
         scrubber = ScrubService(env, replicas, peers)
+        # Tiered storage. A node without a bucket never imports it.
+        self.history: HistoryService | None = None
+        if objects is not None:
+            from millweir.server.node.history import service as history
+
+            self.history = history.HistoryService(env, replicas, objects, membership, cleaner)
+        elif settings[LOG_REMOTE_STORAGE_ENABLE]:
+            require_bucket(settings, LOG_REMOTE_STORAGE_ENABLE.name)
         self.registry = RegistryPort()
         self.monitor = monitor = Monitor(
             env, replicas, peers, membership, listener, self.endpoints, meters, groups
@@ -215,6 +214,8 @@ class Node:
             clean_epoch = -1  # and the logs stay untouched, since joining is about to fail
         elif self._ownership.cluster_id is not None:
             is_whole = self.replicas.recover(clean=clean_epoch >= 0)
+            if self.history is None:
+                self.replicas.refuse_tiered()
             if clean_epoch >= 0 and not is_whole:
                 _log.warning("committed records are missing here; other replicas are preferred")
                 clean_epoch = -1

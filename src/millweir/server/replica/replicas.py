@@ -10,6 +10,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from millweir.failure import MillweirError
 from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.server.log import files
 from millweir.server.log.config import LogConfig
@@ -113,6 +114,15 @@ class Replicas:
             self._unclaimed[topic, index] = topic_id, log
             ends[log.directory] = log.end_offset
         return all(ends.get(name, 0) >= end for name, end in self._saved.partitions.items())
+
+    def refuse_tiered(self) -> None:
+        """For a node without a bucket, once its logs are recovered."""
+        for _, log in self._unclaimed.values():
+            if log.partition_start < log.start_offset:
+                raise MillweirError(
+                    f"offsets {log.partition_start} to {log.start_offset - 1} of {log.directory} "
+                    "are only in the cluster's bucket; start with its remote.storage.url"
+                )
 
     def start(self) -> None:
         clock, settings = self._environment.clock, self._settings

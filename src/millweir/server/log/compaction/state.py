@@ -2,7 +2,7 @@
 
 A tombstone or marker may go only below the floor: the offset that every replica, in sync or not,
 has compacted to. Below it no copy of a deleted or aborted record is left to come back, so a
-replica that is away holds the floor where it is.
+replica that is away holds the floor where it is. The copy in a bucket counts as a replica.
 
 The leader takes the lowest report of two complete rounds in a row. One is not enough: a replica
 could report, lose its disk, and copy old records from another that compacts and reports later.
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from millweir.server.log.compaction import checkpoint
 from millweir.server.log.compaction.checkpoint import CleanerCheckpoint
 from millweir.server.log.compaction.plan import Consensus, Plan, make_plan, wanted_offset
+from millweir.server.log.config import NEVER
 from millweir.server.log.log import Log
 from millweir.server.ports import Disk
 
@@ -37,10 +38,11 @@ class CompactionState:
         self._replicas: Sequence[int] = ()
         self._leader_epoch = -1
         self._last_round = 0
+        self._in_bucket = NEVER
 
-    def refresh(self, leader_epoch: int, replicas: Sequence[int]) -> None:
+    def refresh(self, leader_epoch: int, replicas: Sequence[int], in_bucket: int = NEVER) -> None:
         """Forget what a truncation, an election or a reassignment has outdated."""
-        log = self._log
+        log, self._in_bucket = self._log, in_bucket
         was_cut = log.history != self._history
         if was_cut:
             stored = checkpoint.read(self._disk, log.directory)
@@ -63,13 +65,14 @@ class CompactionState:
         """As the leader, take in the replicas' answers, its own among them."""
         floor = self.consensus.floor
         if all(replica in reports for replica in self._replicas):
-            lowest = min(report.cleaned for report in reports.values())
+            lowest = min(self._in_bucket, *(report.cleaned for report in reports.values()))
             floor, self._last_round = max(floor, min(lowest, self._last_round)), lowest
         self.consensus = Consensus(floor, max(report.wanted for report in reports.values()))
 
     def plan(self, stable_offset: int, now_ms: int) -> Plan | None:
         alone = len(self._replicas) == 1
-        consensus = Consensus(floor=self.checkpoint.cleaned) if alone else self.consensus
+        own_floor = min(self.checkpoint.cleaned, self._in_bucket)
+        consensus = Consensus(floor=own_floor) if alone else self.consensus
         return make_plan(self._log, self.checkpoint, stable_offset, consensus, now_ms)
 
     def record(self, cleaned: int, first_leftover: int | None, now_ms: int) -> None:

@@ -33,7 +33,7 @@ REMOTE_STORAGE_CACHE_BYTES = Setting(
 REMOTE_STORAGE_DELETE_DELAY_MS = Setting(
     "remote.storage.delete.delay.ms",
     long(0),
-    60 * 60 * 1000,
+    15 * 60 * 1000,
     "How long an object stays in the bucket once nothing names it, for readers that are under way.",
     dynamic=True,
 )

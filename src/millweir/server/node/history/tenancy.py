@@ -13,6 +13,7 @@ Invariants:
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +22,7 @@ from millweir.buckets.bucket import Bucket, BucketError
 from millweir.buckets.opening import NoConditionalWrites, require_conditional_writes
 from millweir.failure import MillweirError
 from millweir.history.owner import OWNER_KEY, Owner, decode_owner, encode_owner
+from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.metadata.settings.history import REMOTE_STORAGE_MAX_LAG_MS
 from millweir.server.node.environment import Environment
 from millweir.server.pending import Pending
@@ -41,12 +43,15 @@ class ForeignPrefix(BucketError):
 
 
 class Tenancy:
-    def __init__(self, env: Environment, store: ObjectStore) -> None:
+    def __init__(
+        self, env: Environment, store: ObjectStore, on_replaced: Callable[[], object]
+    ) -> None:
+        self._on_replaced = on_replaced
+        self._throttle = LogThrottle()
         self._env = env
         self._store = store
         self.is_fenced = False
-        self.token: str | None = None
-        """That of `cluster.json`. When it changes, all that was read from the bucket is stale."""
+        self._token: str | None = None
         self._failure: str | None = "the bucket has not answered yet"
         self._disagreement: str | None = None
         self._failures = 0
@@ -98,6 +103,14 @@ class Tenancy:
         """A request has failed: find out whether the bucket as a whole is away."""
         if not self._failures:
             self._doubt.resolve(None)
+
+    def report(self, what: str, error: Exception) -> None:
+        """Log a failure, unless the bucket is known to be away: one of its kind in a minute."""
+        self.doubt()
+        if not self.problem and self._throttle.is_news(
+            type(error).__name__, self._env.clock.monotonic_ms()
+        ):
+            _log.error("%s, and will try again: %s", what, error)
 
     async def confirm(self) -> bool:
         """Ask the bucket afresh whether this node may change it."""
@@ -157,11 +170,14 @@ class Tenancy:
                 f"{url} is as it was before this cluster was restored; put back its newer "
                 "objects, or give remote.storage.url another prefix"
             )
-        if self.token not in (None, owner.token):
+        if self._token not in (None, owner.token):
             _log.error("%s was emptied or replaced; uploading again what the disks hold", url)
+            self._on_replaced()
+        elif owner.token == own.token and image.topics:
+            _log.warning("%s has no history of this cluster; uploading what the disks hold", url)
         elif self._failures:
             _log.info("%s answers again, and uploads go on", url)
-        self.token, self._failure, self._failures = owner.token, None, 0
+        self._token, self._failure, self._failures = owner.token, None, 0
 
 
 def _probe(bucket: Bucket) -> None:

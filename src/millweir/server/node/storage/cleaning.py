@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
 from millweir.protocol.messages.compaction import CompactionNews, CompactionRequest
@@ -15,6 +16,7 @@ from millweir.records.errors import BadBatch
 from millweir.server.log.compaction.cleaner import Cleaner, Limits, Overtaken
 from millweir.server.log.compaction.plan import Plan, should_roll
 from millweir.server.log.compaction.state import CompactionState, Report
+from millweir.server.log.config import NEVER
 from millweir.server.log.segment import DamagedSegment
 from millweir.server.metadata.settings.compaction import (
     LOG_CLEANER_BACKOFF_MS,
@@ -42,6 +44,8 @@ class CompactionService(Service):
         self._env = env
         self._replicas = replicas
         self._peers = peers
+        self.cleaned_in_bucket: Callable[[Replica], int] = lambda replica: NEVER
+        """How far a leader's copy in the bucket is compacted, if there is one."""
         self._states: dict[Replica, CompactionState] = {}
         self._retry_at_ms: dict[Replica, float] = {}
         self._tasks: list[Task[None]] = []
@@ -59,7 +63,7 @@ class CompactionService(Service):
         state = self._states.get(replica)
         if state is None:
             state = self._states[replica] = CompactionState(self._env.disk, replica.log)
-        state.refresh(replica.leader_epoch, replica.state.replicas)
+        state.refresh(replica.leader_epoch, replica.state.replicas, self.cleaned_in_bucket(replica))
         return state
 
     def _backoff_ms(self) -> int:
