@@ -1,14 +1,15 @@
 """Where a partition's offsets lie in the bucket: its manifest, pages and indexes, within a budget.
 
-A remembered manifest serves only below its tiered end, where the records and their aborts are
-final. Its objects may have been replaced since, so a reader that misses one forgets it.
+A remembered manifest serves only for offsets that were tiered, and had left the disk, when it was
+read: a new leader may still cut off the rest. Its objects may have been replaced since, so a reader
+that misses one forgets it.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -34,6 +35,15 @@ _ITEM_BYTES = 400
 _FAILURE_PAUSE_MS = 250
 """Some clients ask again at once after an error."""
 _QUIET_MS = 10_000
+
+
+class View(NamedTuple):
+    manifest: Manifest
+    local_start: int
+    """The log's, when the manifest was asked for. From there on the two may disagree."""
+
+
+_Sighting: TypeAlias = tuple[Manifest | None, int]
 
 
 def partition_key(replica: Hosted) -> Hashable:
@@ -72,21 +82,19 @@ class Catalog:
             raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, str(error)) from None
 
     async def newest_manifest(self, replica: Hosted) -> Manifest | None:
-        key = partition_key(replica)
-        self._forget(key)
-        self._loading.pop(key, None)  # It may have been read before the last change.
-        return await self._manifest(replica)
+        return (await self._newest(replica))[0]
 
-    async def manifest_with(self, replica: Hosted, offset: int) -> Manifest:
-        manifest = await self._manifest(replica)
-        if manifest is None or not manifest.start <= offset < manifest.tiered_end:
-            manifest = await self.newest_manifest(replica)
+    async def view_of(self, replica: Hosted, offset: int) -> View:
+        """One that has this offset, which is below the local start."""
+        manifest, local_start = await self._manifest(replica)
+        if manifest is None or not manifest.start <= offset < min(manifest.tiered_end, local_start):
+            manifest, local_start = await self._newest(replica)
         if manifest is None or not manifest.start <= offset < manifest.end:
             raise BucketError(
                 f"{self._store.url} lacks offset {offset}; put back the objects that were removed, "
                 "or give those records up with `millweir topic trim`"
             )
-        return manifest
+        return View(manifest, local_start)
 
     async def piece(
         self, replica: Hosted, chain: Chain, offset: int, timestamp: int = ANY_TIME
@@ -101,11 +109,10 @@ class Catalog:
             found: Piece | None = end.value
             return found
 
-    async def piece_at(self, replica: Hosted, offset: int) -> tuple[Manifest, Piece]:
-        manifest = await self.manifest_with(replica, offset)
+    async def piece_at(self, replica: Hosted, manifest: Manifest, offset: int) -> Piece:
         piece = await self.piece(replica, manifest.chain, offset)
         assert piece is not None, "a chain has no gap"
-        return manifest, piece
+        return piece
 
     def page(self, replica: Hosted, page: Page) -> Pending[Chain]:
         return self._get(replica, page.name, lambda folder: folder.page(page), len)
@@ -118,21 +125,28 @@ class Catalog:
 
         return self._get(replica, piece.name, load, lambda it: len(it.blocks) + len(it.aborts))
 
-    async def _manifest(self, replica: Hosted) -> Manifest | None:
-        def load(folder: Folder) -> Manifest | None:
+    async def _newest(self, replica: Hosted) -> _Sighting:
+        key = partition_key(replica)
+        self._forget(key)
+        self._loading.pop(key, None)  # It may have been read before the last change.
+        return await self._manifest(replica)
+
+    async def _manifest(self, replica: Hosted) -> _Sighting:
+        local_start, generation = replica.log.start_offset, self._env.image.generation
+        url = self._store.url
+
+        def load(folder: Folder) -> _Sighting:
             stored = folder.manifest()
-            return stored.manifest if stored else None
+            if stored and stored.manifest.generation > generation:
+                raise BucketError(f"{url} belongs to a cluster that was restored from it")
+            if not stored or stored.manifest.is_deleted or stored.manifest.generation < generation:
+                return None, local_start
+            return stored.manifest, local_start
 
-        def count(found: Manifest | None) -> int:
-            return len(found.chain) + len(found.epochs) if found else 0
+        def count(found: _Sighting) -> int:
+            return len(found[0].chain) + len(found[0].epochs) if found[0] else 0
 
-        manifest = await self._get(replica, partition_key(replica), load, count)
-        generation = self._env.image.generation
-        if manifest is None or manifest.is_deleted or manifest.generation < generation:
-            return None
-        if manifest.generation > generation:
-            raise BucketError(f"{self._store.url} belongs to a cluster that was restored from it")
-        return manifest
+        return await self._get(replica, partition_key(replica), load, count)
 
     def _get(
         self, replica: Hosted, key: Hashable, load: Callable[[Folder], T], count: Callable[[T], int]

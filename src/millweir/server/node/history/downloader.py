@@ -122,8 +122,11 @@ class Downloader:
 
         With `spare`, it is ahead of the reader, and is left out if it takes more than that.
         """
-        partition, local_start = partition_key(replica), replica.log.start_offset
-        manifest, piece = await self._catalog.piece_at(replica, offset)
+        partition = partition_key(replica)
+        manifest, local_start = await self._catalog.view_of(replica, offset)
+        if offset >= local_start:  # The log was started over.
+            return None
+        piece = await self._catalog.piece_at(replica, manifest, offset)
         index = await self._catalog.index(replica, piece)
         if extent := self._cache.find(partition, offset):
             return extent
@@ -131,7 +134,9 @@ class Downloader:
         first, end = (
             (min(offset, blocks[0].first), blocks[-1].end) if blocks else (offset, piece.end)
         )
-        extent = Extent(partition, first, end, max(sum(each.size for each in blocks), 1))
+        extent = Extent(
+            partition, first, min(end, local_start), max(sum(each.size for each in blocks), 1)
+        )
         if spare is not None and (extent.size > spare or not self._cache.spares(extent.size)):
             return None
         aborts = aborts_touching(piece, index, first, end)

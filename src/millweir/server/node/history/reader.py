@@ -68,7 +68,7 @@ class HistoryReader(History):
         if download.local_start not in (None, log.start_offset):
             self._cache.remove(extent)
             return self._downloader.demand(replica, offset, max_bytes)
-        cut = download.cut(offset, max_bytes, min(limit, log.start_offset, extent.end), min_one)
+        cut = download.cut(offset, max_bytes, min(limit, extent.end), min_one)
         records: Bytes = cut.records
         if not records and cut.end > offset:  # Compaction left none, and the reader must go on.
             end = min(cut.end, offset + MAX_RELATIVE_OFFSET)
@@ -78,7 +78,7 @@ class HistoryReader(History):
         ]
         if download.local_start is not None:
             aborted = list(dict.fromkeys(aborted + log.aborted_ranges(offset, cut.end)))
-        if cut.end >= min(extent.end, log.start_offset):
+        if cut.end >= extent.end:
             self._cache.spend(extent)
         if cut.records:
             blocks, following = download.blocks, download.block_number(cut.end)
@@ -100,7 +100,8 @@ class HistoryReader(History):
     async def _retention_used(self, replica: Hosted, offset: int) -> float:
         log, config, used = replica.log, replica.log.config, 0.0
         with suppress(BucketError):
-            manifest, piece = await self._catalog.piece_at(replica, offset)
+            manifest, _ = await self._catalog.view_of(replica, offset)
+            piece = await self._catalog.piece_at(replica, manifest, offset)
             if config.deletes and config.retention_ms >= 0:
                 last_ms = piece.appended_ms if config.by_arrival else piece.max_timestamp
                 used = (self._clock.wall_ms() - last_ms) / max(config.retention_ms, 1)
@@ -130,8 +131,8 @@ class HistoryReader(History):
         offset = manifest.end if must and manifest.tiered_end <= own_end else manifest.tiered_end
         if offset <= max(own_end, start):
             return None
-        piece = await catalog.piece(replica, manifest.chain, offset - 1)
-        assert piece is not None and piece.end == offset
+        piece = await catalog.piece_at(replica, manifest, offset - 1)
+        assert piece.end == offset
         producers = await catalog.run(replica, partial(producers_after, piece))
         past = Past(start, list(manifest.epochs), producers)
         return Resumption(offset, past, _bytes_between(manifest.chain, own_end, offset))
@@ -150,7 +151,7 @@ class HistoryReader(History):
             return ReplicaCopy(CopyStatus.LACKING, end)
         if first < manifest.start:
             return ReplicaCopy(CopyStatus.LACKING, min(manifest.start, end))
-        _, piece = await self._catalog.piece_at(replica, first)
+        piece = await self._catalog.piece_at(replica, manifest, first)
         epochs = Epochs(replica.log.contents.epochs.entries())
         return await self._catalog.run(replica, partial(_copy_from, piece, epochs, first, end))
 

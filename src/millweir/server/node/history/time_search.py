@@ -30,7 +30,7 @@ class HistorySearch:
         catalog, replica, offset = self._catalog, self._replica, self._start
         if offset >= self._end:
             return None
-        chain = (await catalog.manifest_with(replica, self._end - 1)).chain
+        chain = (await catalog.view_of(replica, self._end - 1)).manifest.chain
         if timestamp is None:
             timestamp = await self._greatest(chain, -1)
         if timestamp < 0:
