@@ -6,9 +6,11 @@ The cluster holds all the state, so a move goes on if this process ends.
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from millweir.cli.admin.freed_space import Segments, segments_of
 from millweir.cli.cluster.survey import read_image, read_sizes
 from millweir.client.cluster import Cluster, TopicPartition
 from millweir.client.errors import check
@@ -23,6 +25,7 @@ from millweir.protocol.nesting import by_topic
 from millweir.server.metadata.image import ClusterImage
 
 POLL_S = 0.25
+MAX_TOPICS_LOOKED_INTO = 10
 
 
 class MoveProgress(NamedTuple):
@@ -54,7 +57,26 @@ def in_progress(cluster: Cluster, image: ClusterImage) -> list[MoveProgress]:
         found.append(
             MoveProgress(name, index, target, adding, removing, copied, size * len(adding))
         )
-    return found
+    if not any(broker.bucket for broker in image.brokers.values()):
+        return found
+    # A new replica skips what is tiered, so it has less to copy than its leader holds.
+    largest = sorted(found, key=lambda each: each.copied_bytes - each.total_bytes)
+    names = list(dict.fromkeys(each.topic for each in largest))[:MAX_TOPICS_LOOKED_INTO]
+    segments = {name: segments_of(cluster, name) for name in names}
+    return [_by_offsets(each, segments.get(each.topic) or {}) for each in found]
+
+
+def _by_offsets(move: MoveProgress, segments: Segments) -> MoveProgress:
+    """With a total of what was copied and what follows each new replica's end."""
+    held = [(node, each) for (node, index, _), each in segments.items() if index == move.partition]
+    left = 0
+    for new in move.adding:
+        end = max((each.end for node, each in held if node == new), default=0)
+        beyond: Counter[int] = Counter()
+        for node, (_, base, after, size) in held:
+            beyond[node] += size * max(after - max(base, end), 0) // max(after - base, 1)
+        left += max(beyond.values(), default=0)
+    return move._replace(total_bytes=move.copied_bytes + left) if held else move
 
 
 def follow(
