@@ -66,7 +66,7 @@ def tool(cluster):
     """`tool("TopicCommand")("--list")`"""
     command = java_command(Path(__file__).with_name("Tools.java"))
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as jvm:
-        yield lambda name: Tool(jvm, name, cluster.bootstrap_servers)
+        yield lambda name, bootstrap=cluster.bootstrap_servers: Tool(jvm, name, bootstrap)
         jvm.kill()
 
 
