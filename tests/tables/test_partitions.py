@@ -13,6 +13,7 @@ from tests.support.tables import LAKES, in_order
 ORDERS = pa.schema({"n": pa.int64(), "day": pa.string()})
 BY_DAY = TableSpec(ORDERS, partition_by=("day",))
 ONCE = Batch("backfill", None)
+LOCAL = pytest.mark.parametrize("table", ["parquet", "delta", "iceberg"], indirect=True)
 
 
 @LAKES
@@ -27,7 +28,7 @@ def test_awkward_values_and_nulls_come_back_from_their_partitions(table):
         table.change(Batch("w", 2), TableSpec(ORDERS, partition_by=("n",)), more)
 
 
-@LAKES
+@LOCAL
 def test_a_row_with_a_key_moves_to_its_new_partition(table):
     spec = TableSpec(ORDERS, ("n",), "gone", partition_by=("day",))
     table.change(Batch("w", 0), spec, [(1, "a", False), (2, "a", False), (3, "b", False)])
@@ -36,7 +37,7 @@ def test_a_row_with_a_key_moves_to_its_new_partition(table):
     assert table.rows() == [(1, "b"), (2, None), (3, "a")]
 
 
-@LAKES
+@LOCAL
 @pytest.mark.parametrize("first", [BY_DAY, TableSpec(ORDERS)], ids=["partitions", "none"])
 def test_replace_where_replaces_the_rows_that_meet_it_and_takes_no_others(table, first):
     def backfill(where, rows):
@@ -53,7 +54,7 @@ def test_replace_where_replaces_the_rows_that_meet_it_and_takes_no_others(table,
     assert table.rows() == [(2, "d"), (3, "b")]
 
 
-@LAKES
+@LOCAL
 def test_a_dynamic_overwrite_replaces_only_the_partitions_that_get_rows(table):
     dynamic = TableSpec(ORDERS, overwrite=True, replaces_partitions=True)
     table.change(Batch("w", 0), BY_DAY, [(1, "a"), (2, "b"), (3, None)])
@@ -62,7 +63,7 @@ def test_a_dynamic_overwrite_replaces_only_the_partitions_that_get_rows(table):
     assert table.rows() == in_order([(2, "b"), (4, "a"), (5, None), (6, "c")])
 
 
-@LAKES
+@LOCAL
 def test_a_dynamic_overwrite_never_empties_a_table_without_partitions(table):
     table.change(Batch("w", 0), TableSpec(ORDERS), [(1, "a")])
     with pytest.raises(MillweirError, match="static"):

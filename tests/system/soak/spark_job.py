@@ -45,9 +45,12 @@ class SparkJob:
 
     def read(self):
         """By partition and offset."""
-        rows = [
-            (row["partition"], row["offset"], row["value"])
-            for path in (self._directory / "table").glob("[!_.]*.parquet")
-            for row in pq.read_table(path).to_pylist()
-        ]
+        try:
+            rows = [
+                (row["partition"], row["offset"], row["value"])
+                for path in (self._directory / "table").glob("[!_.]*.parquet")
+                for row in pq.read_table(path).to_pylist()
+            ]
+        except FileNotFoundError:  # small files were joined meanwhile
+            return []
         return [Entry.decode(value) for *_, value in sorted(rows)]
