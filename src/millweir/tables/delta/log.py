@@ -6,8 +6,7 @@ and never changes, so of two writers one wins and the other reads what it did.
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import count, takewhile
 from typing import Any, TypeAlias, TypeVar
@@ -17,7 +16,7 @@ import pyarrow as pa
 
 from millweir.buckets.bucket import Bucket, Listed
 from millweir.failure import MillweirError
-from millweir.tables.data_files import StoredFile
+from millweir.tables.data_files import StoredFile, in_parallel
 
 LOG = "_delta_log"
 HOME = "_millweir"
@@ -31,7 +30,6 @@ _NAME = re.compile(
 )
 _NUMBERED = re.compile(rf"{LOG}/\d{{20}}\.")
 _CHECKPOINTS_APART = 200  # at most, as a rule; a wrong guess costs one more listing
-_MAX_REQUESTS = 16
 _MAX_READ_AHEAD = 256
 
 Json = dict[str, Any]
@@ -39,7 +37,6 @@ Entry = list[Json]
 """Actions, each an object with one key: its kind."""
 _Piece: TypeAlias = Entry | pa.RecordBatch
 A = TypeVar("A")
-B = TypeVar("B")
 
 
 class HistoryGone(MillweirError):
@@ -78,11 +75,6 @@ def encoded(entry: Entry) -> bytes:
 
 def of_kind(kind: str, *entries: Entry) -> list[Json]:
     return [action[kind] for entry in entries for action in entry if action.get(kind)]
-
-
-def in_parallel(ask: Callable[[A], B], about: Sequence[A]) -> list[B]:
-    with ThreadPoolExecutor(_MAX_REQUESTS) as pool:
-        return list(pool.map(ask, about))
 
 
 class _Head(msgspec.Struct):

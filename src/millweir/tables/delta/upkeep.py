@@ -16,11 +16,12 @@ from urllib.parse import unquote
 
 from millweir.buckets.bucket import Listed, NoSuchObject
 from millweir.failure import MillweirError
+from millweir.tables.data_files import in_parallel
 from millweir.tables.delta import files, library, log, marks
 from millweir.tables.delta.commit import commit
 from millweir.tables.delta.files import Part, now_ms
 from millweir.tables.delta.layout import Layout
-from millweir.tables.delta.log import HOME, Entry, Json, Snapshot, identity, in_parallel
+from millweir.tables.delta.log import HOME, Entry, Json, Snapshot, identity
 from millweir.tables.delta.protocol import is_set
 from millweir.tables.delta.statistics import row_count
 from millweir.tables.sink import Batch
