@@ -18,6 +18,7 @@ from millweir.pipelines.sql.csv_text import csv_chunks, csv_header
 from millweir.pipelines.sql.statements import split_statements
 from tests.support.programs import millweir
 from tests.support.spark import require_spark
+from tests.support.spark_cluster import connect_server
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.spark
@@ -105,6 +106,18 @@ def test_piped_statements_run_until_one_fails(topics):
     flags = ["-b", topics.bootstrap, "-o", "csv", "--schema", f"{topic}=n double"]
     done = millweir("sql", *flags, input=script, check=False)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "x\na\nn\n1.0\n", 1)
+
+
+@pytest.mark.soak
+def test_each_statement_is_narrowed_anew_through_spark_connect(topics, tmp_path):
+    require_spark()
+    topic = topics.create()
+    topics.send(topic, [{"n": 1}, {"n": 2}, b"not JSON"])
+    script = "".join(f"SELECT n FROM `{topic}` WHERE _offset = {at};" for at in (0, 1))
+    script += f"SHOW TABLES LIKE '{topic}'"
+    with connect_server(tmp_path) as url:
+        done = millweir("sql", "-b", topics.bootstrap, "-o", "csv", "--master", url, input=script)
+    assert done.stdout == f"n\n1\nn\n2\nname,kind\n{topic},topic\n"
 
 
 @pytest.mark.parametrize(

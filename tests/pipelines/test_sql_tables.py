@@ -75,6 +75,16 @@ def test_a_stream_into_a_bucket_looks_rows_up_in_a_table(
         assert sql(f"SELECT * FROM `{into.address}`") == [("tea", total)]
 
 
+def test_a_plan_shows_its_topic_and_no_password(spark, topics):
+    topic, lines = topics.create(), []
+    topics.send(topic, [{"n": 1}])
+    reading = QueryOptions(topics.options() | {"kafka.unused.password": "hunter2"})
+    query = f"EXPLAIN EXTENDED SELECT n FROM `{topic}`"
+    run_query(spark, query, reading, lambda rows: lines.extend(text_rows(rows)), None, None)
+    assert "BatchScan millweir" in str(lines)
+    assert "hunter2" not in str(lines)
+
+
 def test_a_password_in_a_name_is_not_repeated(sql):
     with pytest.raises(MillweirError, match="a query reads topics, parquet:DIR") as refusal:
         sql("SELECT * FROM `postgresql://ann:hunter2@127.0.0.1/shop`")

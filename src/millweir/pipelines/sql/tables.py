@@ -1,5 +1,6 @@
 """Makes a view of each topic and table that a query names, when Spark first misses it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ from millweir.pipelines.sql.usage import Usage, quoted
 LATE_ROWS = "late rows of "
 """Before a topic's name, the observed metric that counts them."""
 _RECORDS_A_BATCH = 500_000
+_EXPLAINED = re.compile(r"(?is)\s*EXPLAIN\s+(?:(?:EXTENDED|CODEGEN|COST|FORMATTED)\s+)?(.*)")
 _T = TypeVar("_T")
 
 
@@ -67,7 +69,7 @@ def analyzed(
     """
     _drop_views(spark, query_options.latest)  # those of an earlier run
     sources = _Sources(spark, query, query_options, checkpoint)
-    rows, made = _with_topics(spark, partial(spark.sql, query), sources.table, keeps=is_remote())
+    rows, made = _with_topics(spark, partial(_sql, spark, query), sources.table, keeps=is_remote())
     if cleanup and is_remote():
         cleanup.callback(_drop_views, spark, made)
     if not query_options.is_one_of_many:
@@ -80,6 +82,12 @@ def analyzed(
         in_order = partial(sources.in_order, merges="true" if key else "auto")
         rows, _ = _with_topics(spark, partial(spark.sql, query), in_order, keeps=is_remote())
     return rows
+
+
+def _sql(spark: SparkSession, query: str) -> DataFrame:
+    if explained := _EXPLAINED.fullmatch(query):  # which would print a missing table's error
+        spark.sql(f"DESCRIBE QUERY {explained[1]}")
+    return spark.sql(query)
 
 
 class _Sources:
