@@ -246,5 +246,6 @@ def _own(topic_id):
     yield Row(m.scrub.VerifyRequest(), "alter cluster")
     yield Row(m.scrub.ReadCopyRequest(topic_id), node)
     yield Row(m.compaction.CompactionRequest(), node)
+    yield Row(m.backup.BackupRequest(), node)
     yield Row(ShareProgressRequest(f"{NAME}-elsewhere"), node)
     yield Row(ShareResumeRequest(f"{NAME}-elsewhere"), node)

@@ -28,7 +28,7 @@ def make_certificates(directory, *addresses):
 
 
 class Host:
-    def __init__(self, root, id, etcd_endpoint):
+    def __init__(self, root, id, etcd_endpoint, properties=""):
         ip = require_address(f"127.0.0.{id}")
         self._port = ReservedPort()
         self._process = None
@@ -38,7 +38,7 @@ class Host:
         self.data = root / f"data-{id}"
         self.log = root / f"log-{id}"
         make_certificates(root, ip)
-        (self.etc / "server.properties").write_text(self._local("server.properties"))
+        (self.etc / "server.properties").write_text(self._local("server.properties") + properties)
         lines = shlex.split(self._local("node.env"), comments=True)
         self.environment = dict(line.split("=", 1) for line in lines)
         self.environment |= {

@@ -1,6 +1,8 @@
 """The procedures of docs/operations.md."""
 
 import shutil
+import signal
+import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
@@ -14,8 +16,11 @@ from millweir.testing.topics import read_topic
 from tests.cli.conftest import Cli
 from tests.support.etcd import EtcdCluster
 from tests.support.programs import require, run
+from tests.support.registry import record
 from tests.support.security import OWN_PASSWORD, Secured, acl, cluster_of, connect
+from tests.support.serving import MILLWEIR
 from tests.support.waiting import wait_until
+from tests.system.backup.real import LocalCli, await_point
 from tests.system.operations.hosts import EXAMPLES, Host, make_certificates, start
 
 pytestmark = pytest.mark.millweir_only
@@ -24,7 +29,8 @@ pytestmark = pytest.mark.millweir_only
 class Site:
     """Three hosts, and the operator's shell."""
 
-    def __init__(self, root, cleanup, capsys, monkeypatch):
+    def __init__(self, root, cleanup, capsys, monkeypatch, properties=""):
+        self._properties = properties
         make_certificates(root, "127.0.0.1")
         self.pem = root / "for-etcd"
         shutil.copytree(root / "127.0.0.1", self.pem)
@@ -40,7 +46,7 @@ class Site:
         start(*self.hosts)
 
     def host(self, id):
-        host = Host(self.root, id, self.etcd.members[0].endpoint)
+        host = Host(self.root, id, self.etcd.members[0].endpoint, self._properties)
         self._cleanup.callback(host.remove)
         return host
 
@@ -124,7 +130,77 @@ def test_systemd_accepts_the_unit(tmp_path):
     assert "millweir.service" not in checked.stdout + checked.stderr
 
 
-def test_a_cluster_is_restored_from_a_backup_and_refuses_half_of_one(site):
+@pytest.fixture
+def backed_up_site(tmp_path, capsys, monkeypatch, s3):
+    properties = f"remote.storage.url={s3.url}\nremote.storage.max.lag.ms=2000\n"
+    properties += "offsets.topic.num.partitions=2\ntransaction.state.log.num.partitions=2\n"
+    with ExitStack() as cleanup:
+        yield Site(tmp_path, cleanup, capsys, monkeypatch, properties)
+
+
+def test_a_cluster_that_lost_every_host_comes_back_from_its_bucket(backed_up_site, s3, capsys):
+    site, files = backed_up_site, backed_up_site.root / "files"
+    cluster = Secured(site.admin)
+    site.cli.text("topic", "create", "orders", "--partitions", 3)
+    site.cli.text("topic", "create", "rows")
+    cluster.add_users("app")
+    cluster.grant(acl("app", "all", "topic", "orders"), acl("app", "read", "group", "orders"))
+    app = cluster.settings("app")
+    send(app, b"1", b"2", b"3")
+    (site.root / "order.avsc").write_text(record("id"))
+    site.cli.text("schema", "register", "typed-value", site.root / "order.avsc")
+    schemas = site.cli.rows("schema", "list")
+    files.mkdir()
+    (site.root / "files.toml").write_text(
+        '[sources.files]\ntype = "directory"\npath = "files"\ntopic = "rows"\n'
+    )
+
+    def import_file(name, count):
+        """Runs the connector until its topic has so many rows."""
+        (files / f"{name}.jsonl").write_text(f'{{"name": "{name}"}}\n')
+        command = [*MILLWEIR, "connector", "run", site.root / "files.toml", "-b", site.cli.address]
+        with subprocess.Popen(command) as connector:
+            try:
+                wait_until(lambda: len(rows()) >= count, "the file's row")
+            finally:
+                connector.terminate()
+
+    def rows():
+        return [each[4] for each in read_topic([site.hosts[0].address], "rows", site.admin)]
+
+    import_file("first", 1)
+    await_point(s3.bucket(), lambda: committed(app, 0))
+    for host in site.hosts:
+        host.stop(signal.SIGKILL)
+        host.data.rename(host.data.with_suffix(".old"))
+        host.environment["METADATA"] = host.environment["METADATA"].replace("production", "second")
+
+    first, second, third = site.hosts
+    where = ("--data-dir", first.data, "--metadata", first.environment["METADATA"])
+    report = LocalCli(None, capsys).one("cluster", "restore", "--from", s3.url, *where)
+    assert sum(each["end"] for each in report["partitions"] if each["topic"] == "orders") == 3
+    start(first)
+    send(app, b"4")  # though min.insync.replicas is 2
+    third.data.with_suffix(".old").rename(third.data)
+    third.spawn()
+    assert not third.is_ready()
+    assert "from before a restore" in third.log.read_text()
+    third.stop()
+    shutil.rmtree(third.data)
+    start(second, third)
+
+    wait_until(lambda: site.replicas() == {1, 2, 3}, "the replicas to grow")
+    assert site.values() == [b"1", b"2", b"3", b"4"]
+    assert committed(app) == 0
+    assert site.cli.rows("schema", "list") == schemas
+    with cluster_of(app) as limited:
+        assert [each.name for each in limited.metadata().topics] == ["orders"]
+    import_file("second", 2)
+    assert [b"first" in each for each in rows()] == [True, False]
+
+
+@pytest.mark.soak
+def test_a_cluster_is_restored_from_copies_of_its_disks_and_refuses_half_of_them(site):
     cluster, backup = Secured(site.admin), site.root / "backup"
     site.cli.text("topic", "create", "orders", "--partitions", 3)
     cluster.add_users("app")

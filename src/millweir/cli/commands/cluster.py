@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from millweir.cli.cluster import moves as reassignment
-from millweir.cli.cluster import plans, report, survey, verify
+from millweir.cli.cluster import plans, report, restore, survey, verify
 from millweir.cli.connecting import identity
 from millweir.cli.options import (
     DEFAULT_BOOTSTRAP,
@@ -26,8 +26,9 @@ from millweir.server.controller.balance import BalancePlanner
 from millweir.server.controller.elections import PREFERRED, UNCLEAN
 from millweir.server.metadata.image import ClusterImage
 
-app = typer.Typer(help="Look at a cluster, move its partitions, or move its metadata.")
+app = typer.Typer(help="Look at a cluster, move its partitions or its metadata, or restore it.")
 app.command()(verify.verify)
+app.command()(restore.restore)
 
 NodeId = Annotated[int, typer.Argument(metavar="NODE", min=0, max=2**31 - 1, help="A node's id.")]
 Topics = Annotated[

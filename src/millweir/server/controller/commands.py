@@ -28,6 +28,8 @@ class Identity(Struct, frozen=True):
     term: bytes | None = None
     """The incarnation of the controller at that position, if it is known."""
     bucket: str = ""
+    generation: int = 0
+    """How often its data directory's cluster had been restored."""
 
 
 class IsrChange(NamedTuple):

@@ -1,6 +1,7 @@
 """Reassignments that the controller starts itself, for topics made while a cluster had few nodes.
 
 A partition whose number of replicas nobody chose gains one on each node that joins, up to three.
+A restored one does so up to the number that it had.
 """
 
 from __future__ import annotations
@@ -27,8 +28,9 @@ def add_missing_replicas(context: DecisionContext) -> Decision:
     placement: Placement | None = None
     records: list[Record] = []
     for topic in image.topics.values():
-        factor = configured_replication_factor(context, topic.name) or USUAL_REPLICATION_FACTOR
+        usual = configured_replication_factor(context, topic.name) or USUAL_REPLICATION_FACTOR
         for index, old in enumerate(topic.partitions):
+            factor = old.grows_to or usual
             if len(old.replicas) >= factor or not _may_grow(topic.name, old):
                 continue
             placement = placement or Placement(context)

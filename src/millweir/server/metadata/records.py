@@ -62,6 +62,8 @@ class Partition(Struct, frozen=True, array_like=True, gc=False):
     grows: bool | None = None
     """Whether it gains replicas as nodes join, since nobody chose their number. None if a release
     that does not keep this wrote the partition."""
+    grows_to: int = 0
+    """After a restore, the number of replicas that somebody had chosen for it."""
 
 
 class Controller(Struct, frozen=True, array_like=True):

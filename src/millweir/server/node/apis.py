@@ -5,6 +5,8 @@ To add one, write its file in its feature's folder, with an `endpoint` function,
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from millweir.server.node.admin import (
     acls,
     alter_client_quotas,
@@ -19,6 +21,7 @@ from millweir.server.node.admin import (
     list_config_resources,
     user_scram_credentials,
 )
+from millweir.server.node.backup import backup
 from millweir.server.node.client_quotas import ClientQuotas
 from millweir.server.node.cluster import (
     alter_partition_reassignments,
@@ -99,6 +102,9 @@ from millweir.server.node.transactions.service import TransactionService
 from millweir.server.node.transactions.verifier import TransactionVerifier
 from millweir.server.replica.replicas import Replicas
 
+if TYPE_CHECKING:
+    from millweir.server.node.backup.service import BackupService
+
 
 def api_table(
     *,
@@ -119,6 +125,7 @@ def api_table(
     monitor: Monitor,
     cleaner: CompactionService,
     scrubber: ScrubService,
+    backups: BackupService | None,
     registry_port: registry.RegistryPort,
 ) -> list[Endpoint]:
     return [
@@ -196,6 +203,8 @@ def api_table(
         describe_log_dirs.endpoint(env, replicas),
         read_copy.endpoint(replicas),
         verify.endpoint(env, replicas, scrubber),
+        # backup/
+        backup.endpoint(backups),
         # monitoring/
         vitals.endpoint(monitor),
         # registry/

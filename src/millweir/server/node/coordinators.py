@@ -60,6 +60,11 @@ class Coordinators(Generic[M]):
         runtime = self._runtimes.get(partition)
         return runtime is not None and not runtime.loaded
 
+    def loaded(self, partition: int) -> M | None:
+        """The partition's machine, for reading only. It may hold what is not yet committed."""
+        runtime = self._runtimes.get(partition)
+        return runtime.machine if runtime and runtime.loaded and not runtime.closed else None
+
     def partition_for(self, key: str) -> int:
         """The key's partition, or -1 while the topic does not exist."""
         topic = self._env.image.topics.get(self._topic)

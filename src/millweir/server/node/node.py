@@ -1,7 +1,7 @@
 """A broker: the one place that builds its parts, and the order in which they start and stop.
 
 start: listen -> recover the logs -> join the cluster -> take roles -> serve clients
-stop:  hand over leadership -> close connections -> flush -> mark the stop as clean
+stop:  back up -> hand over leadership -> close connections -> flush -> mark the stop as clean
 """
 
 from __future__ import annotations
@@ -54,6 +54,7 @@ from millweir.server.replica.replica import Replica
 from millweir.server.replica.replicas import Replicas
 
 if TYPE_CHECKING:
+    from millweir.server.node.backup.service import BackupService
     from millweir.server.node.history.service import HistoryService
     from millweir.server.node.sign_in.realm import Realm
 
@@ -156,6 +157,14 @@ class Node:
             self.history = history.HistoryService(env, replicas, objects, membership, cleaner)
         elif settings[LOG_REMOTE_STORAGE_ENABLE]:
             require_bucket(settings, LOG_REMOTE_STORAGE_ENABLE.name)
+        self.backups: BackupService | None = None
+        if self.history is not None:
+            from millweir.server.node.backup import service as backups
+
+            self.backups = backups.BackupService(
+                env, replicas, peers, membership, transactions, self.history
+            )
+            cleaner.cleanable_end = self.backups.partitions.cleanable_end
         self.registry = RegistryPort()
         self.monitor = monitor = Monitor(
             env, replicas, peers, membership, listener, self.endpoints, meters, groups
@@ -164,6 +173,7 @@ class Node:
         # Services start, hear of new metadata and stop in this order.
         self._services: list[Service] = [
             *([monitor] if monitored else []),
+            *([self.backups] if self.backups else []),
             cleaner,
             fetches,
             groups,
@@ -194,6 +204,7 @@ class Node:
             monitor=monitor,
             cleaner=cleaner,
             scrubber=scrubber,
+            backups=self.backups,
             registry_port=self.registry,
         )
         for endpoint in table:
@@ -227,6 +238,8 @@ class Node:
 
     async def stop(self) -> None:
         """A controlled shutdown of a node that has started."""
+        if self.backups is not None:
+            await self.backups.take_last_point()
         await self.membership.leave()
         self._stopped = True
         self.peers.refuse_calls()
@@ -257,6 +270,7 @@ class Node:
             self._refuse_foreign_partitions()
             self.replicas.recover(clean=False)
         self._ownership.cluster_id = cluster_id
+        self._ownership.generation = self.image.generation
         self._ownership.clean_epoch = -1
         self._save_ownership()
 
@@ -330,6 +344,7 @@ class Node:
             rack=self.settings[BROKER_RACK],
             directory_id=self._ownership.directory_id,
             cluster_id=self._ownership.cluster_id,
+            generation=self._ownership.generation,
             clean_epoch=clean_epoch,
             position=max(self._mark.position, self._ownership.position),
             term=self._mark.term if is_marked else None,

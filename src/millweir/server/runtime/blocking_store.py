@@ -17,6 +17,8 @@ from millweir.server.ports import MetadataPage
 FORMAT = 1
 MAX_ENTRY_BYTES = 512 * 1024
 PAGE_ENTRIES = 64
+RESTORE = "a backup"
+"""Where the cluster came from, in the status of a store that `cluster restore` fills."""
 
 
 class StoreStatus(msgspec.Struct, frozen=True):
@@ -82,6 +84,10 @@ def require_live(address: str, status: StoreStatus) -> None:
     if status.state == "moved":
         raise MillweirError(
             f"this cluster's metadata has moved from {address}; pass --metadata {status.other}"
+        )
+    if status.state == "filling" and status.other == RESTORE:
+        raise MillweirError(
+            f"the restore into {address} has not finished; run `millweir cluster restore` again"
         )
     if status.state == "filling":
         raise MillweirError(

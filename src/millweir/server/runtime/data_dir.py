@@ -15,6 +15,9 @@ from millweir.private import make_private
 from millweir.server.log.files import METADATA
 from millweir.server.node.storage.ownership import OWNERSHIP_FILE
 
+RESTORING = "restoring"
+"""The file that marks a directory until `cluster restore` has finished with it."""
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # a `Path` keeps only one of the slashes
 _OWN_FILES = (
     ".lock",
@@ -53,6 +56,24 @@ def lock(directory: Path) -> Callable[[], bool]:
 
     The result tells whether the path still names the directory that is held.
     """
+    fileno = lock_to_restore(directory)
+    if (directory / RESTORING).exists():
+        os.close(fileno)
+        raise MillweirError(
+            f"the restore into {directory} has not finished; run `millweir cluster restore` again"
+        )
+
+    def is_held() -> bool:
+        try:
+            return os.path.samestat(os.fstat(fileno), os.stat(directory / ".lock"))
+        except OSError:
+            return False
+
+    return is_held
+
+
+def lock_to_restore(directory: Path) -> int:
+    """As `lock`, even if a restore is unfinished there, and only until the result is closed."""
     prepare(directory)
     try:
         fileno = os.open(directory / ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -69,14 +90,7 @@ def lock(directory: Path) -> Callable[[], bool]:
         ) from None
     with suppress(OSError):  # The disk may be full, and the number is only for that message.
         os.ftruncate(fileno, os.write(fileno, b"%d\n" % os.getpid()))
-
-    def is_held() -> bool:
-        try:
-            return os.path.samestat(os.fstat(fileno), os.stat(directory / ".lock"))
-        except OSError:
-            return False
-
-    return is_held
+    return fileno
 
 
 def own_metadata(directory: Path) -> str:

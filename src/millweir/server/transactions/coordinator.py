@@ -30,6 +30,7 @@ from millweir.server.metadata.settings.transactions import (
 )
 from millweir.server.pending import Pending
 from millweir.server.transactions import rules
+from millweir.server.transactions.hold import MarkerHold
 from millweir.server.transactions.state import (
     LAST_EPOCH,
     Marker,
@@ -74,10 +75,20 @@ class TransactionChange(NamedTuple):
 class TransactionCoordinator:
     """An operation that needs a new producer id and has no `fresh_id` returns None."""
 
-    def __init__(self, journal: Journal, settings: Settings, write_markers: WriteMarkers) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        settings: Settings,
+        write_markers: WriteMarkers,
+        hold: MarkerHold | None = None,
+    ) -> None:
+        """Only a node that takes backup points has a `hold`, and keeps `last_commits`."""
         self.transactions: dict[str, Transaction] = {}
         self.sinks: dict[str, SinkBatch] = {}
+        self.last_commits: dict[Partition, int] = {}
+        """By partition, the offset of the last record that decided or ended a commit to it."""
         self.journal = journal
+        self._hold = hold
         self._settings = settings
         self._write_markers = write_markers
         self._held: dict[str, dict[Pending[None], None]] = {}
@@ -87,6 +98,8 @@ class TransactionCoordinator:
 
     def replay(self, entry: CoordinatorRecord, offset: int, producer_id: int) -> None:
         name, value = read_entry(entry)
+        if not isinstance(value, SinkBatch):
+            self._note_commit(self.transactions.get(name), value, offset)
         if value is None:
             self.transactions.pop(name, None)
         elif isinstance(value, SinkBatch):
@@ -225,10 +238,16 @@ class TransactionCoordinator:
         self, changes: Sequence[TransactionChange], also: Sequence[CoordinatorRecord] = ()
     ) -> None:
         """Store the changes as one batch. The caller must then `follow_up` on each."""
-        self.journal.write([*(change.record for change in changes), *also])
+        offset = self.journal.write([*(change.record for change in changes), *also])
         for transactional_id, old, new, _ in changes:
             assert self.transactions.get(transactional_id) is old, "a change was planned too early"
             self.transactions[transactional_id] = new
+            self._note_commit(old, new, offset)
+
+    def _note_commit(self, old: Transaction | None, new: Transaction | None, offset: int) -> None:
+        for each in (old, new) if self._hold else ():
+            if each is not None and each.marker is not None and each.marker.commit:
+                self.last_commits.update(dict.fromkeys(each.partitions, offset))
 
     def prove_leadership(self) -> None:
         """Write a record that changes nothing. A deposed coordinator cannot commit it."""
@@ -260,6 +279,10 @@ class TransactionCoordinator:
     def _mark(self, transactional_id: str, partitions: Sequence[Partition], waited_ms: int) -> None:
         marker = self.transactions[transactional_id].marker
         assert marker is not None, "ONLY_A_PREPARED_TRANSACTION_HAS_A_MARKER"
+        if self._hold is not None and not self._hold.over.done:
+            again = partial(self._mark, transactional_id, partitions, waited_ms)
+            key = ("markers", transactional_id)
+            return self._hold.over.then(lambda _: self.journal.schedule(key, 0, again))
         if not partitions:
             return self._complete(transactional_id)
 

@@ -158,6 +158,10 @@ class Membership:
     async def producer_id(self) -> int:
         return await self._requests.producer_id()
 
+    def catch_up(self) -> Pending[bool]:
+        """Bring the image to the head of the store. False if that does not answer."""
+        return self._start(self._loader.sync())
+
     def create_missing_topic(self, name: str) -> Pending[ErrorCode]:
         return self._requests.create_missing_topic(name)
 
@@ -246,6 +250,13 @@ class Membership:
             raise MillweirError(
                 f"the data directory belongs to cluster {ours}, but the metadata store holds "
                 f"{found}; pass that cluster's --metadata, or use another --data-dir"
+            )
+        if ours is not None and self._identity.generation != self.image.generation:
+            is_older = self._identity.generation < self.image.generation
+            raise MillweirError(
+                f"the data directory is from {'before' if is_older else 'after'} a restore of this "
+                "cluster, and the metadata store is not; use an empty --data-dir, or pass the "
+                "--metadata that this one belongs to"
             )
         self.image.check_continues(self._identity.position, self._identity.term)
 

@@ -51,7 +51,7 @@ class Tenancy:
         self._env = env
         self._store = store
         self.is_fenced = False
-        self._token: str | None = None
+        self.token: str | None = None
         self._failure: str | None = "the bucket has not answered yet"
         self._disagreement: str | None = None
         self._failures = 0
@@ -170,14 +170,14 @@ class Tenancy:
                 f"{url} is as it was before this cluster was restored; put back its newer "
                 "objects, or give remote.storage.url another prefix"
             )
-        if self._token not in (None, owner.token):
+        if self.token not in (None, owner.token):
             _log.error("%s was emptied or replaced; uploading again what the disks hold", url)
             self._on_replaced()
         elif owner.token == own.token and image.topics:
             _log.warning("%s has no history of this cluster; uploading what the disks hold", url)
         elif self._failures:
             _log.info("%s answers again, and uploads go on", url)
-        self._token, self._failure, self._failures = owner.token, None, 0
+        self.token, self._failure, self._failures = owner.token, None, 0
 
 
 def _probe(bucket: Bucket) -> None:

@@ -46,6 +46,8 @@ class CompactionService(Service):
         self._peers = peers
         self.cleaned_in_bucket: Callable[[Replica], int] = lambda replica: NEVER
         """How far a leader's copy in the bucket is compacted, if there is one."""
+        self.cleanable_end: Callable[[Replica], int] = lambda replica: replica.log.end_offset
+        """A backup lowers this, to keep what its newest point needs."""
         self._states: dict[Replica, CompactionState] = {}
         self._retry_at_ms: dict[Replica, float] = {}
         self._tasks: list[Task[None]] = []
@@ -99,7 +101,8 @@ class CompactionService(Service):
         if clock.monotonic_ms() < self._retry_at_ms.get(replica, 0):
             return None
         try:
-            state, stable_offset = self.state_of(replica), replica.last_stable_offset
+            state = self.state_of(replica)
+            stable_offset = min(replica.last_stable_offset, self.cleanable_end(replica))
             if should_roll(log, stable_offset, state.consensus, clock.wall_ms()):
                 log.roll()
         except OSError as error:

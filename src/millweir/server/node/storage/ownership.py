@@ -27,6 +27,8 @@ class Ownership(_Versioned):
     """The broker epoch of a clean stop; -1 from the moment that the node runs again."""
     position: int = 0
     """How far the metadata log went when the node last started or stopped. See `MetadataMark`."""
+    generation: int = 0
+    """The cluster's. A directory from before a restore has other records at the same offsets."""
 
     def save(self, disk: Disk) -> None:
         disk.replace_file(OWNERSHIP_FILE, msgspec.json.encode(self))
@@ -42,7 +44,7 @@ class Ownership(_Versioned):
         image = ClusterImage()
         # The first entry names the cluster, and so does every snapshot.
         image.apply([page.snapshot[1]] if page.snapshot else page.entries[:1])
-        return image.cluster_id != self.cluster_id
+        return (image.cluster_id, image.generation) != (self.cluster_id, self.generation)
 
 
 def read_ownership(disk: Disk, node_id: int | None, entropy: random.Random) -> Ownership:

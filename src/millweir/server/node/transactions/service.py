@@ -22,6 +22,7 @@ from millweir.server.pending import Pending
 from millweir.server.replica.replicas import Replicas
 from millweir.server.tasks import spawn, within
 from millweir.server.transactions.coordinator import TransactionCoordinator
+from millweir.server.transactions.hold import MarkerHold
 from millweir.server.transactions.state import Partition
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class TransactionService(Service):
             env, peers, partial(self.enlist, wait=True), self._is_known_here
         )
         self.late_offsets = LateOffsets(env, peers)
+        self.hold: MarkerHold | None = None
+        """Set, before the start, on a node that takes part in backup points."""
 
     def start(self) -> None:
         self.coordinators.start()
@@ -57,7 +60,7 @@ class TransactionService(Service):
 
     def _build(self, journal: Journal) -> TransactionCoordinator:
         return TransactionCoordinator(
-            journal, self._env.settings, partial(send_markers, self._env, self._peers)
+            journal, self._env.settings, partial(send_markers, self._env, self._peers), self.hold
         )
 
     def run(

@@ -1,0 +1,1 @@
+"""Backup points, which the controller takes while the cluster runs, and the restore from one."""
