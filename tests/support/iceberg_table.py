@@ -1,12 +1,14 @@
 """An Iceberg table for the tests of all tables. pyiceberg reads it, with its own file access."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import pyarrow as pa
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchTableError
 
+from millweir.failure import MillweirError
 from millweir.tables.kinds import table_source
 from millweir.tables.sink import Batch, Mark
 from millweir.tables.spec import TableSpec
@@ -32,6 +34,21 @@ def store_properties(server):
         "s3.access-key-id": seaweed.ACCESS_KEY,
         "s3.secret-access-key": seaweed.SECRET_KEY,
     }
+
+
+def together(table, writers, batches):
+    """Each job runs twice at once, and the first batches race to make the table."""
+
+    def run(writer):
+        for number in range(batches):
+            try:
+                table.change(numbered(number, str(writer)), APPEND, [(writer, number)])
+            except MillweirError as error:
+                assert "as from an older checkpoint" in str(error)
+
+    with ThreadPoolExecutor(2 * writers) as pool:
+        list(pool.map(run, [*range(writers)] * 2))
+    assert table.rows() == [(writer, n) for writer in range(writers) for n in range(batches)]
 
 
 class IcebergTable(Table):

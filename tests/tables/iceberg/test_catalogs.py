@@ -6,7 +6,6 @@ import pickle
 import threading
 import traceback
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
@@ -18,25 +17,10 @@ from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import TaskAttempt
 from millweir.tables.spec import TableSpec
-from tests.support.iceberg_table import APPEND, NAME, PAIRS, numbered, store_properties
+from tests.support.iceberg_table import APPEND, NAME, PAIRS, numbered, store_properties, together
 from tools.peer import seaweed
 
 ON_S3 = pytest.mark.parametrize("table", ["iceberg-s3"], indirect=True)
-
-
-def together(table, writers, batches):
-    """Each job runs twice at once, and the first batches race to make the table."""
-
-    def run(writer):
-        for number in range(batches):
-            try:
-                table.change(numbered(number, str(writer)), APPEND, [(writer, number)])
-            except MillweirError as error:
-                assert "as from an older checkpoint" in str(error)
-
-    with ThreadPoolExecutor(2 * writers) as pool:
-        list(pool.map(run, [*range(writers)] * 2))
-    assert table.rows() == [(writer, n) for writer in range(writers) for n in range(batches)]
 
 
 @pytest.mark.parametrize("batches", [2, pytest.param(25, marks=pytest.mark.soak)])
@@ -49,6 +33,7 @@ def test_jobs_share_a_new_sql_catalog(table, request, database, batches):
 
 @pytest.fixture
 def seaweeds_catalog(table, monkeypatch):
+    """For one writer: of commits that race on one snapshot, it may acknowledge several."""
     server, bucket = table.s3.server, f"tables-{uuid.uuid4().hex[:12]}"
     assert server.request("PUT", "/buckets", json.dumps({"name": bucket}).encode()).is_success
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", server.catalog_url)
@@ -72,12 +57,6 @@ def test_seaweeds_rest_catalog_keeps_a_table_through_changes_and_expiry(
         )
     assert table.rows() == table.read_back() == [(0, 0, None), (1, 2, 7)]
     assert (len(table.load().snapshots()), table.leftovers(), caplog.text) == (1, [], "")
-
-
-@pytest.mark.soak
-@ON_S3
-def test_jobs_share_seaweeds_rest_catalog(table, seaweeds_catalog):
-    together(table, 2, 12)
 
 
 @pytest.fixture

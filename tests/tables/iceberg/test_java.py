@@ -14,7 +14,7 @@ from millweir.tables.iceberg import expiry, upkeep
 from millweir.tables.sink import Batch, Mark
 from millweir.tables.source import RowsChanged
 from millweir.tables.spec import Alteration, TableSpec
-from tests.support.iceberg_table import PAIRS, numbered
+from tests.support.iceberg_table import PAIRS, numbered, together
 from tests.support.programs import missing, require
 from tools.peer import jars
 
@@ -199,3 +199,10 @@ def test_a_java_rest_catalog_takes_our_commits_and_our_marks_outlive_its_upkeep(
     for number in (6, 7):
         table.change(numbered(number), TableSpec(PAIRS), [(number, 0)])
     assert java("rows") == [[0, 1, 2], *([number, 0, None] for number in range(1, 8))]
+
+
+@pytest.mark.soak
+def test_jobs_share_a_java_rest_catalog(table, java):
+    table.options["catalog"] = f"http://127.0.0.1:{java('serve')}"
+    together(table, 2, 15)
+    assert len(java("rows")) == 30
