@@ -12,7 +12,7 @@ from millweir.failure import MillweirError
 from millweir.tables.kinds import table_source
 from millweir.tables.sink import Batch, Mark
 from millweir.tables.spec import TableSpec
-from tests.support.tables import Table, in_order
+from tests.support.tables import Table
 from tools.peer import seaweed
 
 NAME = "shop.orders"
@@ -83,17 +83,11 @@ class IcebergTable(Table):
     def files(self):
         return {task.file.file_path for task in self.load().scan().plan_files()}
 
-    def read_back(self, after=None, **options):
-        """Through our own source: all rows, or those that were added after a position."""
-        source = pickle.loads(pickle.dumps(self.source()))
-        columns = source.columns(now := source.now())
-        parts = source.added(after, now, **options) if after else source.parts(now)
-        pieces = (
-            rows
-            for part in pickle.loads(pickle.dumps(parts))
-            for rows in source.read(part, columns)
-        )
-        return in_order(tuple(row.values()) for rows in pieces for row in rows.to_pylist())
+    def read_since(self, position, **options):
+        """As a stream does, whose parts go to other processes."""
+        source = self.source()
+        parts = source.added(position, source.now(), **options)
+        return self.read_back(pickle.loads(pickle.dumps(parts)))
 
     def read(self):
         try:

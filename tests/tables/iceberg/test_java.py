@@ -187,7 +187,7 @@ def test_a_java_rest_catalog_takes_our_commits_and_our_marks_outlive_its_upkeep(
         table.change(numbered(number), TableSpec(PAIRS), [(number, 0)])
         start = start or table.source().now()
     assert (java("files"), caplog.text) == (1, "")
-    assert table.read_back(after=start) == [(number, 0) for number in range(1, 7)]
+    assert table.read_since(start) == [(number, 0) for number in range(1, 7)]
     [history] = table.directory.rglob("00000000-*.json")
     assert java("rows", metadata=str(history)) == [[number, 0] for number in range(6)]
 

@@ -22,12 +22,12 @@ def test_a_stream_gets_appended_rows_and_stops_at_changed_ones(table):
     table.fill(0, 1)
     start = table.source().now()
     table.change(numbered(2), TableSpec(PAIRS, ("id",)), [(2, 0)])
-    assert table.read_back(after=empty) == [(0, 0), (1, 0), (2, 0)]
+    assert table.read_since(empty) == [(0, 0), (1, 0), (2, 0)]
     table.change(numbered(3), TableSpec(PAIRS, ("id",)), [(2, 1)])
     table.fill(4)
     with pytest.raises(RowsChanged):
-        table.read_back(after=start)
-    assert table.read_back(after=start, skip_changes=True) == [(2, 0), (4, 0)]
+        table.read_since(start)
+    assert table.read_since(start, skip_changes=True) == [(2, 0), (4, 0)]
     assert len(table.source().parts(start)) == 2
 
 
@@ -39,14 +39,14 @@ def test_a_stream_notices_a_rollback_and_a_new_table(table):
     ).commit()
     for _ in range(2):
         with pytest.raises(MillweirError, match="rolled back"):
-            table.read_back(after=start)
+            table.read_since(start)
         table.fill(1)
     with pytest.raises(MillweirError, match="version 2; upgrade millweir"):
-        table.read_back(after='{"version": 2}')
+        table.read_since('{"version": 2}')
     table.drop()
     table.fill(0, 1, 2)
     with pytest.raises(MillweirError, match="made anew"):
-        table.read_back(after=start)
+        table.read_since(start)
 
 
 def test_a_stream_keeps_a_column_that_is_renamed_and_may_ask_for_newer_ones(table):
@@ -104,9 +104,7 @@ def test_pyicebergs_tables_are_read_through_its_renames_and_its_escaped_paths(ta
     theirs.update_schema().add_column(
         ("lines", "element", "b"), theirs.schema().find_type("k")
     ).commit()
-    assert (
-        table.read_back() == table.read_back(after=start) == [(1, [{"z": 1, "b": None}], "é: 1/2")]
-    )
+    assert table.read_back() == table.read_since(start) == [(1, [{"z": 1, "b": None}], "é: 1/2")]
 
 
 def test_files_without_field_ids_are_read_by_the_tables_name_mapping(table, tmp_path):

@@ -134,13 +134,13 @@ def test_small_files_are_joined_and_unlisted_snapshots_stay_readable_for_their_t
     loaded, added = table.load(), [(number, 0) for number in range(11)]
     assert (len(table.files()), len(loaded.snapshots())) == (2, 3)
     assert len(loaded.current_snapshot().manifests(loaded.io)) == 1
-    assert table.read_back(after=start) == added
+    assert table.read_since(start) == added
     oldest = min(table.directory.rglob("00000000-*.json"))
     assert rows_at(StaticTable.from_metadata(str(oldest)), first) == [(-1, 1)]
     pass_days(8)
     table.fill(11)
     with pytest.raises(MillweirError, match="have expired"):
-        table.read_back(after=start)
+        table.read_since(start)
     assert (table.rows(), table.leftovers()) == ([(-1, 1), *added, (11, 0)], [])
     assert table.sink(PAIRS).marks("idle")["idle"] == Mark(0, "at 0")
 
