@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import errno
 from array import array
+from collections.abc import Sequence
 from struct import Struct
 from typing import NamedTuple
 
@@ -148,6 +149,16 @@ class Log(LogReader):
 
     def start_epoch(self, leader_epoch: int) -> None:
         self._contents.epochs.assign(leader_epoch, self.end_offset)
+
+    def learn_epochs(self, stored: Sequence[tuple[int, int]], stored_end: int) -> None:
+        """Take the bucket's epochs for the offsets that only it has. A checkpoint may lack some."""
+        contents, start = self._contents, self.start_offset
+        if contents.partition_start < start <= stored_end:
+            own = [each for each in contents.epochs.entries() if each[1] >= start]
+            if start < self.end_offset:
+                own.insert(0, (self.epoch_at(start), start))
+            contents.epochs = Epochs([*(each for each in stored if each[1] < start), *own])
+            contents.epochs.drop_before(contents.partition_start)
 
     def epoch_at(self, offset: int) -> int:
         """The leader epoch of the record at `offset`, or -1."""
@@ -492,6 +503,13 @@ class Log(LogReader):
     def flush(self) -> Pending[None]:
         """Resolves once all that was appended before the call survives a power loss."""
         return self._flusher.flush()
+
+    async def flush_epochs(self) -> None:
+        """As `flush`, with the leader epochs if the disk has room. Do this before `drop_local`."""
+        flusher = self._flusher
+        await flusher.checkpoint()
+        flusher.names_changed = True
+        await flusher.flush()
 
     def close(self) -> None:
         """Flush, so that the next `open` may be `clean`."""

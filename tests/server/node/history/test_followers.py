@@ -151,3 +151,27 @@ def test_after_an_unclean_election_no_reader_gets_what_the_bucket_had_at_a_reuse
         assert await stage.values() == values(0, 80)
 
     play_tiered(scene)
+
+
+def test_a_leader_that_has_lost_its_checkpoint_takes_the_epochs_of_its_history_from_the_bucket():
+    async def scene(stage):
+        leader, new, _ = stage.cast
+        await tiered_topic(stage, [leader], 20)
+        for end in 40, 60:
+            leader.kill()
+            leader.start()
+            await stage.until_leads(leader)
+            await fill(stage, end - 20, end)
+        await until_off_disk(stage, [leader], 60)
+        await sleep(stage.world.clock, 100)
+        leader.kill()
+        leader.disk.remove(f"{TOPIC}-0/checkpoint")
+        leader.start()
+        await stage.until_leads(leader)
+        await fill(stage, 60, 80)
+        await until_off_disk(stage, [leader], 70)
+        await requests.reassign(stage.client, TOPIC, 0, [new.id])
+        await stage.until_leads(new)
+        assert await stage.values() == values(0, 80)
+
+    play_tiered(scene)

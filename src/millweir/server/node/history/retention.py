@@ -98,11 +98,13 @@ async def _free(context: UploadContext, replica: Replica) -> None:
     is_ours = manifest.generation == env.image.generation and manifest.is_tiered
     if not is_ours or not is_unchanged() or manifest.start > log.start_offset:
         return
+    log.learn_epochs(manifest.epochs, manifest.end)
     limit = min(manifest.tiered_end, agreed_end(log, manifest), replica.last_stable_offset)
     if _is_due_to_roll(log, now_ms) and log.active_segment.base < limit:
         log.roll()
-    if _kept_from(log, limit) > log.flushed_offset:
-        await log.flush()
+    if _kept_from(log, limit) <= log.start_offset:
+        return
+    await log.flush_epochs()
     if is_unchanged() and not context.tenancy.problem:
         log.drop_local(_kept_from(log, min(limit, log.flushed_offset)))
 

@@ -268,6 +268,7 @@ class Upload:
     async def _fit(self, found: Manifest) -> None:
         """Take the manifest for this leadership's, once it is cut to what the log agrees with."""
         replica = self._replica
+        replica.log.learn_epochs(found.epochs, found.end)
         end = agreed_end(replica.log, found)
         if not found.chain or self._opts_out(found):
             # A start past the log's end is from before an unclean election.
