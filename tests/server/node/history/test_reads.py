@@ -1,17 +1,21 @@
 """Clients read what is only in the bucket as they read the rest. On the simulator."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages import fetch, offset_for_leader_epoch
+from millweir.protocol.messages.api_versions import ApiVersionsRequest
 from millweir.protocol.messages.delete_records import (
     DeleteRecordsPartition,
     DeleteRecordsRequest,
     DeleteRecordsTopic,
 )
 from millweir.records.build import Record, build_batch, build_marker
+from millweir.records.lost import NOTICE_SOFTWARE, notice
+from millweir.server.log.log import Past
 from millweir.server.tasks import Every, Steps, sleep, spawn
 from tests.support.tiered_stage import (
     TIERED,
@@ -23,9 +27,10 @@ from tests.support.tiered_stage import (
     until_off_disk,
     values,
 )
+from tests.support.wire import values_in
 from tests.system.simulation import requests
 from tests.system.simulation.client import Client
-from tests.system.simulation.objects import FLIP_A_BIT
+from tests.system.simulation.objects import FAIL, FLIP_A_BIT
 from tests.system.simulation.stage import TOPIC
 
 STORAGE_ERROR = ErrorCode.KAFKA_STORAGE_ERROR
@@ -288,5 +293,45 @@ def test_a_group_that_is_behind_in_the_bucket_is_warned_of_retention():
             await sleep(stage.world.clock, 200)
         start, end, unread, _, used = position
         assert (start, end, unread) == (0, 60, 4) and 0.5 < used < 0.7
+
+    alone(scene)
+
+
+def test_a_log_that_began_inside_a_transaction_hides_it_while_open_and_once_aborted():
+    async def scene(stage, node):
+        await stage.create([node], TIERED)
+        replica, now_ms = stage.replica(node), stage.world.clock.wall_ms()
+        await fill(stage, 0, 2)
+        producer = {"producer_id": 7, "producer_epoch": 0, "transactional": True}
+        replica.append(build_batch([Record(None, b"aborted")], timestamp=now_ms, **producer))
+        await fill(stage, 3, 9)
+        await sleep(stage.world.clock, 2000)
+        # As after a restore: the bucket has the transaction's start, and will not hear of its end.
+        stage.world.objects.fault = lambda host, verb, key: FAIL if verb == "swap" else None
+        replica.log.restart_at(9, Past(0, [(0, 0)], replica.log.producers))
+        committed = partial(requests.read_all, stage.client, TOPIC, 0, requests.READ_COMMITTED)
+        assert [each.value for each in await committed()] == values(0, 2)
+        replica.append(build_marker(7, 0, 0, False, now_ms))
+        await fill(stage, 10, 12)
+        expected = [*values(0, 2), *values(3, 9), *values(10, 12)]
+        assert [each.value for each in await committed()] == expected
+        stage.world.objects.fault = lambda host, verb, key: None
+        await until_off_disk(stage, [node], 12)
+        assert [each.value for each in await committed()] == expected
+
+    alone(scene)
+
+
+def test_an_app_hears_of_lost_records_that_are_in_the_history():
+    async def scene(stage, node):
+        await stage.create([node], TIERED)
+        await fill(stage, 0, 2)
+        stage.replica(node).log.skip_to(6)
+        await fill(stage, 6, 8)
+        await until_off_disk(stage, [node], 8)
+        await stage.client.send(node.id, ApiVersionsRequest(NOTICE_SOFTWARE, "1"), 3)
+        replies = [await fetch_once(stage, node, offset, wait_ms=5000) for offset in (0, 2)]
+        assert values_in(replies[0].records) == values(0, 2)
+        assert replies[1].records == notice(range(2, 6))
 
     alone(scene)
