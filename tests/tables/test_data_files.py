@@ -19,7 +19,7 @@ from tests.support.s3 import DENY
 
 def test_rows_keep_their_partition_order_and_field_ids_when_memory_is_short(tmp_path, monkeypatch):
     monkeypatch.setattr(data_files, "ROW_GROUP_BYTES", 8000)
-    monkeypatch.setattr(data_files, "MAX_OPEN_BYTES", 60_000)
+    monkeypatch.setattr(data_files, "MAX_OPEN_BYTES", 400_000)
     schema = pa.schema([pa.field("n", pa.int64(), metadata={"PARQUET:field_id": "7"}), ("p", "i4")])
     rows = pa.record_batch([range(3000), [n % 20 or None for n in range(3000)]], schema)
     files = write_files(

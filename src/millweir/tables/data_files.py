@@ -143,7 +143,8 @@ class _OpenFile:
         self._writer.write_table(rows)
         size: int = self._data.tell()
         self._overhead += rows.num_columns * _CHUNK_OVERHEAD_BYTES
-        self.held = size + self._overhead
+        encoder = min(2**15 + 128 * len(rows), 2**22)  # that of the last column is kept
+        self.held = size + self._overhead + encoder
         return size
 
     def close(self) -> pa.Buffer:

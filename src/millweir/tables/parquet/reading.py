@@ -15,7 +15,15 @@ import pyarrow.parquet as pq
 from millweir.buckets.bucket import Bucket
 from millweir.failure import MillweirError
 from millweir.tables.data_files import StoredFile
-from millweir.tables.parquet.state import STAGED, Commit, Rows, State, commits_after, load_state
+from millweir.tables.parquet.state import (
+    STAGED,
+    Commit,
+    Rows,
+    State,
+    commits_after,
+    is_latest,
+    load_state,
+)
 
 MAX_WHOLE_BYTES = 256 * 2**20
 """A file that the next commit is likely to replace is fetched in one request."""
@@ -35,6 +43,7 @@ class RowReader:
         """For rows of this commit or later ones."""
         self.first = self._last = commit
         self._bucket = bucket
+        self._state: State | None = None
         self._touching: dict[str, list[tuple[int, Commit]]] = defaultdict(list)
         self._piece: _Piece | None = None  # a joined file's rows are asked for run by run
 
@@ -87,6 +96,8 @@ class RowReader:
         )
 
     def _latest(self) -> State:
+        if self._state and is_latest(self._bucket, self._state):
+            return self._state
         state, _ = load_state(self._bucket)
         if state.commits < self._last:
             raise MillweirError(f"the table {self._bucket} was dropped or put back during a read")
@@ -94,6 +105,7 @@ class RowReader:
             self._last += 1
             for key in commit.sizes_before:
                 self._touching[key].append((self._last, commit))
+        self._state = state
         return state
 
     def _is_touched(self, key: str, since: int) -> bool:

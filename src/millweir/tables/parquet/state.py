@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 import pyarrow as pa
 
-from millweir.buckets.bucket import Bucket
+from millweir.buckets.bucket import Bucket, NoSuchObject
 from millweir.failure import MillweirError
 from millweir.tables.parquet.layout import FileName
 from millweir.tables.sink import Mark
@@ -128,6 +128,14 @@ def load_state(bucket: Bucket) -> tuple[State, str | None]:
     state = decoded(found.data, State, VERSION, f"{bucket}/{STATE}")
     state.publish |= {f"part-{name}.parquet": name for name in state.add}
     return state, found.version
+
+
+def is_latest(bucket: Bucket, state: State) -> bool:
+    """By the nonce at its start, since a state that names many files is large."""
+    try:
+        return bool(state.nonce) and state.nonce.encode() in bytes(bucket.read(STATE, 0, 64))
+    except NoSuchObject:
+        return False
 
 
 def log_recent(bucket: Bucket, state: State) -> None:
