@@ -117,7 +117,8 @@ def test_each_right_is_needed(secured, row):
         found = refusals(secured.settings(user_with(["cluster_action cluster"])), row)
         assert found == {0: {DENIED["cluster"]}}
     has_no_error_code = isinstance(
-        row.request, m.compaction.CompactionRequest | m.scrub.ReadCopyRequest
+        row.request,
+        m.backup.BackupRequest | m.compaction.CompactionRequest | m.scrub.ReadCopyRequest,
     )
     for right, others in without_each(row.rights).items():
         expected = HUNG_UP if has_no_error_code else {DENIED[right.split()[1]]}

@@ -8,6 +8,7 @@ from millweir.server.node.backup import takeover
 from millweir.server.node.backup.restore import Restore
 from millweir.server.tasks import sleep
 from tests.system.simulation import objects, requests
+from tests.system.simulation.client import Client
 from tests.system.simulation.workloads import Workload
 from tests.system.simulation.world import World
 
@@ -41,6 +42,10 @@ def restored(seed, stored, layout, workloads=(), first_nodes=1, **options):
         disk.power_loss()
     world.store.entries.append(result.metadata)
     return world
+
+
+def play(world, scene):
+    world.run(script=lambda _: scene(Client(world, "actor")))
 
 
 def point_of(world):

@@ -4,14 +4,25 @@ import pytest
 
 from millweir.history.point import POINT_KEY
 from millweir.server.node.backup import takeover
+from millweir.server.node.backup.cut import Cut
+from millweir.server.node.backup.partitions import BackedUpPartitions
 from millweir.server.tasks import sleep, spawn
+from millweir.server.transactions.hold import MarkerHold
 from tests.system.backup.simulated import (
+    COMPACTED,
     LAG_MS,
     RestoredSource,
     Source,
     new_world,
+    next_point,
+    play,
     restored,
+    send,
+    values,
 )
+from tests.system.simulation import requests
+from tests.system.simulation.objects import FAIL
+from tests.system.simulation.violation import Violation
 
 
 def busy_world(seed, layout=None, **settings):
@@ -69,27 +80,62 @@ def test_so_do_those_of_many_more_storms(seed):
     storm_and_restore(seed, copies=4)
 
 
-def cuts_under_load(seed, count):
-    """Slow links spread a cut over many transactions."""
-    world, points = busy_world(seed, "abc"), {}
+def cuts_under_load(monkeypatch, seed, count):
+    """The clients work flat out between the stages of each cut, which are drawn out."""
+    world, points, ask = busy_world(seed, "a"), [], Cut._ask
+
+    async def ask_late(cut, *step):
+        world.rush(40)
+        await sleep(world.clock, 40)
+        return await ask(cut, *step)
 
     async def script(_):
-        for source in world.machines:
-            for target in world.machines:
-                world.network.slow_routes[source.address, target.address] = 15
-        while len(points) < count:
-            world.rush(100)
-            await sleep(world.clock, 50)
-            stored = world.objects.bucket.objects
-            points.setdefault(stored.get(POINT_KEY), dict(stored))
+        with monkeypatch.context() as patch:
+            patch.setattr(Cut, "_ask", ask_late)
+            for _ in range(count):
+                await next_point(world)
+                points.append(dict(world.objects.bucket.objects))
 
     world.run(script=script)
-    for number, stored in enumerate(list(points.values())[1:]):
+    for number, stored in enumerate(points):
         go_on(world, stored, "a", number)
 
 
-def test_cuts_through_busy_transactions_leave_none_in_part():
-    cuts_under_load(1, 6)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in (1, 2, 3))])
+def test_cuts_through_busy_transactions_leave_none_in_part(monkeypatch, seed):
+    cuts_under_load(monkeypatch, seed, 8 if seed else 3)
+
+
+def test_without_the_hold_on_markers_they_do(monkeypatch):
+    monkeypatch.setattr(MarkerHold, "begin", lambda *_: None)
+    monkeypatch.setattr(MarkerHold, "release", lambda *_: True)
+    with pytest.raises(Violation, match="ATOMIC"):
+        cuts_under_load(monkeypatch, 0, 3)
+
+
+@pytest.mark.parametrize("is_planted", [False, True])
+def test_compaction_keeps_what_the_point_needs_while_no_newer_can_be_written(
+    monkeypatch, is_planted
+):
+    if is_planted:
+        monkeypatch.setattr(BackedUpPartitions, "cleanable_end", lambda *_: 1 << 62)
+    world, found = new_world(0, "a"), []
+
+    async def write(client):
+        await requests.create_topic(client, "table", 1, COMPACTED)
+        await send(client, "table", b"old", key=b"key")
+        await next_point(world)
+        world.objects.fault = lambda host, verb, key: FAIL if key == POINT_KEY else None
+        for _ in range(20):
+            await send(client, "table", b"new", key=b"key")
+            await sleep(world.clock, LAG_MS / 4)
+
+    async def read(client):
+        found.extend(await values(client, "table"))
+
+    play(world, write)
+    play(restored(0, world.objects.bucket.objects, "a"), read)
+    assert found == ([] if is_planted else [b"old"])
 
 
 def test_a_survivor_changes_nothing_that_the_restored_cluster_needs():

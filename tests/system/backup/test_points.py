@@ -15,20 +15,17 @@ from tests.system.backup.simulated import (
     commit,
     new_world,
     next_point,
+    play,
     point_of,
     restored,
     send,
     values,
 )
 from tests.system.simulation import requests
-from tests.system.simulation.client import Client
+from tests.system.simulation.objects import FAIL
 from tests.system.simulation.workloads.transactions import _Session
 
 SMALL = {"transaction.state.log.num.partitions": "2"}
-
-
-def play(world, scene):
-    world.run(script=lambda _: scene(Client(world, "actor")))
 
 
 def status(world):
@@ -182,7 +179,7 @@ def test_a_deleted_topic_stays_restorable_until_a_point_without_it_exists():
         await requests.create_topic(client, "orders", 1)
         await send(client, "orders", b"1")
         await next_point(world)
-        world.objects.fault = lambda host, verb, key: "fail" if key == POINT_KEY else None
+        world.objects.fault = lambda host, verb, key: FAIL if key == POINT_KEY else None
         await client.send(1, DeleteTopicsRequest(topic_names=["orders"], timeout_ms=1000), 5)
         await sleep(world.clock, 10 * LAG_MS)
         stored.update(world.objects.bucket.objects)
