@@ -46,6 +46,7 @@ def stream(spark):
         (lambda s, o: batch(s).save(mode="ignore", **o), "Ignore"),
         (lambda s, o: batch(s).saveAsTable("t", **o), "Spark's own catalog"),
         (lambda s, o: stream(s).toTable("t", **o), "Spark's own catalog"),
+        (lambda s, o: s.range(1).writeTo("t").using("millweir").options(**o).create(), "catalog"),
         (lambda s, o: s.read.load(["a", "b"], "millweir"), "takes no path"),
         (lambda s, o: batch(s).partitionBy("id").save(mode="append", topic="t"), "is for a table"),
         (

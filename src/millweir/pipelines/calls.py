@@ -19,11 +19,21 @@ from typing import Any
 from millweir.failure import MillweirError
 
 _BUILDERS = {
-    "readwriter": ("DataFrameReader", "DataFrameWriter"),
+    "readwriter": ("DataFrameReader", "DataFrameWriter", "DataFrameWriterV2"),
     "streaming.readwriter": ("DataStreamReader", "DataStreamWriter"),
 }
-_NOTED = ("format", "option", "options", "partitionBy", "clusterBy", "queryName", "foreachBatch")
-_LAST = ("load", "save", "start", "saveAsTable", "toTable")
+_NOTED = (
+    "format",
+    "using",
+    "option",
+    "options",
+    "partitionBy",
+    "clusterBy",
+    "queryName",
+    "foreachBatch",
+)
+_FOR_THE_CATALOG = ("saveAsTable", "toTable", "create", "replace", "createOrReplace")
+_LAST = ("load", "save", "start", *_FOR_THE_CATALOG)
 _NOTES = "_millweir_notes"
 
 
@@ -37,7 +47,7 @@ class _Notes:
 
     def add(self, method: str, *values: Any) -> None:
         first = values[0] if values else None
-        if method == "format":
+        if method in ("format", "using"):
             self.format, self.for_each_batch = str(first).lower(), None
         elif method == "foreachBatch":
             self.format, self.for_each_batch = "", first
@@ -107,7 +117,7 @@ def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
     from millweir.pipelines.options import PARTITION_BY, TIME_ZONE
     from millweir.pipelines.registration import share_credentials
 
-    if method in ("saveAsTable", "toTable"):
+    if method in _FOR_THE_CATALOG:
         raise MillweirError(
             f"{method} is for Spark's own catalog; name the table in the option into, as in"
             " delta:s3://lake/orders, and call save() or start()"

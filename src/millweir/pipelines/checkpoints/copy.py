@@ -73,7 +73,7 @@ class CheckpointCopy:
                 # Listed first, so that none of them is a later owner's.
                 packs = {each.key for each in self.bucket.list(_PACKS)}
                 old, version = self._manifest()
-                if old.owner == self.directory.name:
+                if old.owner == self.directory.name and (self.directory / "metadata").exists():
                     return
                 if version is None and self.bucket.stat("metadata"):
                     raise MillweirError(
@@ -95,6 +95,11 @@ class CheckpointCopy:
             if old.owner != self.directory.name:
                 raise self._fenced()
             found = dict(self._listing())
+            if "metadata" not in found:  # saving what is left would destroy the copy
+                raise MillweirError(
+                    f"the working directory of the checkpoint {self.bucket} was deleted; nothing"
+                    " was written. Start the job again"
+                )
             if not old.takes_state and any(name.startswith("state/") for name in found):
                 raise MillweirError(
                     "this query has state, which a cluster's executors cannot keep in a bucket"
@@ -112,6 +117,11 @@ class CheckpointCopy:
                 new = msgspec.structs.replace(old, saves=old.saves + 1, files=files)
                 self._swap(new, version)
                 self.bucket.delete(old.packs - new.packs)
+
+    def discard(self) -> None:
+        """Removes the directory, so that no save sees a part of it. Spark may still be running."""
+        with self._locked():
+            shutil.rmtree(self.directory, ignore_errors=True)
 
     def _listing(self) -> Iterator[tuple[str, tuple[int, int]]]:
         """Spark may be writing, so a file is listed before those that it rests on."""

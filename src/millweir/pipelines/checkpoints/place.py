@@ -36,12 +36,16 @@ class _Saver:
         self.copy = copy
         self._saved = self._last_commit()
         threading.Thread(target=self._run, daemon=True).start()
-        atexit.register(self._save)
+        atexit.register(self._close)
 
     def _run(self) -> None:
         while True:
             time.sleep(_SAVE_EVERY_S)
             self._save()
+
+    def _close(self) -> None:
+        self._save()
+        self.copy.discard()
 
     def _save(self) -> None:
         if (commit := self._last_commit()) != self._saved:

@@ -13,7 +13,7 @@ from millweir.tables.kinds import kind_of, table_sink
 from millweir.tables.sink import Sink
 from millweir.tables.spec import TableSpec
 
-NOT_DYNAMIC = (
+_NOT_DYNAMIC = (
     "partitionOverwriteMode is dynamic, but this sink can only replace a whole table, so nothing"
     " was written; to replace all its rows, set the option partitionOverwriteMode to static"
 )
@@ -75,18 +75,14 @@ def table_spec(options: Options, rows: pa.Schema, overwrite: bool) -> TableSpec:
         keep_snapshots_ms=None if keep_s < 0 else round(keep_s * 1000),
         time_zone=options.text(TIME_ZONE) or "UTC",
     )
-    if not has_partitions(options):
+    if kind_of(options.text("into") or "") == "postgres":
         if spec.replaces_partitions:
-            raise MillweirError(NOT_DYNAMIC)
+            raise MillweirError(_NOT_DYNAMIC)
         if spec.partition_by or where or keep_s >= 0:
             raise MillweirError(
                 "partitionBy, replaceWhere and keepSnapshots are for Parquet, Delta and Iceberg"
             )
     return spec
-
-
-def has_partitions(options: Options) -> bool:
-    return kind_of(options.text("into") or "") != "postgres"
 
 
 def _partition_by(options: Options, columns: pa.Schema) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from pyspark.sql.types import StructType
 
 from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
-from millweir.pipelines.sinks.choice import NOT_DYNAMIC, has_partitions, sink_of, table_spec
+from millweir.pipelines.sinks.choice import sink_of, table_spec
 from millweir.pipelines.sinks.position import Checkpoint
 from millweir.pipelines.sinks.table_proof import proven
 from millweir.pipelines.sinks.topic import TopicSink
@@ -96,10 +96,14 @@ class BatchWriter(DataSourceArrowWriter):
         self._sink = self._target.sink
         # Only tasks see the session's settings, and only the driver the credentials for a sink.
         chosen = options.text("partitionOverwriteMode") or options.text("replaceWhere")
-        self._asks_the_session, self._dynamic = overwrite and not chosen, None
-        if self._asks_the_session and has_partitions(options):
+        self._dynamic: _Target | str | None = None
+        """The target if the session says dynamic, or why there can be none."""
+        if overwrite and not chosen:
             dynamic = options.changed("partitionOverwriteMode", "dynamic")
-            self._dynamic = _Target(dynamic, schema, overwrite, streaming=False)
+            try:
+                self._dynamic = _Target(dynamic, schema, overwrite, streaming=False)
+            except MillweirError as error:
+                self._dynamic = str(error)
         self._batch = Batch(str(uuid.uuid4()), None)
         if application is not None and number is not None:
             self._batch = Batch.of(application, number)
@@ -107,7 +111,7 @@ class BatchWriter(DataSourceArrowWriter):
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         # Spark runs a task even if there are no rows.
         mode = _task().getLocalProperty("spark.sql.sources.partitionOverwriteMode") or ""
-        is_dynamic = self._asks_the_session and mode.strip().lower() == "dynamic"
+        is_dynamic = self._dynamic is not None and mode.strip().lower() == "dynamic"
         query, number = _micro_batch()  # in foreachBatch
         query = query if number == self._batch.number else None
         staged = self._chosen(is_dynamic).stage(iterator, self._batch, query)
@@ -126,8 +130,9 @@ class BatchWriter(DataSourceArrowWriter):
             self._sink.abort([], self._batch)
 
     def _chosen(self, is_dynamic: bool) -> _Target:
-        if (target := self._dynamic if is_dynamic else self._target) is None:
-            raise MillweirError(NOT_DYNAMIC)
+        target = self._dynamic if is_dynamic else self._target
+        if not isinstance(target, _Target):
+            raise MillweirError(target)
         return target
 
 
