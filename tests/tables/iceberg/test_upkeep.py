@@ -10,7 +10,7 @@ from pyiceberg.table import StaticTable
 
 from millweir.buckets.directory import DirectoryBucket
 from millweir.failure import MillweirError
-from millweir.tables.iceberg import expiry, upkeep
+from millweir.tables.iceberg import expiry, snapshots, upkeep
 from millweir.tables.sink import Mark
 from millweir.tables.spec import TableSpec
 from tests.support.iceberg_table import APPEND, NAME, PAIRS, numbered
@@ -50,10 +50,10 @@ def rows_at(loaded, snapshot_id):
 def test_a_state_stays_for_a_week_after_it_was_replaced_and_its_files_go_with_it(table, pass_days):
     table.fill(0)
     [first] = table.files()
-    for days, number, snapshots in [(30, 1, 2), (6, 2, 3), (2, 3, 3)]:
+    for days, number, listed in [(30, 1, 2), (6, 2, 3), (2, 3, 3)]:
         pass_days(days)
         table.change(numbered(number), TableSpec(PAIRS, ("id",)), [(0, number)])
-        assert len(table.load().snapshots()) == snapshots
+        assert len(table.load().snapshots()) == listed
         assert os.path.exists(first.removeprefix("file://")) == (number < 3)
     assert (table.rows(), table.leftovers()) == ([(0, 3)], [])
 
@@ -143,6 +143,17 @@ def test_small_files_are_joined_and_unlisted_snapshots_stay_readable_for_their_t
         table.read_since(start)
     assert (table.rows(), table.leftovers()) == ([(-1, 1), *added, (11, 0)], [])
     assert table.sink(PAIRS).marks("idle")["idle"] == Mark(0, "at 0")
+
+
+def test_small_files_are_still_joined_once_manifests_are_full(table, monkeypatch):
+    monkeypatch.setattr(upkeep, "COMMITS_A_ROUND", 6)
+    for module in (upkeep, snapshots):
+        monkeypatch.setattr(module, "MAX_MANIFEST_FILES", 8)
+    for number, days in enumerate([range(1, 6), range(6, 11)]):
+        rows = [(id, day) for day in days for id in range(500)]
+        table.change(numbered(number, "backfill"), TableSpec(PAIRS, partition_by=("n",)), rows)
+    table.fill(*range(10))
+    assert (len(table.files()), len(table.read())) == (11, 5010)
 
 
 def test_joining_does_not_bring_back_a_row_that_was_deleted_meanwhile(table, monkeypatch):

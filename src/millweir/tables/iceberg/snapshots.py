@@ -79,6 +79,8 @@ def draft(
             entries.append(
                 _entry(ManifestEntryStatus.EXISTING, old.snapshot_id, old.data_file, old)
             )
+    # A manifest that is full is not joined again, so the small files go last.
+    entries.sort(key=lambda each: (each.data_file in removed, -each.data_file.file_size_in_bytes))
     new = list(_manifests(table, schema, snapshot_id, entries))
     data = new + [each for each in contents.manifests if each not in replaced]
     # A delete file that is older than every data file has nothing left to delete.
