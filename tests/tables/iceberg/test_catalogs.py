@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.catalog import load_catalog
 
+from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
 from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
@@ -39,7 +40,7 @@ def seaweeds_catalog(table, monkeypatch):
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", server.catalog_url)
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__PREFIX", bucket)
     table.options = {"into": f"iceberg:{NAME}", "catalog": "lake"}
-    table.place = f"s3://{bucket}"
+    table.bucket = lambda: open_bucket(f"s3://{bucket}", "the test")
     table.catalog = load_catalog(
         "rest", uri=server.catalog_url, prefix=bucket, **store_properties(server)
     )
