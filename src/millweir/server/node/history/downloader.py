@@ -26,10 +26,12 @@ from millweir.server.tasks import spawn
 
 _log = logging.getLogger(__name__)
 
-MAX_REQUEST_BYTES = 8 << 20
+MAX_REQUEST_BYTES = 20 << 20
+"""A whole piece of the default size: a store spends much less on one request than on many."""
 MAX_AHEAD_BYTES = 4 * MAX_REQUEST_BYTES
 MAX_DOWNLOADS = 16
 """Beyond these none is made ahead, so that the store has threads for readers that wait."""
+_AHEAD_FACTOR = 12
 _FORGET_READER_MS = 5000
 
 
@@ -103,8 +105,8 @@ class Downloader:
         reader.is_looking_ahead = True
         with suppress(BucketError):  # The reader will meet it again, if it gets that far.
             while self._downloads < MAX_DOWNLOADS:
-                window = min(2 * reader.bytes_read, self._share, MAX_AHEAD_BYTES)
-                offset, held, size = reader.offset, 0, window // 4
+                window = min(_AHEAD_FACTOR * reader.bytes_read, self._share, MAX_AHEAD_BYTES)
+                offset, held, size = reader.offset, 0, min(window // 2, MAX_REQUEST_BYTES)
                 while held <= window and (
                     extent := self._cache.find(partition_key(replica), offset)
                 ):
