@@ -5,10 +5,13 @@ from random import Random
 from typing import NamedTuple
 
 TOPICS = "topics"
+PROBES = "probes"
+"""Where a starting node tries the store's conditional writes."""
 MANIFEST = "manifest"
 PIECE = "piece"
 PAGE = "page"
 
+PROBE_KEY = re.compile(rf"{PROBES}/probe-[0-9a-f]{{32}}")
 TOPIC_ID = re.compile(r"[0-9a-f]{32}")
 _NAME = re.compile(r"([0-9]{20})-g([0-9]+)-e([0-9]+)-[0-9a-f]{16}\.(piece|page)")
 _UNFINISHED = re.compile(r"\.(.+)\.[0-9a-f]{12}\.tmp")

@@ -150,7 +150,8 @@ class _FaultyBucket:
             elif fault == LATE:
                 delay_ms = objects.random.uniform(0, 2 * objects.timeout_ms)
                 objects.clock.call_later(delay_ms, operation)
-        raise _NoAnswer(f"cannot {verb} {URL}/{key}: the simulated store did not answer")
+        shown = key.partition("/probe-")[0]  # A probe's name is not drawn from the seed.
+        raise _NoAnswer(f"cannot {verb} {URL}/{shown}: the simulated store did not answer")
 
     def _draw_fault(self, verb, key):
         objects = self._objects

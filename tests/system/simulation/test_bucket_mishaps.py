@@ -130,9 +130,9 @@ def test_the_history_stays_in_the_bucket_when_the_only_replica_loses_its_disk():
         assert len(shelf.logged("its leader has lost them all")) == 1
         assert stage.replica(machine).log.start_offset == 0
 
-        give_up = {"remote.log.copy.disable": "true", "remote.log.delete.on.disable": "true"}
-        assert await shelf.alter(give_up | {"remote.storage.enable": "false"}) is None
-        await shelf.until(lambda: shelf.names() == {"manifest"})
+        shelf.objects.bucket.delete([shelf.folder.key("manifest")])
+        await shelf.until(lambda: shelf.end == 30 and not shelf.orphans())
+        assert shelf.values() == shelf.written[20:]
 
     play(scene, layout="ab")
 

@@ -1,9 +1,14 @@
 """What leaders upload: all that is committed, once, in few objects, whatever the store does."""
 
+from collections import Counter
+
 import pytest
 
 from millweir.history.chain import Page
 from millweir.protocol.errors import ErrorCode
+from millweir.records.build import Record, build_batch
+from millweir.server.node.history import context, pieces, service
+from tests.system.simulation import requests
 from tests.system.simulation.objects import FLIP_A_BIT, LATE, LOSE_REPLY
 from tests.system.simulation.shelf import DELAY_MS, LAG_MS, TIERED, play
 
@@ -231,3 +236,42 @@ def test_the_sweep_leaves_what_is_not_ours_and_what_a_later_writer_made():
         assert all(shelf.objects.bucket.stat(shelf.folder.key(each)) for each in kept)
 
     play(scene)
+
+
+def test_many_partitions_take_turns_within_the_limits_on_rounds_and_memory(monkeypatch):
+    monkeypatch.setattr(service, "MAX_ROUNDS_AT_ONCE", 6)
+    monkeypatch.setattr(context, "MAX_UPLOAD_BYTES", 5000)
+
+    async def scene(stage, shelf):
+        node, running, peaks = stage.controller.node, Counter(), Counter()
+        await requests.create_topic(stage.client, "wide", 40)
+        await shelf.until(lambda: sum(each.is_leader for each in node.replicas) == 40)
+        run = node.history.store.run
+
+        def counted(job, gently=False):
+            running["jobs"] += 1
+            peaks["jobs"] = max(peaks["jobs"], running["jobs"])
+            pending = run(job, gently)
+            pending.then(lambda _: running.subtract(["jobs"]))
+            return pending
+
+        def build(run, *rest, build=pieces.build):
+            running["bytes"] += len(run.data)
+            peaks["bytes"] = max(peaks["bytes"], running["bytes"])
+            return build(run, *rest)
+
+        def store(draft, folder, store=pieces.Draft.store):
+            running["bytes"] -= len(draft.data)
+            store(draft, folder)
+
+        node.history.store.run = counted
+        monkeypatch.setattr(pieces, "build", build)
+        monkeypatch.setattr(pieces.Draft, "store", store)
+        for replica in node.replicas:
+            for _ in range(3):
+                replica.append(build_batch([Record(None, b"x" * 1500)], timestamp=shelf.now_ms))
+        await shelf.until(lambda: all(node.history.stored_end(each) == 3 for each in node.replicas))
+        assert 3000 < peaks["bytes"] <= 5000
+        assert 3 <= peaks["jobs"] <= 6 + 3 + 6  # the rounds, their puts, and the node's own
+
+    play(scene, layout="a")

@@ -67,6 +67,7 @@ class CompactionState:
         if all(replica in reports for replica in self._replicas):
             lowest = min(self._in_bucket, *(report.cleaned for report in reports.values()))
             floor, self._last_round = max(floor, min(lowest, self._last_round)), lowest
+        floor = min(floor, self._in_bucket)  # which falls if its copy is begun afresh
         self.consensus = Consensus(floor, max(report.wanted for report in reports.values()))
 
     def plan(self, stable_offset: int, now_ms: int) -> Plan | None:

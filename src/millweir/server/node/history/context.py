@@ -50,7 +50,8 @@ class UploadContext(NamedTuple):
     garbage: Garbage
     budget: Budget
     cleaner_checkpoint: Callable[[Replica], CleanerCheckpoint]
+    gently: bool = True
 
     def run(self, replica: Replica, job: Callable[[Folder], T]) -> Pending[T]:
         topic_id, index = replica.topic_id, replica.index
-        return self.store.run(lambda bucket: job(Folder(bucket, topic_id, index)), gently=True)
+        return self.store.run(lambda bucket: job(Folder(bucket, topic_id, index)), gently=self.gently)

@@ -11,13 +11,14 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from millweir.buckets.bucket import BucketError
+from millweir.buckets.bucket import Bucket, BucketError
 from millweir.history.folder import Folder
-from millweir.history.names import MANIFEST, TOPIC_ID, TOPICS, topic_directory
+from millweir.history.names import MANIFEST, PROBE_KEY, PROBES, TOPIC_ID, TOPICS, topic_directory
 from millweir.server.metadata.image import PartitionKey
 from millweir.server.metadata.settings.history import (
     REMOTE_STORAGE_DELETE_DELAY_MS,
@@ -58,7 +59,8 @@ class DeletedTopics:
 
     async def _sweep(self) -> bool:
         """Returns whether nothing was found."""
-        is_done = True
+        is_done, now_ms = True, self._context.env.clock.wall_ms()
+        await self._context.store.run(partial(_remove_probes, now_ms - SWEEP_INTERVAL_MS))
         for name in filter(TOPIC_ID.fullmatch, await self._directories(TOPICS)):
             topic_id = bytes.fromhex(name)
             if topic_id in self._context.env.image.topics_by_id:
@@ -116,3 +118,9 @@ class DeletedTopics:
 
     def _run(self, key: PartitionKey, job: Callable[[Folder], T]) -> Pending[T]:
         return self._context.store.run(lambda bucket: job(Folder(bucket, *key)), gently=True)
+
+
+def _remove_probes(before_ms: int, bucket: Bucket) -> None:
+    """Those that a node was killed over, or that the store failed."""
+    old = (each.key for each in bucket.list(PROBES) if each.modified_ms < before_ms)
+    bucket.delete(filter(PROBE_KEY.fullmatch, old))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from millweir.history.manifest import Manifest
 from millweir.history.piece import Abort
+from millweir.protocol.errors import ErrorCode, KafkaError
 from millweir.records.batch import HEADER_SIZE, read_header
 from millweir.records.chunks import Bytes
 from millweir.records.lost import STAND_IN_EPOCH, is_stand_in
@@ -55,6 +56,8 @@ def _next_span(
     log: Log, offset: int, limit: int, max_bytes: int, min_one: bool, wait: bool
 ) -> tuple[Span | None, int]:
     span = log.locate(offset, max_bytes, limit, min_one=min_one, wait=wait)
+    if span is None and min_one and log.contents.awaits_repair:
+        raise KafkaError(ErrorCode.KAFKA_STORAGE_ERROR, "damaged records wait for repair")
     if span is None:
         return None, limit if min_one else offset  # Compaction has left nothing before the limit.
     segment = span.segment
@@ -63,7 +66,7 @@ def _next_span(
     return span, segment.boundary(span.position, span.stop - 1, wait)[1] + 1
 
 
-async def read(disk: Disk, log: Log, extent: Extent) -> Run:
+async def read(disk: Disk, log: Log, extent: Extent, gently: bool) -> Run:
     """Raises `OSError`, also if retention or the cleaner has taken a segment meanwhile."""
     spans, first, end = extent
     epochs = Epochs(log.contents.epochs.entries())
@@ -73,7 +76,7 @@ async def read(disk: Disk, log: Log, extent: Extent) -> Run:
         lasting += (Abort(*each, NEVER) for each in log.producers.open.items())
     try:
         data = await disk.run(
-            lambda: b"".join(_checked(span, epochs) for span in spans), gently=True
+            lambda: b"".join(_checked(span, epochs) for span in spans), gently=gently
         )
     except DamagedSegment:
         log.report_damage(first)

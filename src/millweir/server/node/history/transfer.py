@@ -92,7 +92,7 @@ class Transfer(NamedTuple):
 
     async def _draft(self, extent: Extent, state: bytes | None, absorbed: list[Piece]) -> Draft:
         env, writer = self.context.env, self.writer
-        run = await local_runs.read(env.disk, self.replica.log, extent)
+        run = await local_runs.read(env.disk, self.replica.log, extent, self.context.gently)
         parts = [await self._read(each, partial(pieces.fetch, piece=each)) for each in absorbed]
         expiration_ms = env.settings[PRODUCER_ID_EXPIRATION_MS]
 
