@@ -12,7 +12,7 @@ TIERED = {"remote.storage.enable": "true"}
 
 def test_tiering_needs_a_bucket():
     check_topic_configs(WITH_BUCKET, TIERED)
-    with pytest.raises(MillweirError, match="start every node with --set remote.storage.url"):
+    with pytest.raises(MillweirError, match="needs a bucket; start every node with"):
         check_topic_configs(Settings(), TIERED)
 
 

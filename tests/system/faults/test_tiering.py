@@ -98,5 +98,5 @@ def test_a_node_starts_while_the_bucket_refuses_it_and_uploads_once_it_does_not(
         log = broker.nodes[0].log_file
         wait_until(lambda: "the store refuses these credentials" in log.read_text(), "the reason")
         s3.fault = lambda request: None
-        wait_until(lambda: any(key.endswith(".piece") for key in s3.keys()), "the upload")
+        wait_until(lambda: any(key.endswith(".piece") for key in s3.keys("topics")), "the upload")
         assert log.read_text().count("uploads wait") == 1

@@ -36,10 +36,16 @@ class Transactions:
         self.committed += [(marker.base_offset, *each) for each in records if commit]
 
     def values(self, before=1 << 62):
-        return [value for marker, _, value in sorted(self.committed, key=lambda each: each[1]) if marker < before]
+        return [
+            value
+            for marker, _, value in sorted(self.committed, key=lambda each: each[1])
+            if marker < before
+        ]
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 30))])
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 30))]
+)
 def test_overlapping_transactions_read_back_as_committed_also_from_a_chain_that_is_cut(seed):
     async def scene(stage, shelf):
         random = Random(seed)
@@ -65,7 +71,11 @@ def test_overlapping_transactions_read_back_as_committed_also_from_a_chain_that_
         assert [record.value for record in read] == transactions.values()
 
         # As a restore does: cut the chain, and abort what is open there.
-        (whole, version), folder, writer = shelf.folder.manifest(), shelf.folder, Writer(0, 0, random)
+        (whole, version), folder, writer = (
+            shelf.folder.manifest(),
+            shelf.folder,
+            Writer(0, 0, random),
+        )
         for offset in random.sample(range(1, 400), 8):
             cut = pieces.cut(folder, whole, offset, writer)
             for producer in snapshot.decode(pieces.state_at_end(folder, cut.chain)).open:
@@ -119,7 +129,9 @@ def test_a_transaction_whose_marker_the_disk_lost_ends_in_the_bucket_as_in_the_l
         await shelf.until(lambda: shelf.end == 4)
         assert shelf.logged("no replica has them")
         assert shelf.manifest.tiered_end == 4
-        aborts = [each for piece in shelf.pieces() for each in shelf.folder.piece_index(piece).aborts]
+        aborts = [
+            each for piece in shelf.pieces() for each in shelf.folder.piece_index(piece).aborts
+        ]
         assert aborts == [(1, 2, 3) if commit else (1, 0, 1)]
 
     play(scene, layout="ab")

@@ -54,4 +54,6 @@ class UploadContext(NamedTuple):
 
     def run(self, replica: Replica, job: Callable[[Folder], T]) -> Pending[T]:
         topic_id, index = replica.topic_id, replica.index
-        return self.store.run(lambda bucket: job(Folder(bucket, topic_id, index)), gently=self.gently)
+        return self.store.run(
+            lambda bucket: job(Folder(bucket, topic_id, index)), gently=self.gently
+        )

@@ -299,7 +299,9 @@ class Upload:
         chain, writer = manifest.chain, self._manifest.writer
         found = sweep.Findings([], None, "")
         if self._manifest.exists:
-            found = await self._manifest.run(lambda folder: sweep.compare(folder, chain, writer, after))
+            found = await self._manifest.run(
+                lambda folder: sweep.compare(folder, chain, writer, after)
+            )
         self._broken = found.missing
         if found.orphans and found.missing is None:
             await self._manifest.swap(manifest, manifest)
