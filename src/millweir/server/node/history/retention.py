@@ -33,13 +33,13 @@ _FILE_WORK = 100
 def retained_from(manifest: Manifest, config: LogConfig, now_ms: int, unsent: int) -> int:
     """The first offset that retention keeps, by whole entries. `unsent` bytes follow the chain."""
     start = manifest.start
-    excess = manifest.size + unsent - config.retention_bytes
+    excess = manifest.size + unsent - config.retention_bytes if config.retention_bytes >= 0 else -1
     for entry in manifest.chain if config.deletes else ():
         # As for a segment: see `Segment.last_ms`.
         by_timestamp = not config.by_arrival and entry.max_timestamp >= 0
         last_ms = max(entry.max_timestamp, -1 if by_timestamp else entry.appended_ms)
         too_old = 0 <= config.retention_ms < now_ms - last_ms
-        if not (too_old or (config.retention_bytes >= 0 and excess >= entry.size)):
+        if not (too_old or excess >= entry.size):
             break
         excess -= entry.size
         start = entry.end

@@ -21,6 +21,7 @@ from millweir.backoff import delay_after
 from millweir.buckets.bucket import Bucket, BucketError
 from millweir.buckets.opening import NoConditionalWrites, require_conditional_writes
 from millweir.failure import MillweirError
+from millweir.history.names import PROBES
 from millweir.history.owner import OWNER_KEY, Owner, decode_owner, encode_owner
 from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.metadata.settings.history import REMOTE_STORAGE_MAX_LAG_MS
@@ -33,7 +34,6 @@ _log = logging.getLogger(__name__)
 
 START_PATIENCE_MS = 3000
 """How long a starting node waits for the bucket's first answer."""
-_PROBES = "probes"
 _FIRST_RETRY_MS = 100
 _MAX_RETRY_MS = 10_000
 
@@ -57,6 +57,7 @@ class Tenancy:
         self._failures = 0
         self._is_probed = False
         self._doubt: Pending[None] = Pending()
+        self._first_answer: Pending[None] = Pending()
 
     @property
     def problem(self) -> str | None:
@@ -78,12 +79,8 @@ class Tenancy:
     async def claim(self) -> None:
         """Before the node serves: refuse another cluster's prefix, if the store answers."""
         if self._is_probed:
-            try:
-                await self._check(START_PATIENCE_MS)
-            except ForeignPrefix:
-                raise
-            except (BucketError, TimeoutError):
-                pass
+            with suppress(TimeoutError):
+                await within(self._env.clock, START_PATIENCE_MS, self._first_answer)
 
     async def watch(self) -> None:
         """Read `cluster.json` now and then, and whenever a request has failed."""
@@ -117,10 +114,13 @@ class Tenancy:
         try:
             await self._check()
         except MillweirError as error:
+            if isinstance(error, ForeignPrefix):
+                self._first_answer.fail(error)
             if not self._failures:
                 _log.error("uploads wait, and local data is kept: %s", error)
                 self._doubt.resolve(None)
             self._failure, self._failures = str(error), self._failures + 1
+        self._first_answer.resolve(None)
         return self.problem is None
 
     def fence(self) -> None:
@@ -146,7 +146,7 @@ class Tenancy:
             _log.error("uploads wait, and local data is kept: %s", found)
         self._disagreement = found
 
-    async def _check(self, patience_ms: float | None = None) -> None:
+    async def _check(self) -> None:
         env, image, url = self._env, self._env.image, self._store.url
         assert image.cluster_id is not None
         if self.is_fenced:
@@ -155,8 +155,7 @@ class Tenancy:
             await self._store.run(_probe)
             self._is_probed = True
         own = Owner(image.cluster_id, image.generation, f"{env.random.getrandbits(64):016x}")
-        asked = self._store.run(partial(_read_or_claim, own))
-        owner = await (within(env.clock, patience_ms, asked) if patience_ms else asked)
+        owner = await self._store.run(partial(_read_or_claim, own))
         if owner.cluster_id != own.cluster_id:
             raise ForeignPrefix(
                 f"{url} holds the history of cluster {owner.cluster_id}, and this is cluster "
@@ -181,7 +180,7 @@ class Tenancy:
 
 
 def _probe(bucket: Bucket) -> None:
-    require_conditional_writes(bucket, _PROBES)
+    require_conditional_writes(bucket, PROBES)
 
 
 def _read_or_claim(own: Owner, bucket: Bucket) -> Owner:
