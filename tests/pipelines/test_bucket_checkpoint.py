@@ -224,12 +224,16 @@ def test_a_job_is_killed_after_its_rows_and_goes_on_elsewhere(topics, s3, tmp_pa
 @pytest.mark.timeout(900)
 def test_a_query_with_state_on_a_cluster_stops_before_its_first_rows(topics, s3, tmp_path):
     require_spark()
+    from millweir.pipelines.driver import link_spark_home
+
     (script := tmp_path / "job.py").write_text(JOB)
     topics.send(topic := topics.create(), range(10))
     command = [sys.executable, "-m", "millweir", "run", "-b", topics.bootstrap]
     command += ["--master=local-cluster[1,1,1024]", "--conf=spark.sql.shuffle.partitions=1"]
     command += [script, topic, f"{s3.url}/table", f"{s3.url}/checkpoint"]
-    with started(command, log := tmp_path / "log", SPARK_WORKER_DIR=str(tmp_path)) as job:
+    (home := tmp_path / "home").mkdir()  # where the worker keeps its files
+    link_spark_home(home)
+    with started(command, log := tmp_path / "log", SPARK_HOME=str(home)) as job:
         assert job.wait(600) == 1
     assert "this query has state" in log.read_text()
     assert not s3.keys("table/_delta_log")
