@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -20,6 +21,7 @@ MAX_THREADS = 32
 PATIENCE_S = 5
 """How long a failing request is repeated. The node has back-offs of its own."""
 _NICENESS = 10
+_M_ARENA_MAX = -8
 
 
 class ThreadedObjects:
@@ -33,6 +35,7 @@ class ThreadedObjects:
                 f"{REMOTE_STORAGE_URL.name} takes s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, "
                 "az://CONTAINER/PREFIX or file:///DIRECTORY"
             )
+        _share_one_heap()
         self._bucket = open_bucket(url, REMOTE_STORAGE_URL.name, patience_s=PATIENCE_S)
         self.url = self._bucket.url
         self._call_from_thread = call_from_thread
@@ -56,3 +59,9 @@ class ThreadedObjects:
 
         threads.submit(work)
         return pending
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap, in which the buffers of its last piece would stay unused."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
