@@ -24,9 +24,9 @@ class Runner:
         lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
         self.file.write_text("\n".join([f"[{section}.{self.name}]", *lines]))
 
-    def start(self):
+    def start(self, **options):
         command = [sys.executable, "-m", "millweir", "connector", "run", self.file]
-        self.process = subprocess.Popen([*command, "-b", self.broker.bootstrap_servers])
+        self.process = subprocess.Popen([*command, "-b", self.broker.bootstrap_servers], **options)
 
     def kill(self):
         if self.process:

@@ -4,6 +4,7 @@ from millweir.connectors.config import read_connectors
 from millweir.failure import MillweirError
 
 DIRECTORY = 'type = "directory"\npath = "in"\n'
+DELTA = '[sinks.a]\ntype = "delta"\n'
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,14 @@ DIRECTORY = 'type = "directory"\npath = "in"\n'
         (f'[sources."../a"]\n{DIRECTORY}topic = "t"', "the name '../a' must be"),
         (f'[sources.a]\n{DIRECTORY}topic = "t"\n[sinks.a]', "both a source and a sink"),
         ('[sources.a]\ntype = "postgres"\nurl = "x"\ntables = []', "tables"),
-        ('[sinks.a]\ntype = "delta"\ntopic = "t"\npath = "s3://lake/t"', "not a URL"),
+        (f'{DELTA}topic = "t"\npath = "hdfs://lake/t"', "path takes a directory, s3://"),
+        (f'{DELTA}topic = "t"\npath = "s3:/lake/t"', "not a URL"),
+        (f'{DELTA}path = "t"', "either topic or topic_pattern"),
+        (f'{DELTA}path = "{{topic}}"\ntopic = "t"\ntopic_pattern = "t"', "either topic or"),
+        (f'{DELTA}path = "lake"\ntopic_pattern = "t.*"', "path has {topic} in it"),
+        (f'{DELTA}path = "{{topic}}"\ntopic_pattern = "*"', "no regular expression"),
+        (f'{DELTA}path = "t"\ntopic = "t"\nkeep_snapshots_days = -1', "keep_snapshots_days"),
+        ('[sinks.a]\ntype = "iceberg"\ntopic = "t"\ntable = "t"', "a namespace and a name"),
         ('[sources.a]\ntype = "directory"\ntopic = "t"\npath = "gs://in"', "not a URL"),
     ],
 )

@@ -12,6 +12,7 @@ from tests.support.tables import table_of
 
 IDLE_S = 99
 KINDS = ("parquet", "delta", "postgres")
+IN_BUCKETS = ("parquet-s3", "delta-s3", "iceberg-s3")
 
 
 class _UntilIdle(threading.Event):
@@ -20,16 +21,25 @@ class _UntilIdle(threading.Event):
             self.set()
 
 
+def keys_for(table):
+    """Those that make a sink write to it."""
+    options = table.options
+    if table.kind == "postgres":
+        place = {"url": options["into"], "table": options["table"]}
+    elif table.kind == "iceberg":
+        name = options["into"].removeprefix("iceberg:")
+        place = {"table": name, "catalog": options["catalog"], "warehouse": table.place}
+    else:
+        place = {"path": table.place}
+    return {"type": table.kind, **place}
+
+
 class Sink:
     """A sink connector in this process. Each `copy` is a new run, until it has caught up."""
 
     def __init__(self, bootstrap, name, table, topic, **keys):
         self.bootstrap, self.name, self.table = bootstrap, name, table
-        self.keys = {"type": table.kind, "topic": topic, "interval_seconds": IDLE_S, **keys}
-        if table.kind == "postgres":
-            self.keys |= {"url": table.options["into"], "table": table.options["table"]}
-        else:
-            self.keys |= {"path": str(table.directory)}
+        self.keys = {"topic": topic, "interval_seconds": IDLE_S, **keys, **keys_for(table)}
 
     def copy(self, **keys):
         self.keys |= keys
@@ -50,7 +60,7 @@ def topics(shared_broker, unique_name):
 @pytest.fixture
 def sink_to(shared_broker, unique_name, request):
     def make(kind, topic, **keys):
-        name = f"{kind}{unique_name[-30:]}"
+        name = f"{kind}{unique_name[-28:]}"
         return Sink(shared_broker.bootstrap_servers, name, table_of(kind, request), topic, **keys)
 
     return make

@@ -35,6 +35,8 @@ class Context:
     """In all of a sink's runs."""
     topics: tuple[str, ...] = ()
     """Set by a connector that learns its topics' exact names only as it runs."""
+    is_failing: bool = False
+    """Whether a part of its work fails and is tried again, while the rest goes on."""
 
     def report(self, detail: str, records: int = 0) -> None:
         """Say what it is doing, and how many more records it has committed."""

@@ -86,7 +86,7 @@ class Supervisor(threading.Thread):
         if not self.is_alive() or self._held_by == order:
             state = State.STOPPED
         elif detail is not None:
-            state = State.RUNNING
+            state = State.RESTARTING if self._context.is_failing else State.RUNNING
         else:
             state = State.STARTING if self._problem is None else State.RESTARTING
         return Status(

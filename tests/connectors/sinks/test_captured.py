@@ -164,7 +164,8 @@ def test_copies_follow_their_table_through_every_change_of_its_shape(
     source.broker.create_topic(source.topic("t"), partitions=2)
     postgres.execute("CREATE TABLE t (id int PRIMARY KEY, a text, b text, gone int)")
     source.follow("t")
-    sinks = [copy_to(kind, owns_table=owns_table) for kind in KINDS]
+    kinds = KINDS if owns_table else ("iceberg", *KINDS)
+    sinks = [copy_to(kind, owns_table=owns_table) for kind in kinds]
     for statements in (
         "",
         "INSERT INTO t SELECT n, 'a' || n, 'b' || n, n FROM generate_series(1, 9) n",

@@ -125,6 +125,10 @@ def remove(
 def verify(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
     name: Annotated[str, typer.Argument(metavar="SINK")],
+    topics: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TOPIC]...", help="Of a sink with a pattern. By default, all."),
+    ] = None,
     timeout: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="For a connector to catch up.")
     ] = 300,
@@ -142,6 +146,8 @@ def verify(
     from millweir.connectors.verify.comparison import Limits
 
     limits = Limits(timeout, max_keys, ignore_extra)
-    report = run.verify(file, name, bootstrap, key_values(extra), limits)
-    print_report(report, output)
-    raise typer.Exit(EXIT_STATUSES[report.result])
+    results = set()
+    for report in run.verify(file, name, topics or (), bootstrap, key_values(extra), limits):
+        print_report(report, output)
+        results.add(report.result)
+    raise typer.Exit(EXIT_STATUSES[max(results, key=["equal", "undecided", "different"].index)])

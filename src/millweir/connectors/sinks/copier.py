@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,6 +33,14 @@ from millweir.tables.sink import RowsClash, RowsRefused
 from millweir.tables.spec import TableSpec
 
 _MARKERS_ARRIVE_S = 0.5
+
+
+class _Ahead(NamedTuple):
+    """The next step, with the goal that it was read for. A busy topic would outrun a newer one."""
+
+    step: Future[Step | None]
+    goal: Offsets
+    goal_ms: int
 
 
 class Copier:
@@ -57,17 +67,23 @@ class Copier:
             self.position = replace(position, is_partial=False)
         self._backlog = topic.backlog(later or done)
         self._has_clashed = False
+        self._ahead: _Ahead | None = None
 
     def copy_one_batch(self) -> tuple[int, bool]:
         """Returns how many changes it has applied, and whether more are waiting."""
         position, now_ms = self.position, time.time_ns() // 1_000_000
         done = offsets.decode(position.done)
-        goal = offsets.decode(position.end) if position.end else self._topic.latest(done)
+        ahead, self._ahead = self._ahead, None
+        if ahead:
+            goal, now_ms = ahead.goal, ahead.goal_ms
+        else:
+            goal = offsets.decode(position.end) if position.end else self._topic.latest(done)
         self.position = replace(position, leader_epochs=self._topic.epochs)
-        if (due := self._due(goal)) is None:
-            self.position = replace(self.position, done=offsets.encode(goal), end=None)
-            return 0, position.end is not None or self._follow_description()
-        step = self._rows.step(due, self.position.layout, position.generation)
+        if (step := ahead.step.result() if ahead else None) is None:
+            if (due := self._due(goal)) is None:
+                self.position = replace(self.position, done=offsets.encode(goal), end=None)
+                return 0, position.end is not None or self._follow_description()
+            step = self._step(due, self.position)
         after = replace(
             self.position,
             done=offsets.encode(end := self._backlog.done_after(step.records)),
@@ -78,10 +94,40 @@ class Copier:
         )
         if position.end is not None:  # the table has these already
             self.position = after
+        elif end != goal and self._is_sure(step):
+            following = self._apply_and_read_on(step, after, goal)
+            self._ahead = _Ahead(following, goal, now_ms)
+            return len(step.changes.rows), True
         elif not self._apply(step, after):
             return 0, True
         self._backlog.remove(step.records)
         return len(step.changes.rows), end != goal or position.end is not None
+
+    def _step(self, due: pa.Table, position: SinkPosition) -> Step:
+        step = self._rows.step(due, position.layout, position.generation)
+        changes = step.changes.without(self._target.without_partition(step.changes))
+        return dataclasses.replace(step, changes=changes)
+
+    def _is_sure(self, step: Step) -> bool:
+        """Whether one commit applies it, with no use of the brokers or the backlog."""
+        has_rows = len(step.changes.rows) > 0 and len(step.layout.shape.columns) > 0
+        is_plain = step.layout.is_envelope is False and has_rows
+        return is_plain and not step.changes.problems and not self._target.takes_text
+
+    def _apply_and_read_on(
+        self, step: Step, after: SinkPosition, goal: Offsets
+    ) -> Future[Step | None]:
+        """The next records are fetched and decoded while these are encoded and stored."""
+
+        def read() -> Step | None:
+            self._backlog.fill(goal)
+            return None if (due := self._backlog.due()) is None else self._step(due, after)
+
+        self._backlog.remove(step.records)
+        with ThreadPoolExecutor(1) as thread:
+            ahead = thread.submit(read)
+            self._apply(step, after)
+        return ahead
 
     def _due(self, goal: Offsets) -> pa.Table | None:
         layout = self.position.layout

@@ -98,11 +98,23 @@ def positions_in(marks: dict[str, Mark]) -> dict[str, SinkPosition]:
     return decode_all(own, "", SinkPosition)
 
 
+def part_of(matched: str | None) -> str:
+    """A position's name in the ledger. A sink with a pattern has one for each topic."""
+    return "table" if matched is None else f"table:{matched}"
+
+
 def resume(
-    name: str, stored: SinkPosition | None, table: Table[Any], place: str, now_ms: int
+    name: str,
+    stored: SinkPosition | None,
+    table: Table[Any],
+    place: str,
+    now_ms: int,
+    matched: str | None,
 ) -> tuple[SinkPosition, Mark | None]:
     """The position to go on from, and the table's mark that the next batch follows."""
-    writer = stored.writer if stored else Batch.of(f"connector/{name}", 0).writer
+    # Tables in one PostgreSQL schema would otherwise clear away each other's staged rows.
+    application = "/".join(filter(None, ("connector", name, matched)))
+    writer = stored.writer if stored else Batch.of(application, 0).writer
     marks = table.marks(writer)
     in_table = positions_in(marks)
     if stored is None:  # release 0.1 chose its writers at random

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from millweir.client.dead_letters import DeadLetterProducer, set_aside
 from millweir.client.ranges import offsets
@@ -16,12 +17,13 @@ from millweir.connectors.sinks.position import SinkPosition, next_batch, positio
 from millweir.connectors.sinks.settings import SinkSettings
 from millweir.connectors.sinks.topic import SinkTopic
 from millweir.failure import MillweirError
-from millweir.tables.address import TableAddress
-from millweir.tables.kinds import is_directory, table_sink
+from millweir.formats.changes.changes import Changes
+from millweir.tables.kinds import is_directory, kind_of, table_sink
 from millweir.tables.sink import Mark, RowsRefused, Table, TaskAttempt
 from millweir.tables.spec import TableSpec
 
 _log = logging.getLogger(__name__)
+_NO_SPEC = TableSpec(pa.schema([]))
 _WAY_OUT = (
     "set the column's type in the sink's columns, where columns = { NAME = \"string\" } keeps every"
     " value, or name a dead_letter_topic"
@@ -31,14 +33,13 @@ _WAY_OUT = (
 class Target:
     def __init__(self, sink: SinkSettings, directory: Path) -> None:
         self._sink = sink
-        self._address = sink.destination(directory)
-        into, name = self._address
-        self.name = name or into.partition(":")[2]
-        self.takes_text = not is_directory(into)
+        self.address = sink.address(directory)
+        self.name = self.address.table or self.address.place
+        self.takes_text = kind_of(self.address.text) == "postgres"
         self.mark: Mark | None = None
 
-    def table(self, spec: TableSpec | None = None) -> Table[Any]:
-        return table_sink(TableAddress(*self._address), spec or TableSpec(pa.schema([])))
+    def table(self, spec: TableSpec = _NO_SPEC) -> Table[Any]:
+        return table_sink(self.address, spec)
 
     def types(self) -> dict[str, pa.DataType]:
         return self.table().types()
@@ -48,7 +49,7 @@ class Target:
         self._require_no_doubles(spec, position)
         self._require_no_loss(spec, position)
         after, batch = next_batch(position, self.mark)
-        table = self.table(spec)
+        table = self.table(self._sink.with_table_settings(spec))
         try:
             staged = table.stage(filter(len, rows.to_batches()), TaskAttempt(batch, 0, 0))
             table.commit([] if staged is None else [staged], batch)
@@ -58,6 +59,17 @@ class Target:
             raise
         self.mark = Mark(position.batch, batch.position)
         return after
+
+    def without_partition(self, changes: Changes) -> dict[int, str]:
+        """By position, the records with empty text where Parquet and Delta would read null back."""
+        found: dict[int, str] = {}
+        rows, names = changes.rows, self._sink.with_table_settings(_NO_SPEC).partition_by
+        for name in names if is_directory(self.address.text) else ():
+            if name in rows.type.names and pa.types.is_string(rows.field(name).type):
+                is_empty = pc.and_not(pc.equal(rows.field(name), ""), changes.deletes)
+                why = f"the field {name} is empty text, by which the table cannot be partitioned"
+                found |= dict.fromkeys(changes.positions.filter(is_empty).to_pylist(), why)
+        return found
 
     def refused(self, spec: TableSpec, rows: pa.Table) -> dict[int, str]:
         return self.table(spec).refused(rows.combine_chunks().to_batches()[0]) if len(rows) else {}

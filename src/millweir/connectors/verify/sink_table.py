@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import os
-import resource
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from millweir.connectors import ledger
-from millweir.connectors.sinks.position import SinkPosition, positions_in
-from millweir.connectors.sinks.settings import SinkSettings
+from millweir.connectors.sinks.position import SinkPosition, part_of, positions_in
 from millweir.connectors.sinks.target import Target
 from millweir.connectors.verify import batches, kinds
-from millweir.connectors.verify.batches import Again, Batch
+from millweir.connectors.verify.batches import Batch
 from millweir.connectors.verify.kinds import Kind
 from millweir.failure import MillweirError
-from millweir.tables.kinds import kind_of
+from millweir.tables.address import TableAddress
+from millweir.tables.kinds import kind_of, table_source
+from millweir.tables.parquet.source import NoTable, ParquetSource
+from millweir.tables.parquet.state import commits_after, load_state
 from millweir.tables.sink import Mark, missing
 
 
@@ -32,11 +32,15 @@ class Contents(NamedTuple):
 
 
 class SinkTable:
-    def __init__(self, name: str, sink: SinkSettings, directory: Path, tail: ledger.Tail) -> None:
-        self.target = Target(sink, directory)
+    def __init__(
+        self, name: str, matched: str | None, target: Target, tail: ledger.Tail, stack: ExitStack
+    ) -> None:
+        """`matched` is the topic, if the sink has a pattern."""
+        self.target = target
+        self._key = f"{ledger.POSITION}{name}/{part_of(matched)}"
         self._name = name
         self._tail = tail
-        self._into, self._table = sink.destination(directory)
+        self._parquet = _ParquetFiles(target.address, stack)
         self._marks: dict[str, Mark] = {}
 
     @property
@@ -46,7 +50,7 @@ class SinkTable:
     def position(self) -> SinkPosition | None:
         """None until the sink has one of this release's."""
         self._tail.poll()
-        stored = self._tail.get(f"{ledger.POSITION}{self._name}/table", SinkPosition)
+        stored = self._tail.get(self._key, SinkPosition)
         self._marks = self.target.table().marks("")  # a writer's own would refuse damaged rows
         found = positions_in(self._marks).values()
         own = next((each for each in found if stored and each.writer == stored.writer), None)
@@ -61,18 +65,25 @@ class SinkTable:
 
     def snapshot(self, stack: ExitStack, position: SinkPosition) -> Contents | None:
         """None if the sink has committed since `position` was read."""
-        marks, place = self._marks, Path(self._into.partition(":")[2])
+        marks, address = self._marks, self.target.address
 
         def is_unchanged() -> bool:
             now = self.target.table().marks("")
             return now.get(position.writer) == marks.get(position.writer)
 
-        match kind_of(self._into):
-            case "parquet":
-                return _parquet(place, stack, is_unchanged)
-            case "delta":
-                return _delta(place, is_unchanged)
-        return _postgres(self._into, self._table, stack, is_unchanged)
+        if (kind := kind_of(address.text)) == "postgres":
+            return _postgres(address.text, address.table, stack, is_unchanged)
+        contents = Contents({}, lambda: iter(()))
+        try:
+            if kind == "parquet":
+                with suppress(NoTable):
+                    contents = self._parquet.fetch()
+            elif self.target.types():
+                contents = _latest_snapshot(address)
+        except MillweirError:
+            if is_unchanged():
+                raise
+        return contents if is_unchanged() else None
 
     def as_stored(self, values: Sequence[Any], sql: str) -> list[Any]:
         """Texts as the sink's PostgreSQL prints them in a type. What it refuses stays as it is."""
@@ -91,57 +102,68 @@ class SinkTable:
                 half = len(some) // 2
                 return cast(some[:half]) + cast(some[half:]) if half else some
 
-        with reported(), Session(self._into) as session:
+        with reported(), Session(self.target.address.text) as session:
             return cast([each if each is None else str(each) for each in values])
 
 
-def _parquet(
-    directory: Path, stack: ExitStack, is_unchanged: Callable[[], bool]
-) -> Contents | None:
-    """A commit replaces files, so they are held open: as many as can be, the newest first."""
-    room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
-    try:
-        stamps = {path: path.stat() for path in directory.glob("[!._]*.parquet") if path.is_file()}
-        paths = sorted(stamps, key=lambda path: -stamps[path].st_mtime_ns)
-        held = {path: stack.enter_context(path.open("rb")) for path in paths[:room]}
-    except FileNotFoundError:
-        return None
-    if not is_unchanged():
-        return None
+class _ParquetFiles:
+    """A Parquet table's rows in temporary files, since its next commit may replace its own.
 
+    If one comes before all are fetched, the next try fetches only the files that it has touched.
+    """
+
+    def __init__(self, address: TableAddress, stack: ExitStack) -> None:
+        self._address = address
+        self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._copies: dict[str, Path] = {}
+        self._commit: int | None = None
+        self._columns = pa.schema([])
+
+    def fetch(self) -> Contents:
+        source = ParquetSource(self._address, is_a_sinks=True)
+        columns = source.columns(at := source.now())
+        parts = source.parts(at)
+        for key in self._outdated(columns) & self._copies.keys():
+            self._copies.pop(key).unlink()
+        self._commit, self._columns = parts[0].commit if parts else None, columns
+        for part in parts:
+            if part.rows.key not in self._copies:
+                path = self._directory / uuid.uuid4().hex
+                with pa.ipc.new_stream(str(path), columns) as file:
+                    for rows in source.read(part, columns):
+                        file.write_batch(rows)
+                self._copies[part.rows.key] = path
+        paths = [self._copies[part.rows.key] for part in parts]
+        return _contents(columns, lambda: (rows for path in paths for rows in _read_copy(path)))
+
+    def _outdated(self, columns: pa.Schema) -> set[str]:
+        if self._commit is None or columns != self._columns:
+            return set(self._copies)
+        bucket = self._address.bucket()
+        later = commits_after(bucket, load_state(bucket)[0], self._commit)
+        return {key for commit in later for key in (*commit.sizes_before, *commit.created)}
+
+
+def _read_copy(path: Path) -> Iterator[pa.RecordBatch]:
+    with pa.OSFile(str(path)) as file:
+        yield from pa.ipc.open_stream(file)
+
+
+def _latest_snapshot(address: TableAddress) -> Contents:
+    """Of a Delta or an Iceberg table, whose files stay as they are."""
+    source = table_source(address)
+    columns = source.columns(at := source.now())
+    parts = source.parts(at)
+    return _contents(columns, lambda: (rows for p in parts for rows in source.read(p, columns)))
+
+
+def _contents(columns: pa.Schema, pieces: Callable[[], Iterator[pa.RecordBatch]]) -> Contents:
     def read() -> Iterator[Batch]:
-        for path in paths:
-            if path not in held and not path.exists():
-                raise Again(f"{path.name} was removed")
-            with held.get(path) or path.open("rb") as file:
-                if os.fstat(file.fileno()).st_ino != stamps[path].st_ino:
-                    raise Again(f"{path.name} was replaced")
-                parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-                for group in range(parquet.num_row_groups):
-                    yield from map(
-                        batches.of_arrow, parquet.iter_batches(batches.MAX_ROWS, [group])
-                    )
+        for rows in pieces():
+            for start in range(0, len(rows), batches.MAX_ROWS):
+                yield batches.of_arrow(rows.slice(start, batches.MAX_ROWS))
 
-    return Contents(_kinds(pq.read_schema(held[paths[0]]) if paths else pa.schema([])), read)
-
-
-def _delta(directory: Path, is_unchanged: Callable[[], bool]) -> Contents | None:
-    from deltalake import DeltaTable
-    from deltalake.exceptions import DeltaError
-
-    if not DeltaTable.is_deltatable(str(directory)):
-        return Contents({}, lambda: iter(())) if is_unchanged() else None
-    table = DeltaTable(directory)
-    columns = pa.schema(table.schema().to_arrow())
-
-    def read() -> Iterator[Batch]:
-        try:
-            for rows in pa.RecordBatchReader.from_stream(table.scan()):
-                yield batches.of_arrow(rows.cast(columns))
-        except DeltaError as error:
-            raise MillweirError(f"can't read {directory}: {error}") from None
-
-    return Contents(_kinds(columns), read) if is_unchanged() else None
+    return Contents({each.name: kinds.of_arrow(each.type) for each in columns}, read)
 
 
 def _postgres(
@@ -172,7 +194,3 @@ def _postgres(
         batches.copy(session.connection, query, file)
     found = {name: kinds.of_sql(each.type.base) for name, each in columns.items()}
     return Contents(found, lambda: batches.of_copy(file, list(columns)))
-
-
-def _kinds(columns: pa.Schema) -> dict[str, Kind]:
-    return {each.name: kinds.of_arrow(each.type) for each in columns}

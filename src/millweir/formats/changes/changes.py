@@ -40,6 +40,8 @@ class Changes:
                     problems.setdefault(
                         at, f"the field {name}, which is in the table's key, has no value"
                     )
+        if deleted.null_count == count and not written.null_count and not withheld:  # no copy
+            return cls(written, pa.repeat(False, count), pa.arange(0, count), {}).without(problems)
         both = pa.concat_arrays([deleted, written])
         positions = pa.concat_arrays([pa.arange(0, count)] * 2)
         kept = pc.indices_nonzero(both.is_valid()).cast(pa.int64())
