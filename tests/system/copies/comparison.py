@@ -1,6 +1,6 @@
 """How a sink's table differs from its source: in columns, types or rows.
 
-PostgreSQL says what the source holds. DuckDB reads Parquet, and delta-rs reads Delta.
+PostgreSQL says what the source holds. DuckDB reads Parquet, delta-rs Delta, and pyiceberg Iceberg.
 """
 
 import json
@@ -14,6 +14,8 @@ import psycopg
 import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
+from pyiceberg.exceptions import NoSuchTableError
+from pyiceberg.types import ListType
 
 from tests.system.copies.samples import quoted
 
@@ -44,27 +46,30 @@ class Held(NamedTuple):
     sql: str = "{0}"
 
 
-def _both(parquet, delta, sql="{0}"):
-    return {"parquet": Held(parquet, sql), "delta": Held(delta, sql)}
+def _each(parquet, delta, iceberg, sql="{0}"):
+    return {"parquet": Held(parquet, sql), "delta": Held(delta, sql), "iceberg": Held(iceberg, sql)}
 
 
-_AS_TEXT = _both("VARCHAR", "string", _TEXT)
+_AS_TEXT = _each("VARCHAR", "string", "string", _TEXT)
 _IN_LAKES = {
-    "bool": _both("BOOLEAN", "boolean"),
-    "int2": _both("SMALLINT", "short"),
-    "int4": _both("INTEGER", "integer"),
-    "int8": _both("BIGINT", "long"),
-    "oid": _both("BIGINT", "long", "{0}::int8"),
-    "float4": _both("FLOAT", "float", "{0}::float8"),
-    "float8": _both("DOUBLE", "double"),
-    "bytea": _both("BLOB", "binary"),
-    "uuid": _both("UUID", "string", _TEXT),
-    "date": _both("DATE", "date", "{0} - '1970-01-01'"),
-    "timestamp": _both("TIMESTAMP", "timestamp_ntz", _MICROSECONDS + "::int8"),
-    "timestamptz": _both("TIMESTAMP WITH TIME ZONE", "timestamp", _MICROSECONDS + "::int8"),
+    "bool": _each("BOOLEAN", "boolean", "boolean"),
+    "int2": _each("SMALLINT", "short", "int"),
+    "int4": _each("INTEGER", "integer", "int"),
+    "int8": _each("BIGINT", "long", "long"),
+    "oid": _each("BIGINT", "long", "long", "{0}::int8"),
+    "float4": _each("FLOAT", "float", "float", "{0}::float8"),
+    "float8": _each("DOUBLE", "double", "double"),
+    "bytea": _each("BLOB", "binary", "binary"),
+    "uuid": _each("UUID", "string", "uuid", _TEXT) | {"iceberg": Held("uuid")},
+    "date": _each("DATE", "date", "date", "{0} - '1970-01-01'"),
+    "timestamp": _each("TIMESTAMP", "timestamp_ntz", "timestamp", _MICROSECONDS + "::int8"),
+    "timestamptz": _each(
+        "TIMESTAMP WITH TIME ZONE", "timestamp", "timestamptz", _MICROSECONDS + "::int8"
+    ),
     "time": {
         "parquet": Held("TIME", "(extract(epoch FROM {0}) * 1000000)::int8"),
         "delta": Held("string", "to_char({0}, 'HH24:MI:SS.US')"),
+        "iceberg": Held("time", "(extract(epoch FROM {0}) * 1000000)::int8"),
     },
 }
 
@@ -111,16 +116,29 @@ def in_parquet(directory):
         raise Unreadable(error) from None
 
 
-def in_delta(directory):
+def in_delta(directory, options=None):
     def name(kind):
         return kind if isinstance(kind, str) else name(kind["elementType"]) + "[]"
 
     try:
-        table = DeltaTable(directory)
+        table = DeltaTable(directory, storage_options=options)
         fields = json.loads(table.schema().to_json())["fields"]
         types = {each["name"]: name(each["type"]) for each in fields}
         return Contents(types, _rows(table.to_pyarrow_table(engine="datafusion")))
     except (DeltaError, OSError) as error:
+        raise Unreadable(error) from None
+
+
+def in_iceberg(catalog, table_name):
+    def name(kind):
+        is_list = isinstance(kind, ListType)
+        return name(kind.element_type) + "[]" if is_list else str(kind).replace(" ", "")
+
+    try:
+        table = catalog.load_table(table_name)
+        types = {each.name: name(each.field_type) for each in table.schema().fields}
+        return Contents(types, _rows(table.scan().to_arrow()))
+    except (NoSuchTableError, OSError) as error:
         raise Unreadable(error) from None
 
 
@@ -165,7 +183,7 @@ def _in_lake(source, oid, modifier, kind, *, is_element=False):
         digits, scale = max(precision - scale, 0) + max(scale, 0), max(scale, 0)
         if digits <= 38:
             size = f"({digits},{scale})"
-            return _both(f"DECIMAL{size}", f"decimal{size}", "{0}::numeric")[kind]
+            return _each(f"DECIMAL{size}", f"decimal{size}", f"decimal{size}", "{0}::numeric")[kind]
     return _IN_LAKES.get(name, _AS_TEXT)[kind]
 
 
@@ -179,7 +197,7 @@ def _rows(table):
     """With dates and times as numbers, since Python's own end at the years 1 and 9999."""
 
     def numeric(kind):
-        if pa.types.is_list(kind):
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             return pa.list_(numeric(kind.value_type))
         if pa.types.is_temporal(kind):
             return pa.int32() if kind.bit_width == 32 else pa.int64()

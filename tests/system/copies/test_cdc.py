@@ -12,6 +12,7 @@ from random import Random
 
 import pytest
 
+from tests.support.s3 import FAIL, FAIL_AFTER, LOSE_REPLY
 from tests.support.waiting import wait_until
 from tests.system.copies import samples
 from tests.system.copies.seeds import soak_seeds
@@ -22,8 +23,8 @@ _TABLE_NAMES = ["Order Items", "größe", 'a"b', "select", "100%s", "x-y$"]
 
 
 class History:
-    def __init__(self, world, random, large_rows):
-        self.world, self.random = world, random
+    def __init__(self, world, random, large_rows, kinds):
+        self.world, self.random, self._kinds = world, random, kinds
         self._open = {}
         """By table, a connection whose transaction has changed it."""
         self._connection = None
@@ -56,7 +57,7 @@ class History:
             self._commit(table, table.create())
             topic = "shop.public." + re.sub(r"[^\w.-]", "_", table.name, flags=re.ASCII)
             world.broker.create_topic(topic, partitions := self.random.choice([1, 2, 5]))
-            kinds = ["postgres"] if table.is_wild else KINDS
+            kinds = ["postgres"] if table.is_wild else self._kinds
             owns_table = self.random.random() < 0.3
             world.add_sinks(f"t{number}", topic, table.sql, kinds, owns_table=owns_table)
             world.tell(f"-- t{number}: {partitions=}, {owns_table=}", table.sql)
@@ -199,11 +200,16 @@ class History:
             connection.execute(statement)
 
 
-def judge(seed, directory, source_server, copies_server, *, rounds, steps, large_rows):
+def judge(seed, directory, source_server, copies_server, *, rounds, steps, large_rows, s3=None):
     random = Random(seed)
     databases = source_server.new_database(), copies_server.new_database()
     with new_world(seed, directory, *databases) as world:
-        history = History(world, random, large_rows)
+        world.s3, kinds = s3, KINDS
+        if s3:
+            kinds = ("iceberg-s3", "postgres", ("parquet-s3", "delta-s3")[seed % 2])
+            faults = Random(seed)
+            s3.fault = lambda _: faults.choice([FAIL, FAIL_AFTER, LOSE_REPLY, *[None] * 147])
+        history = History(world, random, large_rows, kinds)
         mishaps = [history.kill_source, history.kill_sinks, history.kill_broker]
         mishaps.append(history.restart_postgres)
         try:
@@ -229,3 +235,9 @@ def test_sinks_are_copies_after_any_history(tmp_path, source_server, postgres_se
 def test_sinks_are_copies_after_long_histories(seed, tmp_path, source_server, postgres_server):
     large_rows = 110_000 if seed % 10 == 0 else 500  # a snapshot's chunk has 50,000
     judge(seed, tmp_path, source_server, postgres_server, rounds=4, steps=60, large_rows=large_rows)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", soak_seeds(10))
+def test_sinks_in_a_faulty_bucket_are_copies(seed, tmp_path, source_server, postgres_server, s3):
+    judge(seed, tmp_path, source_server, postgres_server, rounds=2, steps=60, large_rows=500, s3=s3)

@@ -3,12 +3,17 @@
 import json
 import re
 import subprocess
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
+
+from pyiceberg.catalog import load_catalog
 
 import millweir
+from tests.support.iceberg_table import store_properties
 from tests.support.serving import MILLWEIR
 from tests.support.waiting import wait_until
 from tests.system.copies import comparison
@@ -34,6 +39,7 @@ class Sink:
     settings: dict = field(default_factory=dict)
     where: str = "true"
     """The source's rows that it should have."""
+    is_in_bucket: bool = False
 
 
 class Runner:
@@ -93,9 +99,15 @@ class World:
         self.sources, self.sinks = {}, []
         self.source_runner, self.sink_runner = Runner(self, "sources"), Runner(self, "sinks")
         self.story = []
+        self.s3 = None
+        """The fixture, where some sinks are in a bucket."""
 
     def add_sinks(self, name, topic, source, kinds=KINDS, **settings):
-        added = [Sink(f"{name}-{k}", k, topic, source, f"{name}_{k}", settings) for k in kinds]
+        """A kind that ends in -s3 is in the bucket."""
+        added = []
+        for kind, _, store in (each.partition("-") for each in kinds):
+            given = f"{name}-{kind}", kind, topic, source, f"{name}_{kind}", settings
+            added.append(Sink(*given, is_in_bucket=bool(store)))
         self.sinks += added
         return added
 
@@ -105,8 +117,11 @@ class World:
             keys = {"type": sink.kind, "topic": sink.topic, "interval_seconds": 1}
             if sink.kind == "postgres":
                 keys |= {"url": self.copies.url, "table": sink.place}
+            elif sink.kind == "iceberg":
+                keys |= {"table": f"copies.{sink.place}", "catalog": "sqlite:///catalog.db"}
+                keys |= {"warehouse": self.s3.url if sink.is_in_bucket else "warehouse"}
             else:
-                keys |= {"path": sink.place}
+                keys |= {"path": f"{self.s3.url}/{sink.place}" if sink.is_in_bucket else sink.place}
             sections[f"sinks.{sink.name}"] = keys | sink.settings
         lines = []
         for title, keys in sections.items():
@@ -141,8 +156,25 @@ class World:
         if sink.kind == "postgres":
             with comparison.connect(self.copies.url) as copies:
                 return comparison.in_postgres(copies, quoted(sink.place))
-        read = comparison.in_parquet if sink.kind == "parquet" else comparison.in_delta
-        return read(self.directory / sink.place)
+        if sink.kind == "iceberg":
+            return comparison.in_iceberg(self._catalog, f"copies.{sink.place}")
+        if not sink.is_in_bucket:
+            read = comparison.in_parquet if sink.kind == "parquet" else comparison.in_delta
+            return read(self.directory / sink.place)
+        if sink.kind == "delta":
+            options = {"allow_http": "true", "aws_endpoint_url": self.s3.server.endpoint}
+            return comparison.in_delta(f"{self.s3.url}/{sink.place}", options)
+        with tempfile.TemporaryDirectory() as directory:  # DuckDB would download its S3 client
+            bucket = self.s3.bucket()
+            for key in self.s3.keys(sink.place):
+                if key.endswith(".parquet") and (found := bucket.get(key)):
+                    Path(directory, Path(key).name).write_bytes(found.data)
+            return comparison.in_parquet(directory)
+
+    @cached_property
+    def _catalog(self):
+        store = store_properties(self.s3.server) if self.s3 else {}
+        return load_catalog("default", uri=f"sqlite:///{self.directory}/catalog.db", **store)
 
     def await_copies(self, sinks):
         watch = Watch(self, sinks)
