@@ -16,7 +16,8 @@ LEGEND = """
 Each figure is the median of the runs, with the lowest and the highest. Ratio is millweir / Kafka.
 Broker CPU is millweir's / Kafka's, for one run. Neither side waits for the disk, but in the last
 column, which is millweir with flush.on.ack=auto. For avro_to_arrow the peer is fastavro.
-For sql_last_minute it is millweir with a tenth of the history."""
+For sql_last_minute it is millweir with a tenth of the history.
+For topic_to_iceberg it is confluent-kafka with pyiceberg."""
 
 
 def main() -> None:

@@ -4,29 +4,25 @@ Kafka ships no store, so each row's peer is its own baseline: uploads off, a bar
 tenth of the history.
 """
 
-import atexit
 import os
 import time
-import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from statistics import median
-from unittest.mock import patch
 
 import psutil
 
 from bench.load import Load
 from bench.scenario import Row, Sample, scenario
 from bench.side import Side, wait_for
+from bench.store import new_prefix, store
 from millweir.buckets.opening import open_bucket
 from millweir.cli.cluster.moves import reassign
 from millweir.cli.cluster.survey import read_image
 from millweir.client.cluster import LATEST, Cluster
 from millweir.server.metadata.settings.history import REMOTE_STORAGE_PIECE_BYTES
-from tools.peer import seaweed
 
 PARTITIONS = 6
 RECORD_BYTES = 1024
@@ -52,18 +48,18 @@ def uploads(side: Side) -> dict[str, Sample]:
     A real store has its own machines. So the first row takes off the time for which this one's
     work would fill all the cores, and the second row takes off nothing.
     """
-    is_on, store = side.name != "kafka", psutil.Process(_store().pid)
+    is_on, server = side.name != "kafka", psutil.Process(store().pid)
     with (
         _cluster(side, 1, {}, has_bucket=is_on) as (side, _),
         side.topic(PARTITIONS, TIERED if is_on else {}) as topic,
     ):
         load = Load(side, topic, PARTITIONS, side.scaled(600_000), RECORD_BYTES)
-        store_s, node_s = -sum(store.cpu_times()[:2]), -side.cpu_seconds()
+        store_s, node_s = -sum(server.cpu_times()[:2]), -side.cpu_seconds()
         seconds = load.megabytes / load.produce().value
         if is_on:
             piece_records = REMOTE_STORAGE_PIECE_BYTES.default // RECORD_BYTES
             seconds += _seconds_until(side, topic, EARLIEST_PENDING_UPLOAD, piece_records)
-        store_s, node_s = store_s + sum(store.cpu_times()[:2]), node_s + side.cpu_seconds()
+        store_s, node_s = store_s + sum(server.cpu_times()[:2]), node_s + side.cpu_seconds()
         load.consume()
     cores = psutil.cpu_count() or 1
     own_seconds = max(seconds - store_s / cores, min(node_s / cores, seconds))
@@ -125,26 +121,15 @@ def memory(side: Side) -> dict[str, Sample]:
     return {"tiered_rss": Sample(resident / 1e6)}
 
 
-@cache
-def _store() -> seaweed.SeaweedFS:
-    """One for all the rows, since it is slow to start."""
-    running = ExitStack()
-    atexit.register(running.close)
-    return running.enter_context(seaweed.SeaweedFS())
-
-
 @contextmanager
 def _cluster(
     side: Side, nodes: int, settings: Mapping[str, object], *, has_bucket: bool = True
 ) -> Iterator[tuple[Side, str]]:
     """millweir, whichever the side, and its bucket's URL."""
-    url = f"s3://{seaweed.BUCKET}/bench-{uuid.uuid4().hex}"
-    settings = {**settings, "remote.storage.url": url if has_bucket else ""}
-    with patch.dict(os.environ, seaweed.environment(_store().endpoint)):
+    with new_prefix() as url:
+        settings = {**settings, "remote.storage.url": url if has_bucket else ""}
         with replace(side, name="millweir").started(nodes, settings) as started:
             yield started, url
-        bucket = open_bucket(url, "the benchmark")
-        bucket.delete(each.key for each in bucket.list())
 
 
 def _seconds_until(side: Side, topic: str, which: int, slack: int = 0) -> float:
