@@ -18,7 +18,7 @@ QUICK := tests/project tests/protocol tests/records tests/security tests/formats
 	$(addprefix tests/server/,metadata log replica controller node/admin) \
 	$(wildcard tests/server/*/test_*_wire.py tests/server/*/test_*_scenarios.py)
 
-.PHONY: help install demo orders check test test-kafka soak lint format bench kafka dist clean
+.PHONY: help install demo orders lakehouse check test test-kafka soak lint format bench kafka dist clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-17s %s\n", $$1, $$2}'
@@ -30,6 +30,9 @@ demo: $(VENV)/.spark ## Stream orders through a broker and Spark; ARGS="--once" 
 
 orders: $(VENV)/.spark ## Run the example order system; ARGS="--once" stops after its report
 	@$(RUN) python -m examples.orders $(ARGS)
+
+lakehouse: $(VENV)/.lake ## Build the example lakehouse; ARGS=s3://BUCKET/PREFIX puts it in a bucket
+	@$(RUN) python -m examples.lakehouse $(ARGS)
 
 check: lint ## Check style, types and imports, and run the quick tests
 	@$(PYTEST) $(QUICK)
@@ -76,7 +79,11 @@ $(VENV)/.spark: $(VENV)/.created $(SOURCES)
 	@$(PIP) -e ".[spark]"
 	@touch $@
 
+$(VENV)/.lake: $(VENV)/.spark
+	@$(PIP) -e ".[spark,iceberg,postgres]"
+	@touch $@
+
 $(VENV)/.dev: $(VENV)/.created $(SOURCES)
 	@echo "Installing millweir and its tools in $(VENV). The first time takes a few minutes." >&2
 	@$(PIP) -e ".[spark,delta,iceberg,postgres,dev]"
-	@touch $(VENV)/.spark $@
+	@touch $(VENV)/.spark $(VENV)/.lake $@

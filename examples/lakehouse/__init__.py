@@ -1,0 +1,1 @@
+"""Bronze, silver and gold tables from PostgreSQL and Avro events. See README.md."""
