@@ -31,10 +31,14 @@ _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 
 
 class CloudBucket:
-    def __init__(self, address: Address, options: Mapping[str, str], patience_s: float) -> None:
+    def __init__(
+        self, address: Address, options: Mapping[str, str], patience_s: float, reads_back: bool
+    ) -> None:
         self.address = address
         self.credentials = Credentials(address, options)
         self._patience_s = patience_s
+        is_unsigned = reads_back and address.cloud == "s3"
+        self._for_puts = {"aws_unsigned_payload": "true"} if is_unsigned else {}
 
     def __repr__(self) -> str:
         return self.url
@@ -66,7 +70,7 @@ class CloudBucket:
             return None
 
     def put(self, key: str, data: Data) -> None:
-        with self._asking("write", key) as store:
+        with self._asking("write", key, self._for_puts) as store:
             store.put(key, data, use_multipart=False)
 
     def swap(self, key: str, data: Data, expected: str | None) -> str | None:
@@ -123,8 +127,8 @@ class CloudBucket:
                 self.delete([key])
 
     @contextmanager
-    def _asking(self, verb: str, key: str) -> Iterator[Store]:
-        options = tuple(self.credentials.options().items())
+    def _asking(self, verb: str, key: str, more: Mapping[str, str] = {}) -> Iterator[Store]:
+        options = (*self.credentials.options().items(), *more.items())
         try:
             yield _store(self.address, options, self._patience_s)
         except (BaseError, OSError, ValueError) as error:

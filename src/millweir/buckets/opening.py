@@ -24,16 +24,22 @@ class NoConditionalWrites(BucketError):
 
 
 def open_bucket(
-    place: str, what: str, options: Mapping[str, str] = {}, patience_s: float = PATIENCE_S
+    place: str,
+    what: str,
+    options: Mapping[str, str] = {},
+    patience_s: float = PATIENCE_S,
+    *,
+    reads_back: bool = False,
 ) -> Bucket:
     """Asks the store nothing yet. `what` names the flag, option or key, for a message.
 
-    `options`, such as `aws_endpoint`, come before those of the environment.
+    `options`, such as `aws_endpoint`, come before those of the environment. A caller that
+    `reads_back` all that it puts is spared S3's SHA-256 of it, which is most of a put's CPU time.
     """
     if is_remote(place):
         from millweir.buckets.cloud import CloudBucket
 
-        return CloudBucket(parse_address(place, what), options, patience_s)
+        return CloudBucket(parse_address(place, what), options, patience_s, reads_back)
     if not place.startswith("file://"):
         return DirectoryBucket(local_path(place, what))
     if not place.startswith("file:///"):

@@ -36,7 +36,9 @@ class ThreadedObjects:
                 "az://CONTAINER/PREFIX or file:///DIRECTORY"
             )
         _share_one_heap()
-        self._bucket = open_bucket(url, REMOTE_STORAGE_URL.name, patience_s=PATIENCE_S)
+        self._bucket = open_bucket(
+            url, REMOTE_STORAGE_URL.name, patience_s=PATIENCE_S, reads_back=True
+        )
         self.url = self._bucket.url
         self._call_from_thread = call_from_thread
         self._threads = DiskThreads(limit=MAX_THREADS)
