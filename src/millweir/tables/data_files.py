@@ -25,6 +25,8 @@ MAX_OPEN_BYTES = 192 * 2**20
 """In all of a task's unfinished files. Past that, the largest are finished early."""
 MAX_REQUESTS = 8
 _CHUNK_OVERHEAD_BYTES = 2048  # about what a writer keeps for one column of one row group
+_MAX_DICTIONARY_BYTES = 128 * 2**10
+"""Ids and times never repeat. With pyarrow's 1 MiB, finding that out is most of a write's time."""
 _TAIL_BYTES = 256 * 2**10
 _BATCH_ROWS = 65_536
 
@@ -136,7 +138,9 @@ class _OpenFile:
         self.held = 0
         self._overhead = 0
         self._data = pa.BufferOutputStream()
-        self._writer = pq.ParquetWriter(self._data, columns, **options)
+        self._writer = pq.ParquetWriter(
+            self._data, columns, dictionary_pagesize_limit=_MAX_DICTIONARY_BYTES, **options
+        )
 
     def write(self, rows: pa.Table) -> int:
         """Returns the file's size so far."""
