@@ -5,13 +5,15 @@ import json
 import random
 import re
 import threading
+import uuid
 
 import psutil
 import pytest
+from pyiceberg.catalog import load_catalog
 
 from millweir.connectors.sinks import pattern
 from millweir.connectors.sinks.settings import table_name
-from tests.support.iceberg_table import IcebergTable
+from tests.support.iceberg_table import IcebergTable, store_properties
 from tests.support.s3 import FAIL, FAIL_AFTER, LOSE_REPLY
 from tests.support.sink_connector import keys_for
 from tests.support.table_rows import parquet_rows
@@ -35,9 +37,10 @@ def test_no_two_topics_get_one_table():
     topics = [*short, "x" * 249, "x" * 248, "x" * 63, "x." * 30 + "x", table_name("A")]
     names = [table_name(topic) for topic in topics]
     assert len(set(names)) == len(topics)
-    assert all(re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", name) for name in names)
+    assert all(re.fullmatch(r"[a-z0-9][a-z0-9_]{0,62}", name) for name in names)
     assert table_name("shop.public.order_items") == "shop__public__order_items"
-    assert table_name("Page.Views") == "page_views___028c7f456b0cbe21"
+    assert table_name("page-views") == "page___views"
+    assert table_name("Page.Views") == "page_views____028c7f456b0cbe21"
 
 
 def test_topics_come_fail_and_go_each_on_its_own(shop, typed, request):
@@ -89,6 +92,25 @@ def test_topics_come_fail_and_go_each_on_its_own(shop, typed, request):
     assert iceberg_rows(lake, bad) == [{"fresh": 1}]
 
 
+def test_a_rest_catalog_from_the_environment_gets_the_tables(shop, topics, s3, monkeypatch):
+    server, bucket = s3.server, f"tables-{uuid.uuid4().hex[:12]}"
+    assert server.request("PUT", "/buckets", json.dumps({"name": bucket}).encode()).is_success
+    monkeypatch.setenv("PYICEBERG_CATALOG__DEFAULT__URI", server.catalog_url)
+    monkeypatch.setenv("PYICEBERG_CATALOG__DEFAULT__PREFIX", bucket)
+    names = [topics.create(name=f"{topics.prefix}.{n}") for n in range(3)]
+    for name in names:
+        topics.send(name, [{"topic": name}])
+    add_sink(shop, topics.prefix, type="iceberg", table="bronze.{topic}")
+    shop.start()
+    wait_until(lambda: shop.until("running").records == 3, "the rows")
+    catalog = load_catalog(
+        "rest", uri=server.catalog_url, prefix=bucket, **store_properties(server)
+    )
+    for name in names:
+        rows = catalog.load_table(f"bronze.{table_name(name)}").scan().to_arrow()
+        assert rows.to_pylist() == [{"topic": name}]
+
+
 def test_a_databases_tables_are_copied_with_their_own_keys(shop, postgres):
     copies = postgres.server.new_database()
     postgres.execute(
@@ -117,8 +139,8 @@ def test_a_table_whose_store_hangs_holds_up_no_other(shop, topics, s3):
         topics.send(name, [{"n": 1}, b"no JSON"])
     add_sink(shop, topics.prefix, type="parquet", path=f"{s3.url}/{{topic}}")
     shop.file.write_text(shop.file.read_text() + f'dead_letter_topic = "{topics.prefix}-dead"\n')
-    is_over = threading.Event()
-    s3.fault = lambda request: f"/{names[0]}/" in request.target and is_over.wait(60) and None
+    hung, is_over = table_name(names[0]), threading.Event()
+    s3.fault = lambda request: f"/{hung}/" in request.target and is_over.wait(60) and None
     shop.start()
     try:
         wait_until(lambda: shop.until("running").records == len(names) - 1, "the others' rows")

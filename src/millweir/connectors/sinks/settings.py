@@ -106,13 +106,14 @@ class SinkSettings(Connector, kw_only=True):
 def table_name(topic: str) -> str:
     """Another for each topic, also where case does not count. Stored tables depend on this rule.
 
-    A plain name never has three underscores in a row, and any other has them before its hash.
+    Some catalogs take only a-z, 0-9 and _. A plain name never has four underscores in a row, and
+    any other has them before its hash.
     """
-    name = topic.replace(".", "__")
+    name = topic.replace(".", "__").replace("-", "___")
     if _PLAIN_NAME.fullmatch(topic) and len(name) <= _MAX_NAME:
         return name
     stem = "_".join(re.findall("[a-z0-9]+", topic.lower())) or "topic"
-    return f"{stem[:40]}___{hashlib.sha256(topic.encode()).hexdigest()[:16]}"
+    return f"{stem[:40]}____{hashlib.sha256(topic.encode()).hexdigest()[:16]}"
 
 
 def _type(text: str) -> pa.DataType:
