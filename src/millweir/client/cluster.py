@@ -44,7 +44,7 @@ T = TypeVar("T")
 Address: TypeAlias = tuple[str, int]
 TopicPartition: TypeAlias = tuple[str, int]
 
-LATEST, EARLIEST = -1, -2
+LATEST, EARLIEST, EARLIEST_LOCAL = -1, -2, -4
 """What `list_offsets` takes in place of a timestamp."""
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 GROUP, TRANSACTION = 0, 1

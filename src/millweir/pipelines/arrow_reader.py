@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from millweir.client.dead_letters import Misfit
+from millweir.client.ranges.history import History
 from millweir.client.ranges.loss import DataLoss
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.client.ranges.span import Limit, Span
@@ -43,12 +44,14 @@ def read(
     settings: Mapping[str, Any] | None = None,
     schema_registry_url: str | None = None,
     skip_lost: bool = False,
+    remote_storage_url: str | None = None,
 ) -> pa.RecordBatchReader:
     """The topic's committed records from `start` up to `end`, one partition after another.
 
     `start` and `end` take a time, an age such as "15m", or an offset. The values' fields become
     columns: those of `schema`, or else of the registry, or else those that `sample_size` records
     show (None looks at all). `columns` picks some. `settings` are a client's, such as for TLS.
+    With the cluster's `remote_storage_url`, history is read straight from its bucket.
     """
     if sample_size is not None and sample_size < 1:
         raise MillweirError(f"sample_size takes a number of records or None, not {sample_size}")
@@ -60,7 +63,9 @@ def read(
     if schema_registry_url:
         options["schemaRegistryUrl"] = schema_registry_url
     brokers = replace(brokers_of(Options(options)), bootstrap_timeout_s=5)
-    span = Span(brokers, topic, start, end, skip_lost=skip_lost)
+    url = remote_storage_url
+    history = None if url is None else History.at(url, "remote_storage_url")
+    span = Span(brokers, topic, start, end, skip_lost=skip_lost, history=history)
 
     first_look = [*span.sample(_FIRST_LOOK)]
     format_of = partial(_format, topic, first_look, registry_in(Options(options)))

@@ -125,7 +125,7 @@ def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
     if notes.is_clustered:
         raise MillweirError("millweir does not cluster tables; use partitionBy, not clusterBy")
     spark, checkpoint = _session_of(builder), notes.options.get("checkpointlocation", "")
-    if notes.options.keys() & {"into", "from"} or "://" in checkpoint:
+    if notes.options.keys() & {"into", "from", "remotestorageurl"} or "://" in checkpoint:
         share_credentials(spark)
     ours = options_for(checkpoint) if method == "save" else {}
     if notes.options.keys() & {"replacewhere", "where"}:

@@ -91,6 +91,9 @@ def sql(
     skip_lost: Annotated[
         bool, typer.Option("--skip-lost", help="Go on if unread records were deleted or lost.")
     ] = False,
+    remote_storage_url: Annotated[
+        str | None, _option("URL", "The cluster's bucket, to read history straight from there.")
+    ] = None,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     schema_registry_url: SchemaRegistryUrl = None,
     extra: ClientSettings = None,
@@ -141,6 +144,7 @@ def sql(
         dead_letter_topic=dead_letter_topic,
         group=group,
         skip_lost=skip_lost,
+        remote_storage_url=remote_storage_url,
         iceberg=iceberg,
         is_one_of_many=query is None,
     )

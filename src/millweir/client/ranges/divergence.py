@@ -30,22 +30,27 @@ def latest_with_epochs(
 
 def diverged(cluster: Cluster, positions: Offsets, then: Offsets, now: Offsets) -> Offsets:
     """Where each log parts from what was read, if below the position. `then`, `now` are epochs."""
-    found: Offsets = {}
     changed = [each for each in positions if each in now and then.get(each, now[each]) != now[each]]
+    ends = epoch_ends(cluster, {each: then[each] for each in changed})
+    return {each: end for each, (_, end) in ends.items() if 0 <= end < positions[each]}
+
+
+def epoch_ends(cluster: Cluster, epochs: Offsets) -> dict[TopicIdPartition, tuple[int, int]]:
+    """Each log's greatest epoch up to the given one, and where that ends. -1 if it has none."""
+    found = {}
 
     def attempt() -> None:
         by_leader: dict[tuple[int, str], dict[int, TopicIdPartition]] = {}
-        for each in changed:
+        for each in epochs:
             leader = cluster.leader(each.topic, each.index)
             by_leader.setdefault((leader, each.topic), {})[each.index] = each
         for (leader, topic), led in by_leader.items():
-            asked = [OffsetForLeaderPartition(index, -1, then[each]) for index, each in led.items()]
+            asked = [OffsetForLeaderPartition(n, -1, epochs[each]) for n, each in led.items()]
             request = OffsetForLeaderEpochRequest(topics=[OffsetForLeaderTopic(topic, asked)])
             for answer in cluster.connection(leader).call(request).topics[0].partitions:
                 partition = led[answer.partition]
                 check(answer.error_code, f"find where an epoch of {partition} ends")
-                if 0 <= answer.end_offset < positions[partition]:
-                    found[partition] = answer.end_offset
+                found[partition] = answer.leader_epoch, answer.end_offset
 
     cluster.retry(attempt)
     return found

@@ -37,6 +37,8 @@ class Range:
     end: int
     from_earliest: bool = False
     """Whatever is there is wanted: retention that moves the start loses nothing."""
+    is_recent: bool = False
+    """The records were written moments ago, so no bucket is asked for them."""
 
     @property
     def size(self) -> int:

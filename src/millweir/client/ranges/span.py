@@ -17,6 +17,7 @@ from millweir.client.brokers import Brokers
 from millweir.client.cluster import EARLIEST, LATEST, READ_COMMITTED
 from millweir.client.points import Point, now_ms
 from millweir.client.ranges.fetching import FetchSettings, fetch
+from millweir.client.ranges.history import History
 from millweir.client.ranges.offsets import Range, TopicIdPartition, list_offsets
 from millweir.client.ranges.subscription import Subscription
 from millweir.failure import MillweirError
@@ -30,18 +31,29 @@ _PLACES = 8
 
 class Span:
     def __init__(
-        self, brokers: Brokers, topic: str, start: Limit, end: Limit, *, skip_lost: bool
+        self,
+        brokers: Brokers,
+        topic: str,
+        start: Limit,
+        end: Limit,
+        *,
+        skip_lost: bool,
+        history: History | None = None,
     ) -> None:
         if problem := topic_name_problem(topic):
             raise MillweirError(problem)
         self.topic = topic
         self._brokers = brokers
-        self._fetching = FetchSettings(include_headers=True, fail_on_data_loss=not skip_lost)
+        self._fetching = FetchSettings(
+            include_headers=True, fail_on_data_loss=not skip_lost, history=history
+        )
         self._start, self._end = _point(start, "start"), _point(end, "end")
         if self._start.kind == self._end.kind and self._start.number > self._end.number >= 0:
             raise MillweirError(f"start ({start}) is after end ({end})")
         with brokers.connect() as cluster:
             partitions = Subscription((topic,)).required(cluster)
+            if history:
+                history.check(cluster)
 
             def offsets(at: int) -> dict[TopicIdPartition, int]:
                 return list_offsets(cluster, dict.fromkeys(partitions, at), READ_COMMITTED)

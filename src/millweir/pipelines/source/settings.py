@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from millweir.client.brokers import Brokers
 from millweir.client.cluster import READ_COMMITTED, READ_UNCOMMITTED
 from millweir.client.ranges.fetching import FetchSettings
+from millweir.client.ranges.history import History
 from millweir.client.ranges.subscription import Subscription
 from millweir.failure import MillweirError
 from millweir.formats.choice import VALUE_FORMATS, value_format
 from millweir.formats.registry.framing import Part
 from millweir.formats.value_format import ValueFormat
+from millweir.pipelines.credentials import storage_in
 from millweir.pipelines.options import Options, brokers_of, registry_in
 from millweir.pipelines.source.bounds import Bound
 from millweir.pipelines.source.selection import Selection
@@ -20,6 +22,7 @@ from millweir.schemas.schema import Registry
 
 _ASSIGNMENT = 'JSON such as {"orders": [0, 1]}'
 SAMPLE_SIZE = 200_000
+REMOTE_STORAGE_URL = "remoteStorageUrl"
 JSON_RULES = "_jsonRules"
 """An option that we set ourselves for inferred or unused columns, to `rules_as_text`."""
 SELECTION = "_selection"
@@ -102,10 +105,13 @@ class ReadSettings:
     max_task_offsets: int | None
     group: str | None
     values: ValueSettings | None
+    history: History | None
 
     @property
     def fetching(self) -> FetchSettings:
-        return FetchSettings(self.isolation, self.include_headers, self.fail_on_data_loss)
+        return FetchSettings(
+            self.isolation, self.include_headers, self.fail_on_data_loss, history=self.history
+        )
 
     @classmethod
     def of(cls, options: Options) -> "ReadSettings":
@@ -128,6 +134,7 @@ class ReadSettings:
             max_task_offsets=options.number("maxRecordsPerPartition"),
             group=options.text("group") or None,
             values=ValueSettings.of(options),
+            history=_history(options),
         )
         dead_letters = settings.values and settings.values.dead_letter_topic
         if dead_letters and settings.subscription.covers(dead_letters, 0):
@@ -135,6 +142,12 @@ class ReadSettings:
         options.ignore(*_WITHOUT_EFFECT)
         options.refuse_unknown()
         return settings
+
+
+def _history(options: Options) -> History | None:
+    if (url := options.text(REMOTE_STORAGE_URL)) is None:
+        return None
+    return History.at(url, f"the option {REMOTE_STORAGE_URL}", storage_in(options, url))
 
 
 def _merges(options: Options) -> bool | None:

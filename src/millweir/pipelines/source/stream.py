@@ -36,6 +36,8 @@ _INITIAL = "initial"
 """Marks the offset before the first batch, which Spark never stores."""
 _CAUGHT_UP = "caughtUpMs"
 """In an offset: when the stream began, or last took all that its topics had."""
+_RECENT_S = 60
+"""A stream that had read everything within this time takes its next batch from the brokers."""
 
 
 class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -56,6 +58,8 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._latest: Offsets = {}
         self._epochs: Offsets = {}
         """The leader epochs in which `_latest` was seen."""
+        self._listed_at = 0.0
+        self._is_at_the_tail = False
         self._last_batch_at = time.monotonic()
         self._may_have_missed_deletes = settings.values is None or "_deleted" in schema.names
 
@@ -96,6 +100,9 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         covered = {
             p: n for p, n in done.items() if self._settings.subscription.covers(p.topic, p.index)
         }
+        is_fresh = time.monotonic() - self._listed_at < _RECENT_S
+        self._is_at_the_tail = is_fresh and bool(covered) and covered == self._latest
+        self._listed_at = time.monotonic()
         is_starting, self._latest = not self._latest, self._list_latest(list(covered))
         if is_starting:
             self._tasks.prepare(self._cluster, self._latest)
@@ -132,7 +139,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         if self._may_have_missed_deletes and _CAUGHT_UP in start:
             self._require_deletes(starts, start[_CAUGHT_UP])
         self._may_have_missed_deletes = False  # it is not away from here on
-        ranges = [Range(each, starts[each], ends[each]) for each in ends]
+        ranges = [self._range(each, starts[each], ends[each]) for each in ends]
         return self._tasks.plan(self._cluster, ranges)
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
@@ -184,8 +191,12 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
                 self._lost(loss.beyond_the_end(partition, starts[partition], end))
                 starts[partition] = end
         return [
-            Range(each, start, max(start, self._latest[each])) for each, start in starts.items()
+            self._range(each, start, max(start, self._latest[each]))
+            for each, start in starts.items()
         ]
+
+    def _range(self, partition: TopicIdPartition, start: int, end: int) -> Range:
+        return Range(partition, start, end, is_recent=self._is_at_the_tail)
 
     def _require_deletes(self, starts: Offsets, caught_up_ms: int) -> None:
         there = starts.keys() & self._settings.subscription.existing(self._cluster)

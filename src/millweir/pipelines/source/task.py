@@ -75,6 +75,8 @@ class Tasks:
 
     def prepare(self, cluster: Cluster, partitions: Iterable[TopicIdPartition]) -> None:
         """On the driver, when a read starts."""
+        if self._settings.history:
+            self._settings.history.check(cluster)
         values, sources = self._settings.values, sorted({each.topic for each in partitions})
         if values and values.dead_letter_topic and sources:
             ensure_letter_topic(cluster, values.dead_letter_topic, sources)

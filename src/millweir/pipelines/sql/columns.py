@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 
 from millweir.failure import MillweirError
 from millweir.formats.json.rules import Rule
-from millweir.pipelines.options import Options, registry_in
+from millweir.pipelines.options import CREDENTIALS, Options, registry_in
 from millweir.pipelines.source.sample import Sample, with_record_columns
 from millweir.pipelines.source.settings import ReadSettings, for_inferred_columns
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
@@ -44,12 +45,17 @@ class Columns(NamedTuple):
     described: Described | None = None
 
 
-def first_look(topic: str, client: Mapping[str, str]) -> tuple[Sample, dict[str, str]]:
-    """With the options for reading the topic in its formats."""
+def first_look(
+    topic: str, reading: Mapping[str, str], credentials: str = ""
+) -> tuple[Sample, dict[str, str]]:
+    """With the options for reading the topic in its formats, which never hold the credentials."""
     if problem := topic_name_problem(topic):
         raise MillweirError(problem)
-    options = {**client, "subscribe": topic}
-    sample, registry = Sample(ReadSettings.of(Options(options))), registry_in(Options(options))
+    options = {**reading, "subscribe": topic}
+    settings = ReadSettings.of(Options(options | {CREDENTIALS: credentials}))
+    if settings.history:  # Before any sample, so that a message names the flag.
+        settings = replace(settings, history=settings.history._replace(what="--remote-storage-url"))
+    sample, registry = Sample(settings), registry_in(Options(options))
     options["valueFormat"] = sample.format("value", registry)
     if sample.format("key", registry) == "registry":
         options["keyFormat"] = "registry"

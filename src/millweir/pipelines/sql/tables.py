@@ -15,9 +15,10 @@ from pyspark.sql.types import TimestampNTZType
 from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
+from millweir.pipelines.credentials import credentials_of
 from millweir.pipelines.late import is_late
 from millweir.pipelines.source.selection import Selection
-from millweir.pipelines.source.settings import SELECTION
+from millweir.pipelines.source.settings import REMOTE_STORAGE_URL, SELECTION
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS
 from millweir.pipelines.sql.columns import Columns, columns_of, first_look
 from millweir.pipelines.sql.lake import LakeTable, is_address
@@ -47,6 +48,7 @@ class QueryOptions:
     dead_letter_topic: str | None = None
     group: str | None = None
     skip_lost: bool = False
+    remote_storage_url: str | None = None
     iceberg: Mapping[str, str] = field(default_factory=dict)
     """The options `catalog` and `warehouse`, for Iceberg tables that are read or written."""
     is_stored: bool = False
@@ -101,7 +103,10 @@ class _Sources:
         self, spark: SparkSession, query: str, query_options: QueryOptions, checkpoint: Path
     ) -> None:
         self._spark, self._options, self._checkpoint = spark, query_options, checkpoint
-        self._look = cache(partial(first_look, client=query_options.client))
+        reading, credentials = dict(query_options.client), ""
+        if (url := query_options.remote_storage_url) is not None:
+            reading[REMOTE_STORAGE_URL], credentials = url, credentials_of(spark)
+        self._look = cache(partial(first_look, reading=reading, credentials=credentials))
         self._lake = cache(partial(LakeTable, spark, iceberg=query_options.iceberg))
         self._columns: dict[str, Columns] = {}
         self._is_first_plan = True
