@@ -65,6 +65,28 @@ groups:
         annotations:
           summary: "Clients of {{ $labels.instance }} are held back by {{ $labels.quota }}"
 
+  - name: millweir-bucket
+    rules:
+      - alert: MillweirBucketFailing
+        expr: >
+          max by (job) (millweir_bucket_status{status="failing"}) == 1
+          or sum by (job) (increase(millweir_bucket_failed_requests_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The bucket keeps failing; run millweir doctor"
+      - alert: MillweirBackupBehind
+        expr: max by (job) (millweir_bucket_status{status="behind"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Uploads or the backup are behind, and the disks keep what is not uploaded; run millweir doctor"
+      - alert: MillweirBucketFenced
+        expr: max by (job) (millweir_bucket_status{status="fenced"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "A restored cluster has taken over the bucket; move the clients there"
+
   # By group and not by instance, since a group's series move with its coordinator.
   - name: millweir-groups
     rules:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,11 +12,14 @@ from millweir.client.connection import Connection
 from millweir.client.errors import Unreachable, check
 from millweir.protocol.messages.vitals import VitalsRequest
 from millweir.server.node.monitoring.reports import (
+    BUCKET_STATUSES,
+    BucketStatus,
     GroupLag,
     NodeReport,
     Question,
     ReadLag,
     ReadNode,
+    StoredPartition,
 )
 
 T = TypeVar("T")
@@ -39,6 +42,53 @@ def ask_all(cluster: Cluster, question: Question, answer: type[T]) -> Iterator[T
 
 def node_reports(cluster: Cluster, question: ReadNode) -> dict[int, NodeReport]:
     return {report.id: report for report in ask_all(cluster, question, NodeReport)}
+
+
+class BucketHealth(NamedTuple):
+    """A cluster's uploads and backup."""
+
+    status: BucketStatus
+    """The worst of its nodes'."""
+    nodes: list[int]
+    """Those that have it."""
+    lag_bytes: int
+    lag_seconds: float
+    backup_age_seconds: float | None
+    error: str | None
+    max_lag_s: float
+
+    @property
+    def summary(self) -> str:
+        if self.status == "fenced":
+            return "a restored cluster has taken it over, and this one is no longer backed up"
+        age = self.backup_age_seconds
+        backup = "no backup point is known" if age is None else f"the backup is {age:,.0f} s old"
+        return (
+            f"uploads are {self.lag_bytes:,} bytes and {self.lag_seconds:,.0f} s behind; {backup}"
+        )
+
+
+def bucket_health(reports: Mapping[int, NodeReport]) -> BucketHealth | None:
+    """None if no node has a bucket."""
+    if not (found := {id: each.bucket for id, each in sorted(reports.items()) if each.bucket}):
+        return None
+    status = max((each.status for each in found.values()), key=BUCKET_STATUSES.index)
+    ages = [each.backup_age_ms / 1000 for each in found.values() if each.backup_age_ms is not None]
+    return BucketHealth(
+        status,
+        [id for id, each in found.items() if each.status == status],
+        sum(each.unsent_bytes for each in found.values()),
+        max(each.unsent_ms for each in found.values()) / 1000,
+        min(ages, default=None),
+        next((each.error for each in found.values() if each.error), None),
+        max(each.max_lag_ms for each in found.values()) / 1000,
+    )
+
+
+def stored_partitions(reports: Mapping[int, NodeReport]) -> dict[int, StoredPartition] | None:
+    """Those of the topic that was asked for as `sizes_of`. None if no node has a bucket."""
+    buckets = [report.bucket for report in reports.values() if report.bucket]
+    return {each.partition: each for it in buckets for each in it.partitions} if buckets else None
 
 
 def read_lags(cluster: Cluster, question: ReadLag) -> dict[str, GroupLag]:

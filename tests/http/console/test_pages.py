@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from millweir.client.brokers import Brokers
 from millweir.connectors import jobs, ledger
 from millweir.records.build import Record, build_batch
+from tests.support.direct_reads import SETTINGS, Shelf
 from tests.support.http import Http
 from tests.support.waiting import wait_until
 from tests.support.wire import now_ms
@@ -284,3 +285,14 @@ def test_the_overview_follows_traffic_the_loss_of_a_node_and_its_own(page, start
     expect(page.locator("tr", has_text="Node 2")).to_contain_text("Down")
     broker.nodes[0].kill()
     expect(page.get_by_role("alert")).to_contain_text("out of date")
+
+
+def test_a_tiered_topic_shows_what_is_on_disk_and_what_is_in_the_bucket(
+    page, start_broker, keep, tmp_path
+):
+    url = f"file://{tmp_path}"
+    broker = start_broker(settings=SETTINGS | {"remote.storage.url": url})
+    keep(Shelf(broker, url)).fill(2, size=5000)
+    page.goto(f"{broker.console_url}#/topics/t/partitions")
+    expect(page.locator("dl.figures")).to_contain_text("On disk0 BIn the bucket10.1 kB")
+    expect(page.locator("tbody td.number")).to_have_text(["0", "2", "0 B", "2", "10.1 kB", "2"])

@@ -61,3 +61,31 @@ tests:
         exp_alerts:
           - exp_labels: {job: millweir, connector: old, severity: critical}
             exp_annotations: {summary: Nothing reads or measures the slot of old; run or remove it}
+  - name: a bucket alerts when it is behind or fenced, and not for one failed request
+    interval: 1m
+    input_series:
+      - {series: 'millweir_bucket_status{job="millweir", instance="a", status="behind"}', values: 0 1 1 1 0x30}
+      - {series: 'millweir_bucket_status{job="millweir", instance="b", status="behind"}', values: 0x34}
+      - {series: 'millweir_bucket_status{job="millweir", instance="b", status="fenced"}', values: 0 0 0 0 1}
+      - {series: 'millweir_bucket_failed_requests_total{job="millweir", instance="a"}', values: 0 1x17 2+1x15}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: MillweirBackupBehind, exp_alerts: []}
+      - eval_time: 3m
+        alertname: MillweirBackupBehind
+        exp_alerts:
+          - exp_labels: {job: millweir, severity: critical}
+            exp_annotations:
+              summary: Uploads or the backup are behind, and the disks keep what is not uploaded; run millweir doctor
+      - {eval_time: 4m, alertname: MillweirBackupBehind, exp_alerts: []}
+      - {eval_time: 3m, alertname: MillweirBucketFenced, exp_alerts: []}
+      - eval_time: 4m
+        alertname: MillweirBucketFenced
+        exp_alerts:
+          - exp_labels: {job: millweir, severity: critical}
+            exp_annotations: {summary: A restored cluster has taken over the bucket; move the clients there}
+      - {eval_time: 12m, alertname: MillweirBucketFailing, exp_alerts: []}
+      - eval_time: 32m
+        alertname: MillweirBucketFailing
+        exp_alerts:
+          - exp_labels: {job: millweir, severity: warning}
+            exp_annotations: {summary: The bucket keeps failing; run millweir doctor}

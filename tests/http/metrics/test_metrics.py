@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from millweir.client.cluster import Cluster
-from millweir.connectors import ledger
+from millweir.connectors import jobs, ledger
 from millweir.connectors.status import Reading, State, Status
 from millweir.protocol.messages import alter_client_quotas as quotas
 from tests.support.http import Http
@@ -45,6 +45,7 @@ def connectors(scene):
     with Cluster(scene.broker.bootstrap_servers) as cluster:
         ledger.ensure(cluster)
         ledger.write(cluster, entries)
+        jobs.write(cluster, jobs.Job(name="totals", host="h"))
 
 
 def test_a_sinks_dead_letters_and_a_sources_slot_are_reported(connectors, http):
@@ -121,8 +122,18 @@ def test_any_group_name_is_one_label_and_promtool_agrees(scene, http):
     assert run([require("promtool"), "check", "metrics"], input=metrics.text).stderr == ""
 
 
-def test_the_rules_and_the_manual_name_the_metrics_that_exist(scrape_with_a_group):
-    served = {sample.name for sample in scrape_with_a_group.samples}
+def test_the_rules_and_the_manual_name_the_metrics_that_exist(
+    scrape_with_a_group, start_broker, tmp_path
+):
+    assert "millweir_bucket" not in scrape_with_a_group.text
+    broker = start_broker(settings={"remote.storage.url": f"file://{tmp_path}"})
+    broker.create_topic("copied")
+    with Http(broker.console_url) as http:
+        wait_until(lambda: http.scrape()("millweir_bucket_size_bytes") is not None, "a manifest")
+        wait_until(lambda: http.scrape()("millweir_backup_age_seconds") is not None, "a point")
+        with_a_bucket = http.scrape()
+    assert run([require("promtool"), "check", "metrics"], input=with_a_bucket.text).stderr == ""
+    served = {sample.name for sample in (*scrape_with_a_group.samples, *with_a_bucket.samples)}
     names = r"\b(?:millweir|kafka)_[a-z_]+"
     assert set(re.findall(names, RULES.read_text())) <= served
     families = {re.sub("_(bucket|count|sum)$", "", name) for name in served}

@@ -17,7 +17,7 @@ from millweir.client.admin import topics
 from millweir.client.cluster import Cluster
 from millweir.client.errors import Unreachable, check
 from millweir.failure import MillweirError
-from millweir.http.vitals import group_lags, is_millweir, node_reports
+from millweir.http.vitals import bucket_health, group_lags, is_millweir, node_reports
 from millweir.pipelines.requirements import require_java, require_pyspark
 from millweir.protocol.messages.list_transactions import ListTransactionsRequest
 from millweir.protocol.messages.metadata import MetadataResponse
@@ -60,6 +60,7 @@ def examine_cluster(cluster: Cluster) -> Iterator[Finding]:
         checks = {
             "disk": _disk,
             "damage": _damage,
+            "bucket": _bucket,
             "transactions": _transactions,
             "lag": _lag,
             "connectors": _connectors,
@@ -160,6 +161,20 @@ def _damage(cluster: Cluster, _: MetadataResponse) -> Result:
         f"{counted(lost.total(), 'offset')} lost in {_some(sorted(lost))}; `cluster verify` lists "
         "them, and they show until retention, compaction or `topic trim` removes them"
     )
+
+
+def _bucket(cluster: Cluster, _: MetadataResponse) -> Result:
+    if not is_millweir(cluster):
+        return "ok", "not judged, as Apache Kafka does not report it"
+    if (health := bucket_health(node_reports(cluster, ReadNode()))) is None:
+        return "ok", "none; set remote.storage.url for a backup and tiered storage"
+    if health.status == "ok":
+        return "ok", health.summary
+    if health.status == "fenced":
+        return "failed", f"{health.summary}; move the clients to that cluster"
+    nodes = _some([str(each) for each in health.nodes])
+    detail = f"{health.summary}; {health.error or 'no request fails'}; see the log of node {nodes}"
+    return "warning" if health.status == "failing" else "failed", detail
 
 
 def _transactions(cluster: Cluster, metadata: MetadataResponse) -> Result:

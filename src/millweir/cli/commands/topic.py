@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from millweir.cli import units
-from millweir.cli.admin import freed_space, sizing
+from millweir.cli.admin import freed_space, sizing, tiers
 from millweir.cli.completion import Topic, Topics
 from millweir.cli.confirmation import Yes, confirm
 from millweir.cli.connecting import connect
@@ -73,13 +73,16 @@ def describe(
     with connect(bootstrap, extra) as cluster:
         topic = topics.find(cluster, name)
         rows = topics.partition_rows(cluster, topic)
+        tiers.add_to(rows, cluster, name)
         settings = configs.read_configs(cluster, Resource.TOPIC, name, defaults=defaults)
     if output is OutputFormat.JSON:
         print_json(topics.summary(topic) | {"partitions": rows, "configs": settings})
         return
     for row in rows:
-        stored = row.pop("bytes")
-        row["size"] = None if stored is None else units.size(stored)
+        names = {"bytes": "on_disk", "bucket_bytes": "in_bucket"}
+        for field, name in names.items() if "bucket_bytes" in row else [("bytes", "size")]:
+            stored = row.pop(field)
+            row[name] = None if stored is None else units.size(stored)
     print_fields(topics.summary(topic))
     print_section(rows)
     print_settings(settings)

@@ -1,1 +1,1 @@
-"""Lag and slot alerts, which a companion process of the controller posts to a webhook."""
+"""Lag, slot and bucket alerts, which a companion process of the controller posts to a webhook."""

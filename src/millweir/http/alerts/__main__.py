@@ -7,6 +7,7 @@ from millweir.backoff import delay_after
 from millweir.failure import MillweirError
 from millweir.http.alerts.webhook import Alerts
 from millweir.http.local_node import LocalNode
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
 from millweir.server.metadata.settings.monitoring import LAG_CHECK_INTERVAL_MS, LAG_WEBHOOK_URL
 from millweir.server.runtime.companion import Parent
 from millweir.server.runtime.logs import start_logging
@@ -19,7 +20,10 @@ _MAX_PAUSE_S = 60
 def main() -> None:
     node = LocalNode(Parent())
     start_logging(node.settings, node.id, "alerts")
-    alerts = Alerts(node.connect(node.security), node.settings[LAG_WEBHOOK_URL])
+    has_bucket = bool(node.settings[REMOTE_STORAGE_URL])
+    alerts = Alerts(
+        node.connect(node.security), node.settings[LAG_WEBHOOK_URL], has_bucket=has_bucket
+    )
     interval_s = node.settings[LAG_CHECK_INTERVAL_MS] / 1000
     failures = 0
     while True:

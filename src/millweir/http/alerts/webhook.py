@@ -1,4 +1,4 @@
-"""Posts each change of a group's status, or of a source's slot, to the webhook.
+"""Posts each change of a group's status, of a source's slot or of the bucket to the webhook.
 
 What was last posted is kept in a compacted topic, so the next controller repeats nothing and
 misses nothing. It is written after the post: a crash between the two repeats that one call.
@@ -21,6 +21,7 @@ from millweir.client.admin.own_topics import Keep, ensure_topic
 from millweir.client.cluster import Cluster
 from millweir.connectors import ledger
 from millweir.failure import MillweirError
+from millweir.http.alerts.bucket import BucketAlert
 from millweir.http.vitals import read_lags
 from millweir.protocol.names import ALERTS_TOPIC as TOPIC
 from millweir.records.build import Record
@@ -30,6 +31,7 @@ _log = logging.getLogger(__name__)
 
 _CONFIG = {"segment.bytes": str(1 << 20)}
 _POST_TIMEOUT_S = 10
+_BUCKET = "_millweir_bucket"
 _RETENTION_WORDS = {
     "ok": "",
     "near": "; retention will soon delete records that it has not read",
@@ -47,19 +49,23 @@ class _Posted(msgspec.Struct, frozen=True):
     version: int = 1
     slot: str = "ok"
     """A source's alert is kept under the name of its connector's group."""
+    bucket: str = "ok"
+    """Kept under `_BUCKET`."""
 
 
 _Change: TypeAlias = tuple[str, _Posted, dict[str, object]]
 
 
 class Alerts:
-    def __init__(self, cluster: Cluster, url: str) -> None:
+    def __init__(self, cluster: Cluster, url: str, *, has_bucket: bool = False) -> None:
         self._cluster = cluster
         self._url = url
         self._http = httpx.Client(timeout=_POST_TIMEOUT_S)
         self._posted: dict[str, _Posted] | None = None
         self._unsaved: dict[str, _Posted] = {}
         self._ledger = ledger.Tail(cluster, ledger.is_for_operators)
+        self._has_bucket = has_bucket
+        self._bucket = BucketAlert(cluster)
 
     def post_changes(self) -> None:
         """A group whose post fails does not hold up the others, and is tried again next time."""
@@ -67,7 +73,7 @@ class Alerts:
             self._posted = self._load()
         self._save()
         failure = None
-        for changes in (self._group_changes, self._slot_changes):
+        for changes in (self._group_changes, self._slot_changes, self._bucket_changes):
             try:
                 self._post_all(changes(self._posted), self._posted)
             except MillweirError as error:
@@ -85,7 +91,8 @@ class Alerts:
                 posted[name] = self._unsaved[name] = new
                 self._save()
             else:
-                failure = f"the webhook answered {response.status_code} about group {name!r}"
+                about = "the bucket" if "bucket" in event else f"group {name!r}"
+                failure = f"the webhook answered {response.status_code} about {about}"
         if failure:
             raise MillweirError(failure)
 
@@ -104,6 +111,11 @@ class Alerts:
         before = {group: each.slot for group, each in posted.items() if each.slot != "ok"}
         for group, alert, event in slots.changes(entries, before):
             yield group, replace(posted.get(group, _Posted()), slot=alert), event
+
+    def _bucket_changes(self, posted: dict[str, _Posted]) -> Iterator[_Change]:
+        old = posted.get(_BUCKET, _Posted())
+        if (self._has_bucket or old.bucket != "ok") and (event := self._bucket.event(old.bucket)):
+            yield _BUCKET, replace(old, bucket=str(event["bucket"])), event
 
     def _event(self, lag: GroupLag, old: _Posted, new: _Posted) -> dict[str, object]:
         return {

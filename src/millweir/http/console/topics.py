@@ -14,11 +14,11 @@ from millweir.client.errors import check
 from millweir.http.console.groups import summary
 from millweir.http.console.overview import is_public, permitted_reports, topic_figures
 from millweir.http.console.queries import Index, Name, Named, Nothing
-from millweir.http.vitals import read_lags
+from millweir.http.vitals import read_lags, stored_partitions
 from millweir.protocol.configs import Resource
 from millweir.protocol.messages.metadata import MetadataResponseTopic
 from millweir.records.build import Record
-from millweir.server.node.monitoring.reports import ReadLag, ReadNode
+from millweir.server.node.monitoring.reports import ReadLag, ReadNode, StoredPartition
 
 
 class NewTopic(Struct):
@@ -51,12 +51,14 @@ def describe_topic(cluster: Cluster, query: Named) -> dict[str, object]:
     topic = cluster.topic(name)
     reports = permitted_reports(cluster, ReadNode(sizes_of=name))
     copies = {(id, each.partition): each for id, node in reports.items() for each in node.sizes}
+    stored = stored_partitions(reports)
     partitions = [
         {
             "index": (index := partition.partition_index),
             "leader": partition.leader_id,
             "start": offsets[index].start if index in offsets else None,
             "end": offsets[index].stop if index in offsets else None,
+            "bucket": (stored or {}).get(index),
             "replicas": [
                 {
                     "node": id,
@@ -75,6 +77,8 @@ def describe_topic(cluster: Cluster, query: Named) -> dict[str, object]:
         **topic_figures(name, reports.values()),
         **_shape(topic),
         "is_measured": bool(reports),
+        "has_bucket": stored is not None,
+        "bucket_size": _bucket_size(stored or {}, len(partitions)),
         "records": sum(map(len, offsets.values())),
         "partitions": partitions,
         "configs": _configs(cluster, name),
@@ -112,6 +116,12 @@ def partition_for(cluster: Cluster, topic: str, key: bytes | None) -> int:
 
     row = pa.table({"key": [key], "value": [b""]})
     return from_arrow(row, partition_count=count, timestamp=0)[0].partition
+
+
+def _bucket_size(stored: dict[int, StoredPartition], partitions: int) -> int | None:
+    """None unless every partition's is known, since a part would pass for the whole."""
+    sizes = [each.size for each in stored.values() if each.size is not None]
+    return sum(sizes) if len(sizes) == partitions else None
 
 
 def _shape(topic: MetadataResponseTopic) -> dict[str, object]:

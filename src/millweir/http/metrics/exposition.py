@@ -56,26 +56,26 @@ class _Snapshot(Collector):
         cluster_id: str,
         node: NodeReport,
         lags: list[GroupLag],
-        connectors: list[Metric],
+        others: list[Metric],
     ) -> None:
         self._cluster_id = cluster_id
         self._node = node
         self._lags = lags
-        self._connectors = connectors
+        self._others = others
 
     def collect(self) -> Iterator[Metric]:
         yield from _node_metrics(self._cluster_id, self._node)
         yield from _request_metrics(self._node)
         yield from _exporter_metrics(self._cluster_id, self._lags)
         yield from _trend_metrics(self._lags)
-        yield from self._connectors
+        yield from self._others
 
 
 def exposition(
-    cluster_id: str, node: NodeReport, lags: list[GroupLag], connectors: list[Metric]
+    cluster_id: str, node: NodeReport, lags: list[GroupLag], others: list[Metric]
 ) -> bytes:
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Snapshot(cluster_id, node, lags, connectors))
+    registry.register(_Snapshot(cluster_id, node, lags, others))
     return generate_latest(registry)
 
 

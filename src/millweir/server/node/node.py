@@ -153,7 +153,9 @@ class Node:
         self.history: HistoryService | None = None
         if objects is not None:
             from millweir.server.node.history import service as history
+            from millweir.server.node.monitoring import bucket
 
+            objects = store_meter = bucket.MeteredStore(objects)
             self.history = history.HistoryService(env, replicas, objects, membership, cleaner)
         elif settings[LOG_REMOTE_STORAGE_ENABLE]:
             require_bucket(settings, LOG_REMOTE_STORAGE_ENABLE.name)
@@ -169,6 +171,9 @@ class Node:
         self.monitor = monitor = Monitor(
             env, replicas, peers, membership, listener, self.endpoints, meters, groups
         )
+        if self.history is not None and self.backups is not None:
+            watch = bucket.BucketWatch(env, replicas, store_meter, self.history, self.backups)
+            monitor.add_bucket = watch.add_to
 
         # Services start, hear of new metadata and stop in this order.
         self._services: list[Service] = [

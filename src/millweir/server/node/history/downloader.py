@@ -52,6 +52,7 @@ class Downloader:
         self._readers: OrderedDict[tuple[Hashable, int], _Reader] = OrderedDict()
         self._demands: dict[tuple[Hashable, int], Pending[None]] = {}
         self._downloads = 0
+        self.downloaded_bytes = self.misses = 0
 
     @property
     def _share(self) -> int:
@@ -70,6 +71,7 @@ class Downloader:
             met.resolve(None)
 
         if (met := self._demands.get(key)) is None:
+            self.misses += 1
             met = self._demands[key] = Pending()
             spawn(self._clock, meet(met))
         return met
@@ -174,6 +176,7 @@ class Downloader:
                 data = await self._catalog.run(
                     replica, lambda folder: folder.batches(piece, blocks)
                 )
+                self.downloaded_bytes += len(data)
                 self._cache.fill(extent, make(data))
             except BucketError as error:
                 if isinstance(error, DamagedObject):

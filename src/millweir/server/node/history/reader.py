@@ -53,7 +53,8 @@ class HistoryReader(History):
         self._clock = env.clock
         self._catalog = Catalog(env, store, capacity // _CATALOG_SHARE)
         self._cache: Cache[Download] = Cache(env.clock, capacity - capacity // _CATALOG_SHARE)
-        self._downloader = Downloader(env.clock, self._catalog, self._cache)
+        self.downloader = Downloader(env.clock, self._catalog, self._cache)
+        self.served_bytes = 0
 
     @property
     def cached_bytes(self) -> int:
@@ -64,10 +65,10 @@ class HistoryReader(History):
     ) -> Batches | Pending[None]:
         log, extent = replica.log, self._cache.find(partition_key(replica), offset)
         if extent is None or (download := extent.content) is None:
-            return self._downloader.demand(replica, offset, max_bytes)
+            return self.downloader.demand(replica, offset, max_bytes)
         if download.local_start not in (None, log.start_offset):
             self._cache.remove(extent)
-            return self._downloader.demand(replica, offset, max_bytes)
+            return self.downloader.demand(replica, offset, max_bytes)
         cut = download.cut(offset, max_bytes, min(limit, extent.end), min_one)
         records: Bytes = cut.records
         if not records and cut.end > offset:  # Compaction left none, and the reader must go on.
@@ -81,10 +82,11 @@ class HistoryReader(History):
         if cut.end >= extent.end:
             self._cache.spend(extent)
         if cut.records:
+            self.served_bytes += len(records)
             blocks, following = download.blocks, download.block_number(cut.end)
             next_block = blocks[following].first if following < len(blocks) else extent.end
             block = blocks[download.block_number(offset)]
-            self._downloader.note_read(replica, block, next_block, len(records))
+            self.downloader.note_read(replica, block, next_block, len(records))
         return Batches(records, aborted, (cut.walked + len(download.aborts)) // _ITEMS_A_UNIT)
 
     async def offset_for_timestamp(self, replica: Hosted, timestamp: int | None) -> Found | None:

@@ -62,6 +62,8 @@ class Monitor(Service):
         self._meters = meters
         self.console: str | None = None
         """The address of the node's HTTP port."""
+        self.add_bucket: Callable[[NodeReport, str | None, Viewer, Steps], Awaitable[None]] | None
+        self.add_bucket = None
         self.flow = Flow(env, replicas)
         self.positions = Positions(env, replicas, self.flow)
         self.lag = LagWatch(env, peers, groups)
@@ -127,6 +129,8 @@ class Monitor(Service):
             if viewer.sees_topic(name) and (traffic := self._replicas.traffic.get(name)):
                 report.topics[name] = TopicReport(traffic, self.flow.rates.get(name))
         await self._count_replicas(report, question.sizes_of, steps)
+        if self.add_bucket is not None:
+            await self.add_bucket(report, question.sizes_of, viewer, steps)
         if question.history:
             report.history = await self.flow.history(viewer.sees_topic, steps)
         return report

@@ -17,6 +17,9 @@ Retention: TypeAlias = Literal["ok", "near", "lost"]
 STATUSES: tuple[Status, ...] = ("ok", "growing", "stalled", "stopped")
 RETENTIONS: tuple[Retention, ...] = ("ok", "near", "lost")
 """Both from best to worst."""
+BucketStatus: TypeAlias = Literal["ok", "failing", "behind", "fenced"]
+BUCKET_STATUSES: tuple[BucketStatus, ...] = ("ok", "failing", "behind", "fenced")
+"""Likewise."""
 NO_OFFSET = -1
 
 
@@ -102,6 +105,41 @@ class Rates(NamedTuple):
     bytes_out: float
 
 
+class TopicInBucket(Struct, gc=False):
+    """Of a topic's partitions that are led here."""
+
+    size: int | None = 0
+    """None until all their manifests are read."""
+    unsent_bytes: int = 0
+    unsent_ms: int = 0
+
+
+class StoredPartition(Struct, gc=False):
+    partition: int
+    local_start: int
+    """The first offset on the leader's disk."""
+    end: int | None
+    """Of what the bucket holds. None, like `size`, until the manifest is read."""
+    size: int | None
+
+
+class BucketReport(Struct, kw_only=True):
+    status: BucketStatus = "ok"
+    error: str | None = None
+    max_lag_ms: int
+    unsent_bytes: int = 0
+    unsent_ms: int = 0
+    backup_age_ms: int | None
+    """None while the node knows of no backup point."""
+    failed_requests: int
+    served_bytes: int
+    downloaded_bytes: int
+    cache_misses: int
+    cached_bytes: int
+    partitions: list[StoredPartition] = []
+    """Those of `sizes_of` that are led here."""
+
+
 class TopicReport(Struct, gc=False):
     traffic: Traffic
     rates: Rates | None = None
@@ -111,6 +149,7 @@ class TopicReport(Struct, gc=False):
     """Offsets in the partitions that are led here."""
     lost_offsets: int = 0
     """Those among them that damage took."""
+    bucket: TopicInBucket | None = None
 
 
 class ReplicaReport(NamedTuple):
@@ -160,6 +199,8 @@ class NodeReport(Struct, kw_only=True):
     sizes: list[ReplicaReport] = []
     segments: list[SegmentReport] | None = None
     """None unless they were asked for, and from an older node."""
+    bucket: BucketReport | None = None
+    """None without `remote.storage.url`."""
 
 
 class Viewer(NamedTuple):

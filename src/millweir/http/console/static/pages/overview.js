@@ -65,7 +65,7 @@ function nodeTable(nodes) {
     ["Up for", (node) => duration(node.started_ms && Math.max(0, Date.now() - node.started_ms) / 1000), "number"],
     ["Leads", (node) => node.replicas !== undefined && [count(node.leaders), muted(` of ${count(node.replicas)}`)], "number"],
     ["Connections", (node) => count(node.connections), "number"],
-    ["Stored", (node) => bytes(node.size), "number"],
+    ["On disk", (node) => bytes(node.size), "number"],
     ["Disk", disk],
   ]);
 }
@@ -74,7 +74,7 @@ function busiestTopics(topics) {
   const columns = [
     ["Topic", (topic) => link("topics", topic.name), "name"],
     ["Records", (topic) => count(topic.records), "number"],
-    ["Stored", (topic) => bytes(topic.size), "number"],
+    ["On disk", (topic) => bytes(topic.size), "number"],
     ["Records a second", (topic) => count(topic.records_in), "number"],
     ["In", (topic) => bytesPerSecond(topic.bytes_in), "number"],
     ["Out", (topic) => bytesPerSecond(topic.bytes_out), "number"],
@@ -101,7 +101,7 @@ function render({ cluster_id, is_measured, nodes, history, topic_count, topics, 
         ["Partitions", count(total(nodes, "leaders") + offline)],
         ["Under-replicated", count(behind), null, behind && "warn"],
         ["Offline", count(offline), null, offline && "bad"],
-        ["Stored", bytes(total(nodes, "size"))],
+        ["On disk", bytes(total(nodes, "size"))],
       ),
       h("div.columns", trafficCharts(history), chart("Lag of all groups", [{ name: "records", tone: "warn", points: totalLag(groups) }], compact)),
     ],

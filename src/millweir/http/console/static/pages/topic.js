@@ -27,7 +27,13 @@ function produce(topic, onDone) {
   });
 }
 
-function partitionTable({ partitions }) {
+const BUCKET_COLUMNS = [
+  ["On disk from", ({ bucket }) => count(bucket?.local_start), "number"],
+  ["In the bucket", ({ bucket }) => bytes(bucket?.size), "number"],
+  ["Uploaded to", ({ bucket }) => count(bucket?.end), "number"],
+];
+
+function partitionTable({ partitions, has_bucket }) {
   const ofLeader = ({ replicas, leader }) => replicas.find(({ node }) => node === leader);
   const chip = (partition, { node, in_sync, is_offline, end }) => {
     const leads = node === partition.leader;
@@ -46,7 +52,8 @@ function partitionTable({ partitions }) {
     ["Health", health],
     ["First offset", ({ start }) => count(start), "number"],
     ["Next offset", ({ end }) => count(end), "number"],
-    ["Size", (partition) => bytes(ofLeader(partition)?.size), "number"],
+    ["On disk", (partition) => bytes(ofLeader(partition)?.size), "number"],
+    ...(has_bucket ? BUCKET_COLUMNS : []),
   ]);
   return [rows, h("footer", h("span.replica.accent.leads", "n"), "leader", h("span.replica.accent", "n"), "in sync", h("span.replica.warn", "n"), "out of sync", h("span.replica.bad", "n"), "offline")];
 }
@@ -76,7 +83,8 @@ export function topicPage(signal, name, tab) {
       heading([name, topicHealth(topic)], shape, h("button.primary", { onclick }, icon("plus"), "Produce record")),
       topic.is_measured && figures(
         ["Records", count(topic.records)],
-        ["Stored", bytes(topic.size)],
+        ["On disk", bytes(topic.size), topic.replica_count > 1 && "all replicas"],
+        topic.has_bucket && ["In the bucket", bytes(topic.bucket_size)],
         ["Records written", count(topic.records_in), "a second"],
         ["In", bytesPerSecond(topic.bytes_in)],
         ["Out", bytesPerSecond(topic.bytes_out)],

@@ -31,7 +31,7 @@ function createTopic(onDone) {
 function topicTable(topics, isMeasured, ifEmpty) {
   const figures = [
     ["Records", (topic) => count(topic.records), "number"],
-    ["Stored", (topic) => bytes(topic.size), "number"],
+    ["On disk", (topic) => bytes(topic.size), "number"],
     ["In", (topic) => bytesPerSecond(topic.bytes_in), "number"],
     ["Out", (topic) => bytesPerSecond(topic.bytes_out), "number"],
   ];
