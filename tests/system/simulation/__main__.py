@@ -4,6 +4,8 @@ import argparse
 import sys
 import traceback
 
+from tests.system.simulation.bucket.faults import BUCKET_KINDS
+from tests.system.simulation.bucket.world import BucketWorld
 from tests.system.simulation.faults import KINDS
 from tests.system.simulation.world import World
 
@@ -14,13 +16,16 @@ def main():
     parser.add_argument("--count", type=int, default=1, help="how many seeds to run")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     parser.add_argument("--workload", action="append", help="run this one, not those drawn")
-    parser.add_argument("--fault", action="append", choices=sorted(set(KINDS)), help="likewise")
+    kinds = sorted({*KINDS, *BUCKET_KINDS})
+    parser.add_argument("--fault", action="append", choices=kinds, help="likewise")
+    parser.add_argument("--bucket", action="store_true", help="add tiering, backups and restores")
     parser.add_argument("--layout", help="a letter for each node's host, such as aab")
     options = parser.parse_args()
     echo = print if options.trace else None
+    kind = BucketWorld if options.bucket else World
     failures = 0
     for seed in range(options.seed, options.seed + options.count):
-        world = World(seed, layout=options.layout, workloads=options.workload, echo=echo)
+        world = kind(seed, layout=options.layout, workloads=options.workload, echo=echo)
         try:
             world.run(faults=options.fault)
         except Exception as error:

@@ -101,6 +101,9 @@ class Observer:
                 f"{machine} differs from the store at position {self.image.position}",
             )
 
+    def committed(self, topic_id, index):
+        return self._committed.setdefault((topic_id, index), _Committed())
+
     def _replica(self, node_id, topic, index):
         return self._world.machine(node_id).node.replicas.get(topic, index)
 
@@ -113,14 +116,14 @@ class Observer:
             end >= checked or log.start_offset == log.end_offset,
             f"{name} lowered its high watermark from {checked} to {end}",
         )
-        committed = self._committed.setdefault((replica.topic_id, replica.index), _Committed())
+        committed = self.committed(replica.topic_id, replica.index)
         offset = max(checked, log.start_offset)
         for data, position, header in stored_batches(log, offset, end):
             at = f"{name} at offset {header.base_offset}"
             _AGREE.require(crc_is_right(data, position, header), f"{at} is corrupt")
             dense = log.config.compacts or header.base_offset <= offset
             _AGREE.require(dense, f"{at} follows a gap from {offset}")
-            identity = _identity(header, log.config.compacts)
+            identity = identity_of(header, log.config.compacts)
             first, by = committed.batches.setdefault(header.base_offset, (identity, machine))
             _AGREE.require(first == identity, f"{at} has {identity}, {by} had {first}")
             offset = header.last_offset + 1
@@ -150,7 +153,7 @@ def stored_batches(log, offset, end):
             offset = header.last_offset + 1
 
 
-def _identity(header, compacts):
+def identity_of(header, compacts):
     """Compaction changes a batch's records, at another time on each replica."""
     producer = (header.producer_id, header.producer_epoch, header.base_sequence)
     return (header.last_offset, header.leader_epoch, producer, None if compacts else header.crc)

@@ -3,10 +3,12 @@
 from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages import alter_partition_reassignments as moves
 from millweir.protocol.messages import create_topics, fetch, list_offsets, offset_fetch, produce
+from millweir.protocol.messages import delete_records as deletions
 from millweir.protocol.messages.elect_leaders import ElectLeadersRequest
 from millweir.protocol.messages.init_producer_id import InitProducerIdRequest
 from millweir.records.batch import crc_is_right, headers
 from millweir.records.read import read_marker, read_records
+from tests.system.simulation.client import TRANSACTION
 from tests.system.simulation.violation import Invariant
 
 NONE = ErrorCode.NONE
@@ -56,6 +58,25 @@ async def new_producer_id(client):
             return response.producer_id
 
 
+async def next_identity(client, request):
+    """The producer's id and epoch after an InitProducerId or an EndTxn."""
+    while True:
+        coordinator = await client.coordinator(request.transactional_id, TRANSACTION)
+        response = await client.send(coordinator, request, 5)
+        if await client.accepts(response and response.error_code, NONE):
+            return response.producer_id, response.producer_epoch
+
+
+async def delete_before(client, topic, offset):
+    """One attempt, on partition 0."""
+    leader, _ = await client.leader(topic, 0)
+    topics = [deletions.DeleteRecordsTopic(topic, [deletions.DeleteRecordsPartition(0, offset)])]
+    request = deletions.DeleteRecordsRequest(topics, BROKER_TIMEOUT_MS)
+    response = await client.send(leader, request, 2)
+    code = response and response.topics[0].partitions[0].error_code
+    await client.accepts(code, NONE, ErrorCode.OFFSET_OUT_OF_RANGE)
+
+
 def produce_request(topic, index, batch, *, acks=-1, transactional_id=None):
     data = produce.TopicProduceData(
         topic, partition_data=[produce.PartitionProduceData(index, batch)]
@@ -71,12 +92,13 @@ def produce_result(response):
     return result.error_code, result.base_offset
 
 
-async def append(client, topic, index, batch, *, acks=-1):
+async def append(client, topic, index, batch, *, acks=-1, transactional_id=None):
     """The base offset once acknowledged. Attempts that failed may have left copies."""
     while True:
         leader, _ = await client.leader(topic, index)
-        request = produce_request(topic, index, batch, acks=acks)
-        code, offset = produce_result(await client.send(leader, request, 9))
+        request = produce_request(topic, index, batch, acks=acks, transactional_id=transactional_id)
+        version = 12 if transactional_id else 9
+        code, offset = produce_result(await client.send(leader, request, version))
         if await client.accepts(code, NONE):
             return offset
 

@@ -11,7 +11,7 @@ class Trace(logging.Handler):
         self.exceptions = []
         """What nodes caught and logged with a traceback."""
         self._clock = clock
-        self._echo = echo
+        self.echo = echo
         self._logger = logging.getLogger("millweir")
 
     def __enter__(self):
@@ -28,8 +28,8 @@ class Trace(logging.Handler):
 
     def note(self, text, source="--"):
         self.lines.append(f"{self._clock.now:10.2f} {source} {text}")
-        if self._echo is not None:
-            self._echo(self.lines[-1])
+        if self.echo is not None:
+            self.echo(self.lines[-1])
 
     def emit(self, record):
         self.note(record.getMessage(), getattr(self._clock.running, "name", "--"))

@@ -24,6 +24,19 @@ class Invariant(enum.Enum):
     A_FAILED_FSYNC_IS_NEVER_RETRIED = enum.auto()
     CLIENTS_GET_ONLY_EXPECTED_ERRORS = enum.auto()
     NO_NODE_FAILS_BY_ITSELF = enum.auto()
+    # With a bucket
+    HISTORY_IS_READ_AS_IT_WAS_WRITTEN = enum.auto()
+    NOTHING_LEAVES_A_DISK_BEFORE_ITS_UPLOAD = enum.auto()
+    ONLY_RETENTION_MOVES_THE_START = enum.auto()
+    A_MANIFEST_IS_THE_COMMITTED_LOG = enum.auto()
+    A_MANIFEST_NEVER_GOES_BACK = enum.auto()
+    ONLY_GARBAGE_IS_DELETED = enum.auto()
+    A_NEW_REPLICA_COPIES_ONLY_THE_TAIL = enum.auto()
+    THE_BUCKET_CATCHES_UP = enum.auto()
+    THE_BUCKET_HOLDS_ITS_POINT = enum.auto()
+    THE_BACKUP_IS_WITHIN_ITS_LAG = enum.auto()
+    A_RESTORE_IS_CONSISTENT = enum.auto()
+    A_SURVIVOR_CHANGES_NOTHING = enum.auto()
 
     def require(self, holds, detail):
         """`detail` is text, or a function that makes it if that is costly."""

@@ -10,8 +10,6 @@ from millweir.records.build import Record, build_batch
 from millweir.server.tasks import sleep
 from tests.support.compaction import committed_records, table_of
 from tests.system.simulation import requests
-from tests.system.simulation.client import TRANSACTION
-from tests.system.simulation.requests import NONE
 from tests.system.simulation.violation import Invariant
 from tests.system.simulation.workloads import Workload
 
@@ -26,6 +24,8 @@ class Compaction(Workload):
         self.settings["log.cleaner.backoff.ms"] = "150"
         self.settings["transaction.state.log.num.partitions"] = "1"
         self._table = {}
+        self.versions = [(-1, {}, False)]
+        """Each change's offset, the table after it, and whether it was a transaction."""
 
     async def prepare(self):
         configs = {
@@ -39,7 +39,7 @@ class Compaction(Workload):
     async def work(self):
         client, sequence = self.client(), 0
         producer_id = await requests.new_producer_id(client)
-        identity = await self._ask_coordinator(client, InitProducerIdRequest(TOPIC, 600_000))
+        identity = await requests.next_identity(client, InitProducerIdRequest(TOPIC, 600_000))
         for number in self.rounds():
             if self.random.random() < 0.3:
                 identity = await self._transact(client, identity, number)
@@ -48,6 +48,7 @@ class Compaction(Workload):
             offset = await requests.append(client, TOPIC, 0, batch)
             sequence += len(records)
             self._apply(records)
+            self.versions.append((offset, self._table, False))
             await client.rest(300)
             for machine, replica in self._replicas():
                 if replica.last_stable_offset > offset:
@@ -67,23 +68,11 @@ class Compaction(Workload):
         commit = self.random.random() < 0.5
         records = self._records(b"committed %d" % number if commit else ABORTED)
         batch = self._batch(records, identity, 0, transactional=True)
-        request = requests.produce_request(TOPIC, 0, batch, transactional_id=TOPIC)
-        while True:
-            leader, _ = await client.leader(TOPIC, 0)
-            code, _ = requests.produce_result(await client.send(leader, request, 12))
-            if await client.accepts(code, NONE):
-                break
+        offset = await requests.append(client, TOPIC, 0, batch, transactional_id=TOPIC)
         if commit:
             self._apply(records)
-        return await self._ask_coordinator(client, EndTxnRequest(TOPIC, *identity, commit))
-
-    async def _ask_coordinator(self, client, request):
-        while True:
-            coordinator = await client.coordinator(TOPIC, TRANSACTION)
-            response = await client.send(coordinator, request, 5)
-            code = response and response.error_code
-            if await client.accepts(code, NONE):
-                return response.producer_id, response.producer_epoch
+            self.versions.append((offset, self._table, True))
+        return await requests.next_identity(client, EndTxnRequest(TOPIC, *identity, commit))
 
     def _records(self, value):
         return [

@@ -1,15 +1,8 @@
 """A log whose start moves, by size and on request, while followers fall behind it."""
 
-from millweir.protocol.errors import ErrorCode
-from millweir.protocol.messages.delete_records import (
-    DeleteRecordsPartition,
-    DeleteRecordsRequest,
-    DeleteRecordsTopic,
-)
 from millweir.records.build import Record, build_batch
 from tests.system.simulation import requests
 from tests.system.simulation.ledger import Ledger
-from tests.system.simulation.requests import BROKER_TIMEOUT_MS, NONE
 from tests.system.simulation.workloads import Workload
 
 TOPIC = "retention"
@@ -21,7 +14,7 @@ MAX_STORED_BYTES = VALUE_BYTES + 80
 
 class Retention(Workload):
     def configure(self):
-        self._ledger = Ledger(f"{TOPIC}-0")
+        self.ledger = Ledger(f"{TOPIC}-0")
         self._by_size = self.random.random() < 0.5
         self._deletable = 0
 
@@ -40,7 +33,7 @@ class Retention(Workload):
             records = [Record(None, value) for value in values]
             batch = build_batch(records, timestamp=self.world.clock.wall_ms())
             offset = await requests.append(client, TOPIC, 0, bytes(batch))
-            self._ledger.acknowledge(offset, values)
+            self.ledger.acknowledge(offset, values)
             if self.random.random() < 0.2:
                 await self._delete_before(
                     client, max(0, offset + count - self.random.randint(0, 9))
@@ -50,16 +43,14 @@ class Retention(Workload):
     async def check(self):
         client = self.client()
         records = await requests.read_all(client, TOPIC, 0)
-        start = self._deletable
-        if self._by_size:
-            end, _ = await requests.offset_at(client, TOPIC, 0, requests.LATEST)
-            start = max(start, end - RETENTION_BYTES // MAX_STORED_BYTES)
-        self._ledger.check_complete(records, start)
+        end, _ = await requests.offset_at(client, TOPIC, 0, requests.LATEST)
+        self.ledger.check_complete(records, self.removable(end))
+
+    def removable(self, end):
+        """The offset below which records may be gone, once the log has reached `end`."""
+        by_size = end - RETENTION_BYTES // MAX_STORED_BYTES if self._by_size else 0
+        return max(self._deletable, by_size)
 
     async def _delete_before(self, client, offset):
         self._deletable = max(self._deletable, offset)
-        leader, _ = await client.leader(TOPIC, 0)
-        topics = [DeleteRecordsTopic(TOPIC, [DeleteRecordsPartition(0, offset)])]
-        response = await client.send(leader, DeleteRecordsRequest(topics, BROKER_TIMEOUT_MS), 2)
-        code = response and response.topics[0].partitions[0].error_code
-        await client.accepts(code, NONE, ErrorCode.OFFSET_OUT_OF_RANGE)
+        await requests.delete_before(client, TOPIC, offset)
