@@ -99,7 +99,9 @@ def test_the_same_in_many_stories(table, spec, seed):
     [each if each == "parquet" else pytest.param(each, marks=pytest.mark.soak) for each in LAKES],
     indirect=True,
 )
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(each, marks=[pytest.mark.soak] * (each != "sleeps")) for each in FAULTS]
+)
 def test_a_backfill_happens_once_with_a_fault_at_every_step(table, fault):
     """Its first run wakes after the second, and after a stream has added to the same day."""
     backfill = TableSpec(ROWS, overwrite=True, replace_where="day = 'x' OR id = 1")

@@ -18,7 +18,7 @@ PAIRS = pa.schema({"id": pa.int64(), "n": pa.int64()})
 
 
 @pytest.mark.parametrize("table", ["parquet"], indirect=True)
-@pytest.mark.parametrize("partition_by", [(), ("p",)])
+@pytest.mark.parametrize("partition_by", [pytest.param((), marks=pytest.mark.soak), ("p",)])
 def test_a_parquet_reader_never_sees_a_key_twice_however_slowly_it_reads(
     table, partition_by, monkeypatch
 ):

@@ -1,11 +1,14 @@
-"""Where a table is."""
+"""Where a table is, and whether its store can hold one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from millweir.buckets.address import is_remote
 from millweir.buckets.bucket import Bucket
-from millweir.buckets.opening import open_bucket
+from millweir.buckets.opening import open_bucket, require_conditional_writes
 from millweir.failure import MillweirError
+
+_probed: set[str] = set()
 
 
 @dataclass(frozen=True, repr=False)  # Any part may hold a password.
@@ -34,3 +37,10 @@ class TableAddress:
                 f" as in {kind}:s3://lake/orders or {kind}:/data/orders"
             )
         return open_bucket(self.place, f"{kind}:", self.storage)
+
+
+def probe_once(bucket: Bucket, directory: str) -> None:
+    """Refuses a store without conditional writes. Each process asks once for a table."""
+    if is_remote(bucket.url) and bucket.url not in _probed:
+        require_conditional_writes(bucket, directory)
+        _probed.add(bucket.url)

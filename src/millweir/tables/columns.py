@@ -1,4 +1,4 @@
-"""Schema evolution in Parquet and Delta: the columns that a table has once it takes a batch."""
+"""Schema evolution: the columns that a table has once it takes a batch."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def require_same(existing: pa.Schema, brought: pa.Schema, table: object) -> None
 
 
 def converted(column: pa.Array, field: pa.Field) -> pa.Array:
-    """No value changes."""
+    """Casts to the field's type, or raises if that would change a value."""
     if column.type == field.type:
         return column
     if field.type == pa.string() and shape_of(column.type) != "scalar":
@@ -162,3 +162,18 @@ def stored_as(columns: pa.Schema, leaf: Callable[[pa.DataType], pa.DataType]) ->
         return pa.list_(stored(kind.value_type)) if shape_of(kind) == "list" else leaf(kind)
 
     return pa.schema((field.name, stored(field.type)) for field in columns)
+
+
+def decimal_or_text(kind: pa.DataType) -> pa.DataType:
+    """Delta's and Iceberg's decimals have at most 38 digits."""
+    fits = 0 <= kind.scale <= kind.precision <= 38
+    return pa.decimal128(kind.precision, kind.scale) if fits else pa.string()
+
+
+def require_distinct(names: list[str], readers: str) -> None:
+    lowered = [name.lower() for name in names]
+    for name in names:
+        if lowered.count(name.lower()) > 1:
+            raise MillweirError(
+                f"two columns are named {name} to {readers}, which ignores case; rename one"
+            )

@@ -17,6 +17,12 @@ import pyarrow as pa
 
 from millweir.failure import MillweirError
 
+MAX_CONTENTION_S = 600
+"""How long a commit goes on trying while other writers keep committing first."""
+IN_DOUBT = (
+    "the commit may have taken effect. A stream, or a write with txnAppId, can safely be run again"
+)
+
 T = TypeVar("T")
 
 

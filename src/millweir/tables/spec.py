@@ -1,12 +1,15 @@
 """A table sink's columns, and whether its rows are added, or replace and delete others by key."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from millweir.failure import MillweirError
 from millweir.tables.columns import converted
+from millweir.tables.condition import Condition
+from millweir.tables.condition_parser import parse_condition
 
 DELETED = "_millweir_deleted"
 
@@ -16,6 +19,23 @@ class ForeignRows(MillweirError):
         super().__init__(
             f"the table {table} holds {rows} that this job did not write, and the job would now "
             "replace all that is in it; move them out, or write to a new table"
+        )
+
+
+class OtherPartitions(MillweirError):
+    def __init__(self, table: object, own: Sequence[str], asked: Sequence[str]) -> None:
+        has = f"is partitioned by {', '.join(own)}" if own else "has no partitions"
+        super().__init__(
+            f"the table {table} {has}, and partitionBy says {', '.join(asked)}; leave that out, or"
+            " use a new table"
+        )
+
+
+class NoPartitionsToReplace(MillweirError):
+    def __init__(self, table: object) -> None:
+        super().__init__(
+            f"the table {table} has no partitions to overwrite, so nothing was written; to replace"
+            " all its rows, set partitionOverwriteMode to static"
         )
 
 
@@ -76,6 +96,15 @@ class TableSpec:
     @property
     def changes_rows(self) -> bool:
         return bool(self.key or self.delete_when)
+
+    def condition(self, columns: pa.Schema) -> Condition | None:
+        """`replace_where`, parsed for these columns."""
+        if not self.overwrite or self.replace_where is None:
+            return None
+        return parse_condition(self.replace_where, columns, self.time_zone)
+
+    def without_deletes(self, staged: pa.Table) -> pa.Table:
+        return staged.filter(~pc.field(DELETED)) if self.changes_rows else staged
 
     def for_staging(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         for name in self.key:

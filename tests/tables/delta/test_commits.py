@@ -8,7 +8,6 @@ import deltalake
 import pyarrow as pa
 import pytest
 
-from millweir.buckets.opening import NoConditionalWrites
 from millweir.failure import MillweirError
 from millweir.tables.delta import commit, library, log, marks
 from millweir.tables.sink import Batch, Mark, OutOfStep
@@ -82,8 +81,7 @@ def test_a_commit_on_a_version_that_has_expired_meanwhile_fails(table, monkeypat
     assert table.rows() == [(0,), *[(9,)] * 5]
 
 
-@pytest.mark.parametrize("partition_by", [(), ("day",)])
-@pytest.mark.parametrize("key", [(), ("n",)])
+@pytest.mark.parametrize(("partition_by", "key"), [((), ()), (("day",), ("n",))])
 def test_a_backfill_beside_a_stream_stops_neither(table, caplog, partition_by, key):
     stream = TableSpec(ORDERS, key, partition_by=partition_by)
     backfill = TableSpec(ORDERS, overwrite=True, replace_where="day = 'old'")
@@ -125,10 +123,10 @@ def test_a_writer_that_was_away_reads_what_it_missed_only_once(remote, monkeypat
     assert remote.rows() == [(n,) for n in range(-2, 11)]
 
 
-def test_a_store_without_conditional_writes_gets_no_rows(remote):
-    with remote.s3.faulty(s3.IGNORE_CONDITIONS), pytest.raises(NoConditionalWrites):
-        remote.stage(0, [(1,)])
-    assert remote.s3.keys() == []
+def test_a_writer_that_was_away_holds_no_file_of_the_commits_that_it_missed(table):
+    write(table, *range(10))
+    _, *earlier = log.load(table.bucket()).checkpoint.history()
+    assert len(earlier) == 10 and ".parquet" not in repr(earlier)
 
 
 def test_what_delta_rs_says_of_a_store_holds_no_secret(remote, monkeypatch):

@@ -1,7 +1,9 @@
 """A Delta table joins its small files and deletes old ones, and keeps all that is needed."""
 
+import copy
 import os
 import time
+import uuid
 from dataclasses import replace
 
 import deltalake
@@ -10,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
-from millweir.tables.delta import files, upkeep
+from millweir.tables.delta import expiry, files
 from millweir.tables.sink import Batch, Mark
 from millweir.tables.spec import TableSpec
 from tests.support.delta import APPEND, ORDERS, batch, write
@@ -62,7 +64,7 @@ def test_a_partition_that_has_gone_quiet_becomes_one_file(table, monkeypatch):
 
 
 def test_old_versions_stay_for_the_stated_time_and_then_go(table, monkeypatch):
-    monkeypatch.setattr(upkeep, "MIN_LOG_MS", 0)
+    monkeypatch.setattr(expiry, "MIN_LOG_MS", 0)
     spec = replace(APPEND, overwrite=True)
     table.change(batch(0, "idle"), APPEND, [(-1,)])
     write(table, *range(10), spec=spec)
@@ -122,6 +124,30 @@ def test_the_files_of_failed_commits_are_swept_and_no_others(table, is_ours):
     assert len(pa.table(deltalake.DeltaTable(table.directory / "below").scan())) == 1
 
 
+def test_the_files_that_were_in_the_directory_before_the_table_are_not_swept(table):
+    table.directory.mkdir()
+    names = [f"part-00000-{uuid.uuid4()}-c000.snappy", f"part-job_{0:010}_{'a' * 12}"]
+    theirs = [table.directory / f"{name}.parquet" for name in names]  # Spark's, and release 0.1's
+    for file in theirs:
+        pq.write_table(pa.table({"n": [1]}), file)
+    write(table, 0)
+    age(table, 30)
+    write(table, 1)
+    assert [file.exists() for file in theirs] == [True, True]
+
+
+def test_a_table_in_a_partitions_directory_is_not_swept(table):
+    spec = TableSpec(ORDERS, partition_by=("day",))
+    table.change(batch(0), spec, [(0, "a")])
+    inner = copy.copy(table)
+    inner.directory = table.directory / "day=b"
+    inner.options = {"into": f"delta:{inner.place}"}
+    write(inner, 0)
+    age(table, 4)
+    table.change(batch(1), spec, [(1, "a")])
+    assert inner.rows() == [(0,)]
+
+
 @pytest.mark.parametrize(("is_ours", "is_kept"), [(True, False), (False, True)])
 def test_history_expires_after_a_week_only_in_a_table_that_says_so(
     table, monkeypatch, is_ours, is_kept
@@ -144,7 +170,7 @@ def test_files_that_a_sweep_may_soon_take_are_not_committed(table):
     write(table, 0)
     staged = table.stage(0, [(9,)], writer="slow")
     age(table, 2.5)
-    with pytest.raises(MillweirError, match="began so long ago"):
+    with pytest.raises(MillweirError, match="over two days"):
         table.sink(NUMBERS).commit([staged], Batch("slow", 0))
 
 

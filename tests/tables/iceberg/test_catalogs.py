@@ -4,17 +4,21 @@ import json
 import os
 import pickle
 import threading
+import time
 import traceback
 import uuid
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog import load_catalog
+from pyiceberg.catalog.rest import RestCatalog
 
 from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
 from millweir.tables.address import TableAddress
+from millweir.tables.iceberg.catalog import CatalogEntry
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import TaskAttempt
 from millweir.tables.spec import TableSpec
@@ -34,7 +38,7 @@ def test_jobs_share_a_new_sql_catalog(table, request, database, batches):
 
 @pytest.fixture
 def seaweeds_catalog(table, monkeypatch):
-    """For one writer: of commits that race on one snapshot, it may acknowledge several."""
+    """Of commits that race on one snapshot, it may acknowledge several."""
     server, bucket = table.s3.server, f"tables-{uuid.uuid4().hex[:12]}"
     assert server.request("PUT", "/buckets", json.dumps({"name": bucket}).encode()).is_success
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", server.catalog_url)
@@ -58,6 +62,37 @@ def test_seaweeds_rest_catalog_keeps_a_table_through_changes_and_expiry(
         )
     assert table.rows() == table.read_back() == [(0, 0, None), (1, 2, 7)]
     assert (len(table.load().snapshots()), table.leftovers(), caplog.text) == (1, [], "")
+
+
+@ON_S3
+@pytest.mark.parametrize("batches", [3, pytest.param(25, marks=pytest.mark.soak)])
+def test_jobs_that_commit_at_one_instant_to_seaweeds_catalog_lose_no_batch(
+    table, seaweeds_catalog, monkeypatch, batches
+):
+    both, commit = threading.Barrier(2), CatalogEntry.commit
+
+    def at_once(*arguments):
+        with suppress(threading.BrokenBarrierError):
+            both.wait(0.1)
+        both.reset()
+        return commit(*arguments)
+
+    monkeypatch.setattr(CatalogEntry, "commit", at_once)
+    together(table, 2, batches)
+
+
+@ON_S3
+def test_a_writer_that_is_killed_in_a_commit_to_seaweeds_catalog_only_delays_the_next(
+    table, seaweeds_catalog, monkeypatch
+):
+    monkeypatch.setattr("millweir.tables.iceberg.lease.LEASE_S", 0.3)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(RestCatalog, "commit_table", lambda *_: exit())
+        table.fill(0)
+    started = time.monotonic()
+    table.fill(0, 1)
+    assert time.monotonic() - started > 0.3
+    assert table.rows() == [(0, 0), (1, 0)]
 
 
 @pytest.fixture
@@ -152,6 +187,7 @@ def test_no_message_has_a_catalogs_secret(rest_server, postgres, monkeypatch, ca
             {"catalog": None},
             "needs a catalog.* sqlite:///lake/catalog.db with the option warehouse",
         ),
+        ({"catalog": "postgresql://me:pass@word@127.0.0.1/lake"}, "^write @ as %40 [^@]*$"),
         ({"catalog": "sqlite://"}, "sqlite:///PATH"),
         ({"warehouse": None}, "no warehouse; set the option warehouse"),
         ({"warehouse": "ftp://lake"}, "the option warehouse takes a directory"),

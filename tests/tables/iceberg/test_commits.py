@@ -4,11 +4,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import ManifestFile
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
 
 from millweir.failure import MillweirError
-from millweir.tables.iceberg import sink as iceberg_sink
+from millweir.tables import upkeep
 from millweir.tables.iceberg.rows import Rows
 from millweir.tables.kinds import table_sink
 from millweir.tables.sink import Batch, Mark, OutOfStep, TaskAttempt
@@ -103,6 +104,38 @@ def test_an_upsert_reads_only_files_that_may_have_its_keys_and_not_again_after_a
     assert [id for id, n in table.rows() if n] == [-1, 15, 50]
 
 
+def test_a_commit_to_another_branch_only_makes_ours_try_again(table, next_commit):
+    table.fill(0)
+    first = table.load().current_snapshot().snapshot_id
+    table.load().manage_snapshots().create_branch(first, "audit").commit()
+    next_commit(after(lambda: table.load().append(pa.table([[7], [7]], PAIRS), branch="audit")))
+    table.fill(1)
+    assert (table.rows(), table.leftovers()) == ([(0, 0), (1, 0)], [])
+
+
+def test_a_backfill_that_loses_to_a_stream_reads_no_manifest_twice(table, next_commit, monkeypatch):
+    table.fill(0, 1, 2)
+    read, fetch = [], ManifestFile.fetch_manifest_entry
+    monkeypatch.setattr(
+        ManifestFile, "fetch_manifest_entry", lambda *a: read.append(a[0]) or fetch(*a)
+    )
+    next_commit(after(lambda: table.fill(3)))
+    backfill = TableSpec(PAIRS, overwrite=True, replace_where="id > 1")
+    table.change(Batch("backfill", None), backfill, [(9, 9)])
+    assert len(read) == len(set(read)) == 4
+    monkeypatch.undo()
+    assert table.rows() == [(0, 0), (1, 0), (9, 9)]
+
+
+def test_a_write_that_is_committed_does_not_fail_in_its_upkeep(table, caplog):
+    table.fill(0)
+    table.load().transaction().set_properties(
+        {"history.expire.min-snapshots-to-keep": "many", "millweir.upkeep.time-ms": "0"}
+    ).commit_transaction()
+    table.change(Batch("once", None), APPEND, [(1, 0)])
+    assert "could not expire" in caplog.text
+
+
 def test_two_writers_that_add_different_columns_do_not_mix_them_up(table):
     table.fill(0)
     specs = [TableSpec(PAIRS.append(pa.field(name, pa.int64()))) for name in "ab"]
@@ -174,7 +207,7 @@ def test_an_existing_tables_required_columns_and_metrics_settings_hold(table):
 def test_files_that_the_driver_cannot_see_or_a_sweep_may_take_are_not_committed(table, monkeypatch):
     sink, files = staged(table, APPEND, numbered(0), [(1, 1)])
     with monkeypatch.context() as patch, pytest.raises(MillweirError, match="over two days"):
-        patch.setattr(iceberg_sink, "now_ms", lambda: files[0].started_ms + 49 * 3600 * 1000)
+        patch.setattr(upkeep, "now_ms", lambda: files[0].started_ms + 49 * 3600 * 1000)
         sink.commit(files, numbered(0))
     next(table.directory.rglob("*.parquet")).unlink()
     with pytest.raises(MillweirError, match="a directory that they share"):

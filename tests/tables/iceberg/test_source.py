@@ -61,6 +61,14 @@ def test_a_stream_keeps_a_column_that_is_renamed_and_may_ask_for_newer_ones(tabl
     assert list(map(len, source.read(new, pa.schema([])))) == [1]
 
 
+def test_a_stream_that_skips_a_rewrite_keeps_the_values_of_the_rows_before_it(table):
+    table.fill(0)
+    start = table.source().now()
+    table.change(numbered(1), TableSpec(PAIRS), [(1, 7)])
+    table.change(numbered(2), TableSpec(PAIRS.set(1, pa.field("n", pa.float64()))), [(2, 0.5)])
+    assert table.read_since(start, skip_changes=True) == [(1, 7)]
+
+
 def test_files_that_cannot_meet_a_condition_are_left_out(table):
     columns = pa.schema({"id": pa.int64(), "day": pa.date32(), "x": pa.float64()})
     days = [date(2030, 1, 1), date(2030, 1, 2), None]

@@ -8,15 +8,13 @@ import pyarrow as pa
 import pytest
 from pyiceberg.table import StaticTable
 
-from millweir.buckets.directory import DirectoryBucket
 from millweir.failure import MillweirError
-from millweir.tables.iceberg import expiry, snapshots, upkeep
+from millweir.tables.iceberg import expiry, joining, snapshots, upkeep
 from millweir.tables.sink import Mark
 from millweir.tables.spec import TableSpec
 from tests.support.iceberg_table import APPEND, NAME, PAIRS, numbered
 from tests.support.tables import in_order
 
-DAY_S = 24 * 3600
 BRIEF = TableSpec(PAIRS, ("id",), keep_snapshots_ms=0)
 
 
@@ -26,20 +24,6 @@ def no_upkeep_fails(caplog):
     assert [
         each.message for each in caplog.get_records("call") if each.name.startswith("millweir")
     ] == []
-
-
-@pytest.fixture
-def pass_days(monkeypatch, table):
-    """Moves the clock, by which the store dates its files too."""
-    ahead, clock, put = [0], time.time_ns, DirectoryBucket.put
-
-    def dated(bucket, key, data):
-        put(bucket, key, data)
-        os.utime(bucket.path / key, ns=(time.time_ns(),) * 2)
-
-    monkeypatch.setattr(DirectoryBucket, "put", dated)
-    monkeypatch.setattr(time, "time_ns", lambda: clock() + sum(ahead))
-    return lambda days: ahead.append(int(days * DAY_S * 1e9))
 
 
 def rows_at(loaded, snapshot_id):
@@ -119,6 +103,16 @@ def test_the_files_of_failed_commits_are_swept_and_nobody_elses(table, pass_days
     assert len(table.catalog.load_table("shop.before").scan().to_arrow()) == 1
 
 
+def test_a_writer_whose_clock_is_ahead_sweeps_no_file_of_a_write_in_progress(table, monkeypatch):
+    table.fill(0)
+    slow, clock = table.stage(0, [(9, 9)], PAIRS, "slow"), time.time_ns
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: clock() + 4 * 86_400 * 10**9)
+        table.fill(1)
+    table.sink(PAIRS).commit([slow], numbered(0, "slow"))
+    assert table.rows() == [(0, 0), (1, 0), (9, 9)]
+
+
 def test_small_files_are_joined_and_unlisted_snapshots_stay_readable_for_their_time(
     table, monkeypatch, pass_days
 ):
@@ -147,7 +141,7 @@ def test_small_files_are_joined_and_unlisted_snapshots_stay_readable_for_their_t
 
 def test_small_files_are_still_joined_once_manifests_are_full(table, monkeypatch):
     monkeypatch.setattr(upkeep, "COMMITS_A_ROUND", 6)
-    for module in (upkeep, snapshots):
+    for module in (joining, snapshots):
         monkeypatch.setattr(module, "MAX_MANIFEST_FILES", 8)
     for number, days in enumerate([range(1, 6), range(6, 11)]):
         rows = [(id, day) for day in days for id in range(500)]
@@ -157,10 +151,10 @@ def test_small_files_are_still_joined_once_manifests_are_full(table, monkeypatch
 
 
 def test_joining_does_not_bring_back_a_row_that_was_deleted_meanwhile(table, monkeypatch):
-    write_data = upkeep.write_data
+    write_data = joining.write_data
     monkeypatch.setattr(upkeep, "COMMITS_A_ROUND", 5)
     monkeypatch.setattr(
-        upkeep, "write_data", lambda *a: (write_data(*a), table.load().delete("id = 1"))[0]
+        joining, "write_data", lambda *a: (write_data(*a), table.load().delete("id = 1"))[0]
     )
     table.fill(*range(6))
     assert ([id for id, _ in table.rows()], table.leftovers()) == ([0, 2, 3, 4, 5], [])

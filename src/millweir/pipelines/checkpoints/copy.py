@@ -18,13 +18,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from millweir.buckets.bucket import Bucket
 from millweir.buckets.opening import require_conditional_writes
 from millweir.failure import MillweirError
+from millweir.tables.versioned import decoded
 
 CHECKPOINT_URL = "_checkpointUrl"
 """An option that we set ourselves, where `checkpointLocation` has become the local directory."""
@@ -33,8 +33,6 @@ _PACKS = "packs"
 _PACK_BYTES = 2**20
 """Small, since a pack stays for as long as any file in it does."""
 _VERSION = 1
-
-Stored = TypeVar("Stored", bound=msgspec.Struct)
 
 
 class _File(msgspec.Struct, array_like=True):
@@ -193,16 +191,3 @@ class CheckpointCopy:
         with self.directory.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-def decoded(data: bytes, kind: type[Stored], newest: int, place: str) -> Stored:
-    try:
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
-            raise MillweirError(f"{place} has version {version}; upgrade millweir")
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise MillweirError(f"{place} is damaged: {error}") from None

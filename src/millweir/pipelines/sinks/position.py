@@ -16,11 +16,12 @@ from millweir.buckets.directory import DirectoryBucket, sync
 from millweir.buckets.opening import open_bucket
 from millweir.client.ranges import offsets
 from millweir.client.ranges.offsets import Offsets
-from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL, CheckpointCopy, Stored, decoded
+from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL, CheckpointCopy
 from millweir.pipelines.checkpoints.place import is_bucket
 from millweir.pipelines.credentials import storage_in
 from millweir.pipelines.from_table.offset import as_topics
 from millweir.pipelines.options import Options
+from millweir.tables.versioned import Stored, decoded
 
 SQL_QUERY = "_sqlQuery"
 """An option that `millweir sql` sets, to what it knows its query by."""

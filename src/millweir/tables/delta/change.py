@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from millweir.failure import MillweirError
 from millweir.tables.condition import Condition
-from millweir.tables.condition_parser import parse_condition
 from millweir.tables.delta import files
 from millweir.tables.delta.files import Part
 from millweir.tables.delta.layout import Layout, only_gains_fields
@@ -22,16 +21,17 @@ from millweir.tables.delta.rewriter import Rewriter, Staged
 from millweir.tables.delta.statistics import file_bounds
 from millweir.tables.delta.upsert import Upsert
 from millweir.tables.sink import Batch
-from millweir.tables.spec import TableSpec
+from millweir.tables.spec import NoPartitionsToReplace, OtherPartitions, TableSpec
 
 
 class Change:
-    """For as long as the table keeps its protocol and its metadata."""
+    """One batch's change. It is valid while the table keeps its protocol and its metadata."""
 
     def __init__(self, at: Snapshot, spec: TableSpec, batch: Batch, staged: list[Staged]) -> None:
         self._rewriter = Rewriter(at, spec, batch, staged)
         self._spec, self._old, self._new = spec, self._rewriter.old, self._rewriter.new
-        _require_partitions(self._new, spec, at.bucket)
+        if spec.partition_by and spec.partition_by != self._new.partition_by:
+            raise OtherPartitions(at.bucket, self._new.partition_by, spec.partition_by)
         self._made_for = _rules(at)
         self._upsert = Upsert(self._rewriter)
         self._fates: dict[object, list[Json] | None] = {}
@@ -76,7 +76,7 @@ class Change:
         return ready + rewriter.write(rewriter.checked(map(rewriter.columns.of_new, others)))
 
     def _is_ready(self, staged: Staged) -> bool:
-        """Whether its files are as the table wants them, which may have changed since."""
+        """Whether a task's files can be added as they are. The table may have changed since."""
         return takes_files_of(self._new, self._spec) and (
             tuple(staged.layout["partitionColumns"]) == self._new.partition_by
             and not staged.is_for_the_driver
@@ -91,10 +91,7 @@ class Change:
             return snapshot.files, []
         is_dynamic = spec.overwrite and spec.replace_where is None
         if is_dynamic and not self._new.partition_by and snapshot.files:
-            raise MillweirError(
-                f"the table {snapshot.bucket} has no partitions to replace, so nothing was"
-                " written; to replace all its rows, set partitionOverwriteMode to static"
-            )
+            raise NoPartitionsToReplace(snapshot.bucket)
         unseen = [file for file in snapshot.files if identity(file) not in self._fates]
         with_keys = set(map(identity, self._rewriter.may_be_touched(unseen)))
         for part in files.parts_at(snapshot, unseen, self._old):
@@ -103,6 +100,7 @@ class Change:
         return removed, [new for file in removed for new in self._fates[identity(file)] or ()]
 
     def _fate(self, part: Part, may_have_keys: bool) -> list[Json] | None:
+        """The files that take this one's place, which may be none. None if it stays."""
         condition, has_replaced_rows = self._condition, False
         if condition is not None:
             # Bounds are of the old columns, which a rewrite may rename or retype.
@@ -128,17 +126,11 @@ class Change:
 
     @cached_property
     def _condition(self) -> Condition | None:
-        return condition_of(self._spec, self._new.columns)
+        return self._spec.condition(self._new.columns)
 
     @cached_property
     def _new_partitions(self) -> set[tuple[str, ...]]:
         return {_partition(file, self._new) for file in self._new_files}
-
-
-def condition_of(spec: TableSpec, columns: pa.Schema) -> Condition | None:
-    if not spec.overwrite or spec.replace_where is None:
-        return None
-    return parse_condition(spec.replace_where, columns, spec.time_zone)
 
 
 def takes_files_of(table: Layout, spec: TableSpec) -> bool:
@@ -157,15 +149,6 @@ def takes_files_of(table: Layout, spec: TableSpec) -> bool:
     )
 
 
-def _require_partitions(table: Layout, spec: TableSpec, name: object) -> None:
-    if spec.partition_by and spec.partition_by != table.partition_by:
-        has = f"is partitioned by {', '.join(table.partition_by)}"
-        raise MillweirError(
-            f"the table {name} {has if table.partition_by else 'has no partitions'}, and this write"
-            f" asks for {', '.join(spec.partition_by)}; make them agree, or use a new table"
-        )
-
-
 def _rules(snapshot: Snapshot) -> tuple[object, ...]:
     """All that decides what a commit may hold. How long old versions are kept does not."""
     properties = {k: v for k, v in snapshot.properties.items() if "RetentionDuration" not in k}
@@ -173,5 +156,5 @@ def _rules(snapshot: Snapshot) -> tuple[object, ...]:
 
 
 def _partition(file: Json, layout: Layout) -> tuple[str, ...]:
-    """The same however a writer spelled the values, and equal to itself with NaN."""
+    """A file's partition in a form that compares equal, whatever the spelling, and for NaN."""
     return tuple(repr(value.as_py()) for value in layout.partition(file).values())

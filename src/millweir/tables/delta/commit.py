@@ -11,10 +11,10 @@ from urllib.parse import unquote
 from millweir.buckets.bucket import BucketError, NoSuchObject
 from millweir.buckets.directory import DirectoryBucket, sync
 from millweir.failure import MillweirError
-from millweir.tables.delta.files import now_ms
 from millweir.tables.delta.log import LOG, Entry, Json, Snapshot, entry_key, of_kind, write_entry
+from millweir.tables.sink import IN_DOUBT, MAX_CONTENTION_S
+from millweir.tables.upkeep import now_ms
 
-MAX_CONTENTION_S = 600
 _MAX_PAUSE_S = 0.05
 _ENGINE = "millweir"
 
@@ -60,9 +60,10 @@ def commit(
 
 
 def sync_others_commits(snapshot: Snapshot) -> None:
-    """On a local disk, where delta-rs syncs nothing and a gap in the log loses all that follows.
+    """On a local disk, makes durable the commits that ours builds on.
 
-    Of our own last commit, a kill may have come before its name was synced.
+    delta-rs syncs nothing, and a gap in the log after a power loss would hide all later versions.
+    The log's directory is synced too, in case our last run was killed before it did that.
     """
     if not isinstance(bucket := snapshot.bucket, DirectoryBucket):
         return
@@ -85,10 +86,7 @@ def _write(snapshot: Snapshot, entry: Entry) -> bool:
         # The name of an entry that has expired is free again, but no reader would look there.
         is_followed = bucket.stat(before) is not None
     except BucketError as error:
-        raise BucketError(
-            f"{error}; the commit may have taken effect. A stream, or a write with txnAppId, can"
-            " safely be run again"
-        ) from None
+        raise BucketError(f"{error}; {IN_DOUBT}") from None
     if not is_followed:
         raise MillweirError(
             f"version {snapshot.version} of the table {bucket} expired or was deleted while this"

@@ -1,7 +1,6 @@
 """A Delta table's data files: rows to `add` actions, and those back to rows."""
 
 import re
-import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -17,6 +16,7 @@ from millweir.tables.delta.layout import FIELD_ID, NULL_DIRECTORY, Layout, parti
 from millweir.tables.delta.log import HOME, Json, Snapshot
 from millweir.tables.delta.statistics import Path, floats_with_nan, statistics
 from millweir.tables.sink import Batch
+from millweir.tables.upkeep import now_ms
 
 STAGED = f"{HOME}/staged"
 CHANGE_DATA = "_change_data"
@@ -34,12 +34,8 @@ class Part(NamedTuple):
     """Which of its first rows a deletion vector leaves."""
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def plain(text: str) -> str:
-    """For a key. Readers take values from the log, so a name need not be exact."""
+    """Text made safe for a file's name. Readers take values from the log, so it may be lossy."""
     return _AWKWARD.sub("_", text)[:_MAX_NAME]
 
 
@@ -113,7 +109,7 @@ def removal(file: Json, *, changes_data: bool = True) -> Json:
 
 
 def parts_at(snapshot: Snapshot, files: list[Json], layout: Layout) -> list[Part]:
-    """`files` are live in the snapshot."""
+    """These live files of the snapshot, each with its deletion vector read."""
     has_vectors = any(file.get("deletionVector") for file in files)
     selections = library.selections(snapshot) if has_vectors else {}
     return [
@@ -170,7 +166,7 @@ def _require_names(file: StoredFile, layout: Layout) -> None:
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Fields are matched by name."""
+    """Casts to another type. Nested fields are matched by name."""
     if array.type == kind:
         return array
     if shape_of(kind) == "scalar" or shape_of(kind) != shape_of(array.type):
@@ -184,7 +180,7 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _renamed(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Fields are matched by position."""
+    """Gives nested fields the names that `kind` has at their positions."""
     if array.type == kind:
         return array
     kinds = [part.type for part in parts_of(kind).values()]

@@ -13,7 +13,7 @@ from deltalake import Schema
 from millweir.failure import MillweirError
 from millweir.formats.durations import is_span
 from millweir.formats.nested import parts_of, shape_of, with_parts
-from millweir.tables.columns import Columns, stored_as
+from millweir.tables.columns import Columns, decimal_or_text, require_distinct, stored_as
 from millweir.tables.delta.log import Json
 
 FIELD_ID = b"PARQUET:field_id"
@@ -109,8 +109,7 @@ def delta_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_timestamp(kind) and kind.unit != "ns":
         return pa.timestamp("us", kind.tz and "UTC")
     if pa.types.is_decimal(kind):
-        fits = 0 <= kind.scale <= kind.precision <= 38
-        return pa.decimal128(kind.precision, kind.scale) if fits else pa.string()
+        return decimal_or_text(kind)
     if pa.types.is_fixed_size_binary(kind) or pa.types.is_large_binary(kind):
         return pa.binary()
     is_text = isinstance(kind, pa.BaseExtensionType) or pa.types.is_large_string(kind)
@@ -120,12 +119,9 @@ def delta_type(kind: pa.DataType) -> pa.DataType:
 
 
 def delta_fields(columns: pa.Schema) -> list[Json]:
-    names, fields = [name.lower() for name in columns.names], []
+    require_distinct(columns.names, "Delta")
+    fields = []
     for field in columns:
-        if names.count(field.name.lower()) > 1:
-            raise MillweirError(
-                f"two columns are named {field.name} to Delta, which ignores case; rename one"
-            )
         try:
             fields += json.loads(Schema.from_arrow(pa.schema([field])).to_json())["fields"]
         except Exception:  # delta-rs raises nothing narrower

@@ -41,8 +41,10 @@ def require_plain_path(bucket: Bucket) -> None:
 
 
 def write_checkpoint(snapshot: Snapshot) -> None:
-    """It is made from a scratch copy of the log, so that it is stored as all else is: durably, with
-    the bucket's keys, and never over one that somebody is reading."""
+    """Has delta-rs build a checkpoint from a scratch copy of the log, and stores that.
+
+    So it is written through the `Bucket`: durably, and never over one that somebody is reading.
+    """
     bucket, key = snapshot.bucket, f"{LOG}/{snapshot.version:020}.checkpoint.parquet"
     with tempfile.TemporaryDirectory() as directory:
         (scratch := Path(directory)).joinpath(LOG, "_sidecars").mkdir(parents=True)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import count, takewhile
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import msgspec
 import pyarrow as pa
@@ -17,6 +17,7 @@ import pyarrow as pa
 from millweir.buckets.bucket import Bucket, Listed
 from millweir.failure import MillweirError
 from millweir.tables.data_files import StoredFile, in_parallel
+from millweir.tables.versioned import decoded
 
 LOG = "_delta_log"
 HOME = "_millweir"
@@ -36,7 +37,6 @@ Json = dict[str, Any]
 Entry = list[Json]
 """Actions, each an object with one key: its kind."""
 _Piece: TypeAlias = Entry | pa.RecordBatch
-A = TypeVar("A")
 
 
 class HistoryGone(MillweirError):
@@ -125,12 +125,19 @@ class Checkpoint:
         return pieces + self._read(sidecars, ("add", "remove")), sidecars
 
     def history(self) -> Iterator[tuple[int, Entry]]:
-        """The entries from its version back. They are kept, so that a commit which has to look
-        far back is quick when it tries again."""
+        """The log's entries, from its version back. They are cached for a commit's next try.
+
+        A writer that was away long reads many, so all but the first are cut to who wrote them, and
+        whether they added rows.
+        """
         for back, version in enumerate(range(self.version, -1, -1)):
             if back == len(self._earlier):
                 more = range(version, -1, -1)[: min(back + 2, _MAX_READ_AHEAD)]
-                self._earlier += in_parallel(partial(read_entry, self._bucket), more)
+                read = in_parallel(partial(read_entry, self._bucket), more)
+                self._earlier += (
+                    _outline(entry) if entry and number < self.version else entry
+                    for number, entry in zip(more, read, strict=True)
+                )
             if (entry := self._earlier[back]) is None:
                 return
             yield version, entry
@@ -148,6 +155,12 @@ class Checkpoint:
             else:
                 raise HistoryGone(self._bucket, self.version)
         return pieces
+
+
+def _outline(entry: Entry) -> Entry:
+    adds_rows = any(file.get("dataChange") for file in of_kind("add", entry))
+    kept = [action for action in entry if "txn" in action or "commitInfo" in action]
+    return [*kept, {"add": {"dataChange": adds_rows}}]
 
 
 def _among(pieces: list[_Piece], kind: str) -> list[Json]:
@@ -288,17 +301,3 @@ def _json_lines(bucket: Bucket, key: str) -> Entry | None:
         return msgspec.json.Decoder(Json).decode_lines(found.data)
     except msgspec.DecodeError as error:
         raise MillweirError(f"{bucket}/{key} is damaged: {error}") from None
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-def decoded(data: bytes | str, kind: type[A], newest: int, name: str) -> A:
-    """One of millweir's own JSON formats."""
-    try:
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
-            raise MillweirError(f"{name} has version {version}; upgrade millweir")
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise MillweirError(f"{name} is damaged: {error}") from None

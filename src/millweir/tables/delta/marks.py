@@ -1,8 +1,8 @@
 """Each writer's last batch in a Delta table.
 
-The log keeps a number for each name, as an application transaction, and has no lasting place for
-more. So a commit has two: the batch's number, and a hash of its position. The position is an object
-named by both and written before the commit, so of two drivers with one batch, the winner's counts.
+The only lasting place for it in Delta's log is an application transaction, which holds one number.
+So a commit sets two: the batch's number, and a hash of its position. The position itself is written
+first, to an object named by both. If two drivers write one batch, the log thus names the winner's.
 """
 
 import hashlib
@@ -11,9 +11,11 @@ import re
 import msgspec
 
 from millweir.buckets.bucket import Bucket
-from millweir.tables.delta.files import now_ms, plain, written_by
-from millweir.tables.delta.log import HOME, Entry, Snapshot, decoded, of_kind
+from millweir.tables.delta.files import plain, written_by
+from millweir.tables.delta.log import HOME, Entry, Snapshot, of_kind
 from millweir.tables.sink import Batch, Mark, OutOfStep
+from millweir.tables.upkeep import now_ms
+from millweir.tables.versioned import decoded
 
 _POSITIONS = f"{HOME}/marks"
 _NAME = re.compile(rf"{_POSITIONS}/(?P<writer>.+)_(?P<number>\d+)_\d+\.json")
@@ -61,7 +63,7 @@ def prepare(bucket: Bucket, batch: Batch) -> Entry:
 
 
 def forget_old_positions(snapshot: Snapshot) -> None:
-    """The one before a writer's last stays, for whoever has just read the version before."""
+    """Deletes all but each writer's last two, one of which a reader may be about to open."""
     last = {plain(name): snapshot.transactions.get(name, 0) for name in writers(snapshot)}
     names = filter(None, (_NAME.fullmatch(each.key) for each in snapshot.bucket.list(_POSITIONS)))
     old = [name[0] for name in names if int(name["number"]) < last.get(name["writer"], 0) - 1]
@@ -69,7 +71,7 @@ def forget_old_positions(snapshot: Snapshot) -> None:
 
 
 def require_not_restored(snapshot: Snapshot, writer: str) -> None:
-    """Delta's RESTORE takes back rows, and leaves the application transactions."""
+    """Raises if RESTORE has taken back the writer's last batch, since it leaves the mark."""
     if (number := snapshot.transactions.get(writer)) is None:
         return
     restored_to = None

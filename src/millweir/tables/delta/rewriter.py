@@ -1,5 +1,4 @@
-"""The rows of one commit, on the driver: those that tasks staged and those of the table's files,
-read in the columns that the table will have, and written to new files."""
+"""Reads and writes a commit's rows on the driver, in the columns that the table will have."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
@@ -92,7 +91,7 @@ class Rewriter:
 
     @cached_property
     def _probe(self) -> MergeByKey | MergeByValue:
-        """Only asked, and never applied."""
+        """A merge that is only asked which files it touches. Applying one uses it up."""
         return self.new_merge()
 
     @cached_property

@@ -7,26 +7,19 @@ the batch with the table's mark at the very version on which its entry builds.
 """
 
 import json
-import logging
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from millweir.buckets.bucket import BucketError
-from millweir.buckets.opening import require_conditional_writes
-from millweir.tables.address import TableAddress
+from millweir.tables.address import TableAddress, probe_once
 from millweir.tables.columns import Columns, stored_as
 from millweir.tables.data_files import StoredFile
-from millweir.tables.delta import files, library, marks, upkeep
-from millweir.tables.delta.change import (
-    Change,
-    condition_of,
-    takes_files_of,
-)
+from millweir.tables.delta import expiry, files, library, marks, upkeep
+from millweir.tables.delta.change import Change, takes_files_of
 from millweir.tables.delta.commit import commit, commit_info, sync_others_commits
 from millweir.tables.delta.layout import Layout, delta_type
 from millweir.tables.delta.log import Entry, Json, Snapshot, load, write_entry
@@ -35,11 +28,8 @@ from millweir.tables.delta.rewriter import Staged, with_room_for
 from millweir.tables.delta.statistics import row_count
 from millweir.tables.merge import with_keys
 from millweir.tables.sink import Batch, Mark, TaskAttempt, is_new
-from millweir.tables.spec import DELETED, ForeignRows, TableSpec
-
-_log = logging.getLogger("millweir.pipelines")
-_probed: set[str] = set()
-"""The tables whose stores this process has seen honour conditional writes."""
+from millweir.tables.spec import ForeignRows, TableSpec
+from millweir.tables.upkeep import WEEK_MS, now_ms, only_warning
 
 
 class DeltaSink:
@@ -48,13 +38,13 @@ class DeltaSink:
         library.require_plain_path(self._bucket)
         self._spec = replace(spec, columns=stored_as(spec.columns, delta_type))
         self._of_new_table = Layout.of(self._spec.columns, spec.partition_by).metadata
-        self._condition = condition_of(self._spec, self._spec.columns)
+        self._condition = spec.condition(self._spec.columns)
 
     def stage(self, rows: Iterator[pa.RecordBatch], attempt: TaskAttempt) -> Staged | None:
         spec, pieces = self._spec, map(self._for_staging, filter(len, rows))
         if (first := next(pieces, None)) is None:
             return None
-        self._require_conditional_writes()
+        probe_once(self._bucket, files.STAGED)
         layout, directory = Layout.of(first.schema), files.STAGED
         if not spec.changes_rows:
             table = Layout(found.metadata if (found := load(self._bucket)) else self._of_new_table)
@@ -66,7 +56,7 @@ class DeltaSink:
     def commit(self, staged: list[Staged], batch: Batch) -> None:
         spec = self._spec
         if not staged:
-            self._require_conditional_writes()
+            probe_once(self._bucket, files.STAGED)
         change: Change | None = None
         marked: Entry | None = None
 
@@ -80,7 +70,7 @@ class DeltaSink:
             if spec.overwrite and spec.own_rows_only and marks.has_others_rows(at, batch.writer):
                 raise ForeignRows(self._bucket)
             if change is None or not change.fits(at):
-                upkeep.require_in_time(at, [file for each in staged for file in each.files])
+                expiry.require_in_time(at, [file for each in staged for file in each.files])
                 change = Change(at, spec, batch, staged)
             actions = change.actions(at)
             marked = marked or marks.prepare(self._bucket, batch)
@@ -92,10 +82,8 @@ class DeltaSink:
         if after.version != before.version + 1:
             sync_others_commits(after)
         if spec.changes_rows or any(each.is_for_the_driver for each in staged):
-            try:
+            with only_warning(f"delete the staged files of {self._bucket}"):
                 self.abort([], batch)
-            except BucketError as error:  # the batch is committed, and a sweep will find them
-                _log.warning("millweir: could not delete staged files: %s", error)
         upkeep.look_after(after, spec, batch)
 
     def abort(self, staged: list[Staged], batch: Batch) -> None:
@@ -147,14 +135,8 @@ class DeltaSink:
     def _for_staging(self, rows: pa.RecordBatch) -> pa.Table:
         staged = pa.table(self._spec.for_staging(rows))
         if self._condition is not None:
-            has_deletes = self._spec.changes_rows
-            self._condition.require(staged.filter(~pc.field(DELETED)) if has_deletes else staged)
+            self._condition.require(self._spec.without_deletes(staged))
         return staged
-
-    def _require_conditional_writes(self) -> None:
-        if self._bucket.url not in _probed:
-            require_conditional_writes(self._bucket, files.STAGED)
-            _probed.add(self._bucket.url)
 
     def _readable(self) -> Snapshot | None:
         if snapshot := load(self._bucket):
@@ -162,14 +144,14 @@ class DeltaSink:
         return snapshot
 
     def _create(self, batch: Batch) -> Snapshot:
-        """Another writer may do so first, and its table is then the one."""
+        """Makes the table, or loads it if another writer has just made it."""
         is_new(batch, None, self._bucket)  # a table that was dropped is not made again
         keep_ms = self._spec.keep_snapshots_ms
         metadata = self._of_new_table | {
             "id": str(uuid.uuid4()),
             "format": {"provider": "parquet", "options": {}},
-            "createdTime": files.now_ms(),
-            "configuration": upkeep.retention(upkeep.WEEK_MS if keep_ms is None else keep_ms),
+            "createdTime": now_ms(),
+            "configuration": expiry.retention(WEEK_MS if keep_ms is None else keep_ms),
         }
         protocol = protocol_for(metadata, FIRST)
         entry = [commit_info("CREATE TABLE", {}), {"protocol": protocol}, {"metaData": metadata}]

@@ -18,7 +18,6 @@ from millweir.tables.delta.log import (
     Entry,
     HistoryGone,
     Snapshot,
-    decoded,
     identity,
     load,
     of_kind,
@@ -28,6 +27,7 @@ from millweir.tables.delta.log import (
 from millweir.tables.delta.protocol import require_readable
 from millweir.tables.delta.statistics import pruned
 from millweir.tables.source import RowsChanged
+from millweir.tables.versioned import decoded
 
 _VERSION = 1
 _WAY_OUT = "read it from the start, with a new checkpoint"

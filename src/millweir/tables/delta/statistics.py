@@ -31,7 +31,7 @@ Path = tuple[str, ...]
 
 
 def floats_with_nan(rows: pa.RecordBatch | pa.StructArray, path: Path = ()) -> Iterator[Path]:
-    """Parquet's bounds leave NaN out, and SQL sorts it past all numbers."""
+    """The float columns that have NaN. Parquet's bounds leave it out, but SQL sorts it last."""
     values = rows.to_struct_array() if isinstance(rows, pa.RecordBatch) else rows
     for field, column in zip(values.type, values.flatten(), strict=True):
         if pa.types.is_struct(field.type):
@@ -103,7 +103,7 @@ def _leaves(fields: list[pa.Field], path: Path = ()) -> Iterator[tuple[Path, pa.
 
 
 def _spelled(value: Any, kind: pa.DataType, outwards: int) -> Any:
-    """`outwards` is -1 for the least value and 1 for the greatest."""
+    """A bound for JSON, rounded outwards: `outwards` is -1 for the least, 1 for the greatest."""
     if isinstance(value, datetime):  # readers expect milliseconds
         rounded = value + timedelta(microseconds=999 if outwards > 0 else 0)
         return rounded.replace(tzinfo=None).isoformat("T", "milliseconds") + "Z" * bool(kind.tz)
@@ -117,7 +117,7 @@ def _spelled(value: Any, kind: pa.DataType, outwards: int) -> Any:
 
 
 def _past(prefix: str) -> str | None:
-    """Short text that sorts behind all that start so."""
+    """A short text that is greater than every text with this prefix."""
     for end in reversed(range(len(prefix))):
         if prefix[end] <= _LAST_PLAIN_CHARACTER:
             return prefix[:end] + chr(ord(prefix[end]) + 1)
@@ -125,8 +125,11 @@ def _past(prefix: str) -> str | None:
 
 
 def _trusted(least: Any, greatest: Any, kind: pa.DataType) -> tuple[Any, Any]:
-    """Writers cut times to milliseconds and text to a prefix, round decimals as doubles, and
-    differ on NaN."""
+    """Bounds from the log, widened or dropped so that they hold whoever wrote them.
+
+    Writers cut times to milliseconds and text to a prefix, round decimals as doubles, and differ on
+    NaN.
+    """
     if least is None or greatest is None:
         return None, None
     with suppress(ValueError, TypeError, OverflowError):

@@ -11,21 +11,19 @@ from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyiceberg.manifest import DataFile
+from pyiceberg.manifest import DataFile, ManifestEntry, ManifestFile
 from pyiceberg.schema import Schema
 
 from millweir.failure import MillweirError
-from millweir.tables.condition import Condition
-from millweir.tables.condition_parser import parse_condition
-from millweir.tables.iceberg.catalog import State
 from millweir.tables.iceberg.columns import Evolution
 from millweir.tables.iceberg.files import write_data
 from millweir.tables.iceberg.partitions import comparable, partition_of, partition_values
 from millweir.tables.iceberg.rows import Rows
 from millweir.tables.iceberg.scan import Contents, LiveFile, Statistics
+from millweir.tables.iceberg.state import State
 from millweir.tables.merge import merge_of
 from millweir.tables.sink import Batch
-from millweir.tables.spec import DELETED, TableSpec
+from millweir.tables.spec import DELETED, NoPartitionsToReplace, TableSpec
 
 Layout = tuple[str, int, int]
 
@@ -45,14 +43,8 @@ class Staged:
     started_ms: int
 
 
-def condition_of(spec: TableSpec, plan: Evolution) -> Condition | None:
-    if not spec.overwrite or spec.replace_where is None:
-        return None
-    return parse_condition(spec.replace_where, plan.columns.schema, spec.time_zone)
-
-
 class Change:
-    """Holds while the table keeps its layout."""
+    """One batch's change. It is valid while the table keeps its UUID, partitions and schema."""
 
     def __init__(
         self, table: State, plan: Evolution, spec: TableSpec, staged: list[Staged], batch: Batch
@@ -60,16 +52,19 @@ class Change:
         self.layout = layout_of(table)
         self.plan = plan
         self._table, self._spec, self._staged, self._batch = table, spec, staged, batch
-        self._condition = condition_of(spec, plan)
+        self._condition = spec.condition(plan.columns.schema)
         self._merges = spec.changes_rows and bool(staged)
+        self._opened: dict[ManifestFile, list[ManifestEntry]] = {}
+        self._goes_whole: dict[LiveFile, bool] = {}
         self._loses_rows: dict[LiveFile, bool] = {}
         self._rewritten: dict[frozenset[LiveFile], tuple[list[DataFile], list[DataFile]]] = {}
 
     def files(self, contents: Contents) -> tuple[list[DataFile], list[DataFile]]:
-        """Those to add and those to remove."""
+        """The files to add to this snapshot, and those to remove from it."""
         self._table = contents.table
         if not (self._spec.overwrite or self._merges or self.plan.rewrites):
             return self._new_files, []
+        contents.opened = self._opened
         files = contents.files()
         gone = set(self._overwritten(files))
         touched = self._touched([file for file in files if file not in gone])
@@ -81,7 +76,7 @@ class Change:
 
     @cached_property
     def _new_files(self) -> list[DataFile]:
-        """The tasks' own, unless another writer has changed the schema or the partitions."""
+        """The tasks' files, rewritten if another writer has changed the schema or partitions."""
         files = []
         for each in [] if self._merges else self._staged:
             fits = all(field in self.plan.schema.fields for field in each.schema.fields)
@@ -102,20 +97,19 @@ class Change:
             yield from stored.row_groups(names)
 
     def _overwritten(self, files: list[LiveFile]) -> list[LiveFile]:
-        """Those that go whole, as far as the manifests tell."""
+        """The files whose rows are all replaced, as far as their statistics show."""
         if not self._spec.overwrite:
             return []
         if condition := self._condition:
             known = self._statistics(condition.columns)
-            return [file for file in files if condition.must_match(known.bounds(file.data))]
+            for file in set(files) - self._goes_whole.keys():
+                self._goes_whole[file] = condition.must_match(known.bounds(file.data))
+            return [file for file in files if self._goes_whole[file]]
         if not self._spec.replaces_partitions:
             return files
         spec = self._table.metadata.spec()
         if files and spec.is_unpartitioned():
-            raise MillweirError(
-                f"the table {self._table} has no partitions, so a dynamic overwrite would replace"
-                " all of it; if that is meant, set partitionOverwriteMode to static"
-            )
+            raise NoPartitionsToReplace(self._table)
         if any(file.data.spec_id != spec.spec_id for file in files):
             raise MillweirError(
                 f"the table {self._table} has files from before its partitions were changed, which"
@@ -129,7 +123,7 @@ class Change:
         return [file for file in files if partition_of(file.data) in partitions]
 
     def _touched(self, files: list[LiveFile]) -> list[LiveFile]:
-        """Those that lose some rows."""
+        """The files that lose some of their rows, and so must be rewritten."""
         if self.plan.rewrites:
             return files
         if unseen := [file for file in files if file not in self._loses_rows]:
@@ -159,7 +153,7 @@ class Change:
                 yield file
 
     def _rewrite(self, files: list[LiveFile], removed: list[DataFile]) -> Iterator[pa.Table]:
-        """The rows that stay of these files, with the merged ones. It fills `removed`."""
+        """The remaining rows of these files, and the upserts. Notes the files in `removed`."""
         columns, condition = self.plan.columns, self._condition
         merge = merge_of(self._spec, columns, self._changes) if self._merges else None
         for file in files:

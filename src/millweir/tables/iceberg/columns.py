@@ -13,8 +13,14 @@ from pyiceberg.types import IcebergType, NestedField
 from millweir.failure import MillweirError
 from millweir.formats.durations import is_span
 from millweir.formats.nested import parts_of, shape_of
-from millweir.tables.columns import ColumnMismatch, Columns, stored_as
-from millweir.tables.iceberg.catalog import State
+from millweir.tables.columns import (
+    ColumnMismatch,
+    Columns,
+    decimal_or_text,
+    require_distinct,
+    stored_as,
+)
+from millweir.tables.iceberg.state import State
 from millweir.tables.merge import columns_after
 from millweir.tables.spec import TableSpec
 
@@ -49,7 +55,7 @@ _PROMOTIONS = [(pa.int32(), pa.int64()), (pa.float32(), pa.float64())]
 
 
 def storable(columns: pa.Schema) -> pa.Schema:
-    """In the types that Iceberg has. What it has none for, such as nanoseconds, is kept as text."""
+    """The columns in Iceberg's types. One that it lacks, such as nanoseconds, becomes text."""
     stored = stored_as(columns, _storable)
     new_schema(stored)
     return stored
@@ -63,8 +69,7 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz and "UTC")
     if pa.types.is_decimal(kind):
-        fits = 0 <= kind.scale <= kind.precision <= 38
-        return pa.decimal128(kind.precision, kind.scale) if fits else pa.string()
+        return decimal_or_text(kind)
     return pa.time64("us") if pa.types.is_time(kind) else _WIDER.get(kind, kind)
 
 
@@ -78,7 +83,7 @@ def fields_of(kind: IcebergType) -> list[NestedField]:
 
 
 def arrow_schema(schema: Schema, *, for_files: bool = False) -> pa.Schema:
-    """Only `for_files` does it have the ids, and say which fields are required."""
+    """With `for_files`, the fields also have their ids and say whether they are required."""
     return pa.schema(arrow_field(field, for_files=for_files) for field in schema.fields)
 
 
@@ -104,13 +109,16 @@ def arrow_field(field: NestedField, *, for_files: bool = False) -> pa.Field:
 
 def new_schema(columns: pa.Schema) -> Schema:
     ids = count(1)
-    _require_distinct(columns.names)
+    require_distinct(columns.names, "Iceberg")
     return Schema(*(_field(field.name, field.type, None, ids) for field in columns))
 
 
 @dataclass(frozen=True)
 class Evolution:
-    """The same table and batch always give the same ids, so executors can write before a commit."""
+    """A table's columns once it has a batch.
+
+    The same table and batch always give the same field ids, so executors can write before a commit.
+    """
 
     columns: Columns
     schema: Schema
@@ -125,7 +133,7 @@ def evolution(table: State, spec: TableSpec) -> Evolution:
     columns = columns_after(existing, spec, table)
     if columns.equal(existing):
         return Evolution(columns, old, False)
-    _require_distinct(columns.schema.names)
+    require_distinct(columns.schema.names, "Iceberg")
     ids, before = count(metadata.last_column_id + 1), {field.name: field for field in old.fields}
     fields, rewrites = [], False
     for column in columns.schema:
@@ -167,7 +175,7 @@ def _field(
     parts = [_field(n, part.type, before.get(n), ids) for n, part in parts_of(kind).items()]
     new: IcebergType
     if pa.types.is_struct(kind) and parts:
-        _require_distinct(kind.names)
+        require_distinct(kind.names, "Iceberg")
         new = types.StructType(*parts)
     elif pa.types.is_list(kind):
         new = types.ListType(parts[0].field_id, parts[0].field_type, parts[0].required)
@@ -199,12 +207,3 @@ def _promotes(old: pa.DataType, new: pa.DataType) -> bool:
     if pa.types.is_decimal(old) and pa.types.is_decimal(new):
         return bool(old.scale == new.scale and old.precision <= new.precision)
     return old == new or (old, new) in _PROMOTIONS
-
-
-def _require_distinct(names: list[str]) -> None:
-    lowered = [name.lower() for name in names]
-    if len(set(lowered)) < len(lowered):
-        name = next(name for name in names if lowered.count(name.lower()) > 1)
-        raise MillweirError(
-            f"two columns are named {name} to Iceberg's readers, which ignore case; rename one"
-        )

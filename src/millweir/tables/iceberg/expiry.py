@@ -1,13 +1,15 @@
-"""Snapshot expiry, and the sweep for the files of commits that failed.
+"""Snapshot expiry, as far as the table's own properties ask for it.
 
-A snapshot first moves to a history file, and its files are deleted before that one is, so a kill
-loses track of nothing. What is still needed is judged by the table as it is after that move.
+A table that millweir makes has such properties. One without them keeps every snapshot, since its
+owner may count on them.
+
+`retire` moves old snapshots from the table's metadata to a history file. Once their time is up,
+`expire` deletes the files that only they need, and the history file last, so a kill leaks nothing.
 """
 
 # mypy knows the fields of pyiceberg's models only by their names in JSON.
 # mypy: disable-error-code="call-arg"
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
@@ -16,52 +18,54 @@ from typing import Any
 from pydantic import PrivateAttr
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.manifest import ManifestFile
-from pyiceberg.serializers import FromInputFile
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
-from pyiceberg.table.snapshots import Snapshot, ancestors_of
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import AssertTableUUID, RemoveSnapshotsUpdate, SetPropertiesUpdate
 from pyiceberg.utils.properties import property_as_int
 
 from millweir.buckets.bucket import NoSuchObject
-from millweir.tables.iceberg.catalog import CatalogEntry, State, sequence_of, summary_of
+from millweir.tables.iceberg.catalog import CatalogEntry
 from millweir.tables.iceberg.history import HistoryFile, history_files, write_history
 from millweir.tables.iceberg.marks import settled
-from millweir.tables.iceberg.scan import manifests_of
-from millweir.tables.iceberg.snapshots import VERSION, now_ms
+from millweir.tables.iceberg.scan import files_in, manifests_in, manifests_of
+from millweir.tables.iceberg.snapshots import VERSION
+from millweir.tables.iceberg.state import DELETES_OLD_METADATA, State, sequence_of, summary_of
+from millweir.tables.upkeep import WEEK_MS, now_ms
 
-DAY_MS = 24 * 3600 * 1000
 MAX_AGE = "history.expire.max-snapshot-age-ms"
 MAX_LISTED_SNAPSHOTS = 100
-GRACE_MS = 3 * DAY_MS
-"""A file that no snapshot has is left this long, since its commit may be yet to come."""
+_MAX_LISTED = "millweir.max-listed-snapshots"
 _MAX_HISTORY_FILES_A_ROUND = 10
-_MAX_METADATA_FILES_A_SWEEP = 1000
-_COMMITS_METADATA = re.compile(r"(\d{5,}-[0-9a-f-]{36}|v\d+)(\.gz)?\.metadata\.json")
 
 
-def max_age_ms(table: State) -> int:
-    age = property_as_int(table.metadata.properties, MAX_AGE)
-    return 7 * DAY_MS if age is None else age
+def new_tables_properties() -> dict[str, str]:
+    return {
+        MAX_AGE: str(WEEK_MS),
+        _MAX_LISTED: str(MAX_LISTED_SNAPSHOTS),
+        DELETES_OLD_METADATA: "true",
+        "write.metadata.previous-versions-max": "20",
+    }
 
 
 def _retention(table: State, branch: str) -> tuple[int, int]:
     """The least number of snapshots that a branch keeps, and the time before which others go."""
     ref, properties = table.metadata.refs[branch], table.metadata.properties
     least = property_as_int(properties, "history.expire.min-snapshots-to-keep") or 1
-    age = ref.max_snapshot_age_ms or max_age_ms(table)
-    return ref.min_snapshots_to_keep or least, now_ms() - age
+    age = ref.max_snapshot_age_ms or property_as_int(properties, MAX_AGE)
+    return ref.min_snapshots_to_keep or least, 0 if age is None else now_ms() - age
 
 
 def retire(entry: CatalogEntry, table: State) -> None:
-    """Moves snapshots to a history file. Those that stay in a branch have no gaps between them."""
+    """Moves old snapshots to a history file. A branch keeps its newest ones, without gaps."""
     metadata, kept, oldest = table.metadata, set(), {}
+    most = property_as_int(metadata.properties, _MAX_LISTED)
     for name, ref in metadata.refs.items():
-        lineage = list(ancestors_of(metadata.snapshot_by_id(ref.snapshot_id), metadata))
+        lineage = table.ancestors(ref.snapshot_id)
         least, before_ms = _retention(table, name)
         # A state's time is counted from when it was replaced, so one more stays than are young.
         count = 1 + len(list(takewhile(before_ms.__lt__, (s.timestamp_ms for s in lineage))))
-        count = max(least, min(count, MAX_LISTED_SNAPSHOTS) if name == "main" else count)
+        count = max(least, min(count, most) if most and name == "main" else count)
         own = lineage[: count if ref.snapshot_ref_type == SnapshotRefType.BRANCH else 1]
         kept |= {each.snapshot_id for each in own}
         oldest[name] = own[-1]
@@ -87,7 +91,10 @@ def retire(entry: CatalogEntry, table: State) -> None:
 
 
 class _SameRefs(AssertTableUUID):
-    """pyiceberg's SQL catalog would drop a tag that was made meanwhile, with its snapshot."""
+    """Requires that no tag, branch or snapshot was added since the table was loaded.
+
+    pyiceberg's SQL catalog would otherwise drop a new tag together with its snapshot.
+    """
 
     _before: Any = PrivateAttr()
 
@@ -109,13 +116,14 @@ def expire(entry: CatalogEntry, table: State) -> None:
 
 
 def _expire(table: State, file: HistoryFile) -> None:
+    """Deletes the files that only this history file's snapshots need, and then the history file."""
     history = file.read(table)
     listed = {each.snapshot_id for each in table.metadata.snapshots}
     staying = listed | {history.current_snapshot_id}
     expired = [each for each in history.snapshots if each.snapshot_id not in staying]
     newest = max(map(sequence_of, expired), default=0)
     # A later snapshot of ours has only its parent's files and new ones, so it need not be read.
-    needed = _manifests(
+    needed = manifests_in(
         table,
         (
             each
@@ -131,10 +139,12 @@ def _expire(table: State, file: HistoryFile) -> None:
     files: set[str] = set()
     for manifest in dead:
         with suppress(NoSuchObject):  # an earlier try got this far
-            files |= _files(table, [manifest])
+            files |= files_in(table, [manifest])
     if files:  # A manifest that every expired snapshot had shares no file with their others.
-        files -= _files(table, needed - set.intersection(*lists))
-    table.io.delete_all(files)
+        files -= files_in(table, needed - set.intersection(*lists))
+    # A file elsewhere was added by its path, and may be a user's or another table's.
+    homes = table.metadata.location, table.paths.data_path
+    table.io.delete_all(f for f in files if any(table.io.is_below(f, home) for home in homes))
     table.io.delete_all(each.manifest_path for each in dead)
     statistics = {
         each.statistics_path for each in history.statistics if each.snapshot_id not in staying
@@ -144,59 +154,9 @@ def _expire(table: State, file: HistoryFile) -> None:
     table.io.delete_all([file.location])
 
 
-def sweep(table: State) -> None:
-    """Deletes old files of ours that no snapshot has. Other engines' files are theirs to sweep."""
-    snapshots, before_ms = list(table.metadata.snapshots), now_ms() - GRACE_MS
-    if oldest := next(history_files(table), None):
-        # Newer history is not read, so whatever may have been written for it stays for now.
-        history = oldest.read(table).snapshots
-        snapshots += history
-        before_ms = min(before_ms, max(each.timestamp_ms for each in history) - GRACE_MS)
-    data, metadata = table.paths.data_path, table.paths.metadata_path
-    own = re.compile(rf"\.?(snap-\d+-0-)?{table.tag}-.*\.avro(\.\w+\.tmp)?")
-    old = {e.key for e in table.io.listed(data, f"{table.tag}-") if e.modified_ms < before_ms}
-    logged = {
-        table.loaded.metadata_location,
-        *(e.metadata_file for e in table.metadata.metadata_log),
-    }
-    logged, unlogged = {_name(each) for each in logged}, []
-    for each in table.io.listed(metadata):
-        if each.modified_ms < before_ms and own.fullmatch(name := _name(each.key)):
-            old.add(each.key)
-        elif each.modified_ms < before_ms and _COMMITS_METADATA.fullmatch(name):
-            unlogged += [] if name in logged else [each.key]
-    if old:
-        manifests = _manifests(table, snapshots)
-        needed = _files(table, manifests) | {each.manifest_path for each in manifests}
-        # By name, since another engine may spell the same place in another way, such as s3a://.
-        names = set(map(_name, needed | {each.manifest_list for each in snapshots}))
-        table.io.delete_all(each for each in old if _name(each) not in names)
-    if table.metadata.properties.get("write.metadata.delete-after-commit.enabled") != "false":
-        table.io.delete_all(
-            each
-            for each in unlogged[:_MAX_METADATA_FILES_A_SWEEP]
-            if FromInputFile.table_metadata(table.io.new_input(each)).table_uuid
-            == table.metadata.table_uuid
-        )
-
-
-def _name(location: str) -> str:
-    return location.rpartition("/")[2]
-
-
-def _manifests(table: State, snapshots: Iterable[Snapshot]) -> set[ManifestFile]:
-    return {manifest for each in snapshots for manifest in manifests_of(table, each)}
-
-
 def _remaining_lists(
     table: State, snapshots: Iterable[Snapshot | None]
 ) -> Iterator[set[ManifestFile]]:
     for each in snapshots:
         with suppress(NoSuchObject):  # an earlier try, or another writer, has deleted it
             yield set(manifests_of(table, each))
-
-
-def _files(table: State, manifests: Iterable[ManifestFile]) -> set[str]:
-    return {
-        e.data_file.file_path for each in manifests for e in each.fetch_manifest_entry(table.io)
-    }

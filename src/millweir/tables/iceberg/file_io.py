@@ -72,13 +72,18 @@ class BucketIO(FileIO):
             self._buckets[root] = open_bucket(root, _WHAT, options)
         return self._buckets[root], key
 
+    def is_below(self, location: str, directory: str) -> bool:
+        """However the two are spelled, such as with s3:// and s3a://."""
+        (bucket, key), (home, start) = self.locate(location), self.locate(directory)
+        return bucket.url == home.url and key.startswith(f"{start.rstrip('/')}/".lstrip("/"))
+
     def parquet(self, location: str, size: int) -> StoredFile:
         return StoredFile(*self.locate(location), size)
 
     def listed(self, directory: str, start: str = "", after: str = "") -> Iterator[Listed]:
-        """In order, the files whose names go on from `start` with more than `after`.
+        """The files in or below `directory` whose paths begin with `start`, in order.
 
-        Each has its whole location as its key.
+        It skips those up to `start + after`. Each has its whole location as its key.
         """
         bucket, key = self.locate(directory)
         for each in bucket.list(key, f"{key}/{start}{after}" if start else ""):

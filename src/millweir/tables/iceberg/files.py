@@ -22,9 +22,9 @@ from pyiceberg.utils.truncate import (
 
 from millweir.failure import MillweirError
 from millweir.tables import data_files
-from millweir.tables.iceberg.catalog import State
 from millweir.tables.iceberg.columns import arrow_schema, fields_of
 from millweir.tables.iceberg.partitions import partition_values
+from millweir.tables.iceberg.state import State
 from millweir.tables.sink import Batch
 
 _FILE_BYTES = 64 * 2**20
@@ -40,14 +40,20 @@ def file_bytes(table: State) -> int:
 def place_of(table: State, batch: Batch) -> tuple[str, str]:
     """The directory of a batch's files, and what their names start with.
 
-    Next in a name comes the table's last sequence number, so only later snapshots can have added
-    the file. Iceberg does not need a directory for each partition, and one listing finds them all.
+    So one listing finds all of a batch's files; Iceberg needs no directory for each partition. A
+    name goes on with the table's sequence number then: only later snapshots can have added the
+    file.
     """
     writer = hashlib.sha256(batch.writer.encode()).hexdigest()[:16]
     start = f"{table.paths.data_path}/{table.tag}"
     if batch.number is None:
         return f"{start}-once", f"{writer}-"
     return f"{start}-{writer}-{batch.number // _BATCHES_IN_A_DIRECTORY}", f"{batch.number:010}-"
+
+
+def is_ours(table: State, location: str) -> bool:
+    """Whether millweir wrote this data file, for this table."""
+    return location.rpartition("/")[0].rpartition("/")[2].startswith(f"{table.tag}-")
 
 
 def written_after(location: str) -> int:
@@ -134,7 +140,7 @@ def _leaves(fields: Sequence[NestedField]) -> Iterator[NestedField]:
 def _statistics(
     footer: pq.FileMetaData, leaves: list[StatisticsCollector], without_nan: set[int]
 ) -> dict[str, Any]:
-    """From the footer's raw values, since Python's own types cannot hold every date and time."""
+    """A file's metrics, from its footer's raw values: Python cannot hold every date and time."""
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     sizes, values, nulls = {}, {}, {}
     lower: dict[int, bytes] = {}

@@ -13,7 +13,7 @@ from pyiceberg.serializers import FromInputFile, ToOutputFile
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
-from millweir.tables.iceberg.catalog import State, sequence_of
+from millweir.tables.iceberg.state import State, sequence_of
 
 _SUFFIX = ".metadata.json"
 
@@ -37,6 +37,7 @@ def history_files(table: State, since_ms: int = 0) -> Iterator[HistoryFile]:
 
 
 def write_history(table: State, leaving: Sequence[Snapshot], oldest_kept: Snapshot) -> None:
+    """Stores the snapshots that are about to leave the table's metadata."""
     snapshots = [*leaving, oldest_kept]
     ids = {each.snapshot_id for each in snapshots}
     metadata = table.metadata.model_copy(
@@ -56,5 +57,5 @@ def write_history(table: State, leaving: Sequence[Snapshot], oldest_kept: Snapsh
 
 
 def _name(table: State, time_ms: int, sequence: int) -> str:
-    """A UUID in form, as some stores demand. It sorts by time, and before any commit's metadata."""
+    """A history file's name, which sorts by time. It is a UUID in form, as some stores demand."""
     return str(uuid.UUID(f"00000000{table.tag}{max(0, time_ms):012x}{sequence % 2**16:04x}"))

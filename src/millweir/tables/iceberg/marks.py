@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import msgspec
 
-from millweir.failure import MillweirError
-from millweir.tables.iceberg.catalog import State, sequence_of, summary_of
+from millweir.tables.iceberg.state import State, sequence_of, summary_of
 from millweir.tables.sink import Batch, Mark, OutOfStep
+from millweir.tables.versioned import decoded
 
 WRITER = "millweir.writer"
 _NUMBER = "millweir.batch"
@@ -20,11 +20,8 @@ _PROPERTY = "millweir.mark."
 _VERSION = 1
 
 
-class _Versioned(msgspec.Struct):
+class _Stored(msgspec.Struct):
     version: int
-
-
-class _Stored(_Versioned):
     number: int
     position: str
     sequence: int
@@ -62,18 +59,22 @@ def all_marks(table: State, writer: str) -> dict[str, Mark]:
 
 
 def last_sequence(table: State, writer: str) -> int | None:
-    """Of the snapshot of the writer's last batch."""
+    """The sequence number of the snapshot with the writer's last batch."""
     last = _last(table, writer)
     return last.sequence if last and not last.is_undone else None
 
 
 def settled(table: State) -> dict[str, str]:
-    """The properties to set before snapshots expire, since only those show a rollback."""
+    """The mark properties that a rollback has outdated, corrected.
+
+    They must be set before snapshots expire, since only the snapshots show the rollback.
+    """
     lasts = ((writer, _last(table, writer)) for writer in _writers(table))
     return _properties((w, last) for w, last in lasts if last and last != _stored(table, w))
 
 
 def _last(table: State, writer: str) -> _Stored | None:
+    """The writer's mark in the newest snapshot of `main` that has one, or else in its property."""
     stored = _stored(table, writer)
     for snapshot in table.lineage:
         summary = summary_of(snapshot)
@@ -97,16 +98,7 @@ def _writers(table: State) -> list[str]:
 def _stored(table: State, writer: str) -> _Stored | None:
     if (text := table.metadata.properties.get(name := _PROPERTY + writer)) is None:
         return None
-    try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
-            raise MillweirError(
-                f"a mark in the table {table} has version {version}; upgrade millweir"
-            )
-        return msgspec.json.decode(text, type=_Stored)
-    except msgspec.DecodeError as error:
-        raise MillweirError(
-            f"the property {name} of the table {table} is damaged: {error}"
-        ) from None
+    return decoded(text, _Stored, _VERSION, f"the property {name} of the table {table}")
 
 
 def _properties(marks: Iterable[tuple[str, _Stored]]) -> dict[str, str]:

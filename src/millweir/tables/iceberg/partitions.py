@@ -15,7 +15,8 @@ from pyiceberg.types import NestedField, StructType
 
 from millweir.failure import MillweirError, suggestion
 from millweir.tables.data_files import Partition
-from millweir.tables.iceberg.catalog import State
+from millweir.tables.iceberg.state import State
+from millweir.tables.spec import OtherPartitions
 
 _OF_TIME = re.compile(r"(?i)(?P<name>year|month|day|hour)s?\s*\(\s*(?P<column>.+?)\s*\)")
 _WITH_SIZE = re.compile(
@@ -59,14 +60,10 @@ def partition_spec(entries: Sequence[str], schema: Schema) -> PartitionSpec:
 
 
 def require_partitions(table: State, schema: Schema, entries: Sequence[str]) -> None:
-    """No entries go with any table."""
+    """Refuses a `partitionBy` other than the table's. An empty one fits any table."""
     theirs = _spelled(table.metadata.spec(), schema)
     if entries and _spelled(partition_spec(entries, schema), schema) != theirs:
-        has = f"is partitioned by {', '.join(theirs)}" if theirs else "has no partitions"
-        raise MillweirError(
-            f"the table {table} {has}, and partitionBy says {', '.join(entries)}; leave that"
-            " out, or use a new table"
-        )
+        raise OtherPartitions(table, theirs, entries)
 
 
 def _spelled(spec: PartitionSpec, schema: Schema) -> list[str]:
@@ -117,5 +114,5 @@ def partition_of(file: DataFile) -> Partition:
 
 
 def comparable(values: Sequence[Any]) -> Partition:
-    """pyiceberg reads a UUID as an object, and NaN would not equal itself."""
+    """A partition's values in a form that compares equal: UUIDs as bytes, and NaN as text."""
     return tuple(v.bytes if isinstance(v, UUID) else v if v == v else "NaN" for v in values)

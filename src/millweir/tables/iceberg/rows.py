@@ -14,15 +14,15 @@ from millweir.failure import MillweirError
 from millweir.formats.identity import identities
 from millweir.formats.nested import parts_of, put_together, taken_apart
 from millweir.tables.columns import converted
-from millweir.tables.iceberg.catalog import State
 from millweir.tables.iceberg.columns import FIELD_ID, arrow_field, fields_of
 from millweir.tables.iceberg.file_io import BucketIO
 from millweir.tables.iceberg.scan import LiveFile, identity_values, scalar_of
+from millweir.tables.iceberg.state import State
 
 
 @dataclass(frozen=True, repr=False)
 class Rows:
-    """One data file's. It is pickled for executors, which so need no catalog."""
+    """The reader of one data file. It is pickled for executors, so they need no catalog."""
 
     io: BucketIO
     file: LiveFile

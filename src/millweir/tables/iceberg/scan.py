@@ -21,9 +21,9 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField
 
 from millweir.tables.data_files import Bounds
-from millweir.tables.iceberg.catalog import State
 from millweir.tables.iceberg.columns import arrow_field
 from millweir.tables.iceberg.partitions import comparable, partition_of, partition_values
+from millweir.tables.iceberg.state import State
 
 DELETES_PATH_ID = 2147483546
 """The field id of `file_path` in a position delete file."""
@@ -37,6 +37,16 @@ class LiveFile(NamedTuple):
 
 def manifests_of(table: State, snapshot: Snapshot | None) -> list[ManifestFile]:
     return list(read_manifest_list(table.io.new_input(snapshot.manifest_list))) if snapshot else []
+
+
+def manifests_in(table: State, snapshots: Iterable[Snapshot]) -> set[ManifestFile]:
+    return {manifest for each in snapshots for manifest in manifests_of(table, each)}
+
+
+def files_in(table: State, manifests: Iterable[ManifestFile]) -> set[str]:
+    return {
+        e.data_file.file_path for each in manifests for e in each.fetch_manifest_entry(table.io)
+    }
 
 
 def added_by(table: State, snapshot: Snapshot) -> list[DataFile]:
@@ -82,7 +92,7 @@ class Contents:
 
 
 def _scope(deletes: DataFile) -> Any:
-    """The one data file that it is for, or its partition, or None for the whole table."""
+    """What a delete file applies to: one data file's path, a partition, or None for all files."""
     least, greatest = (
         (bounds or {}).get(DELETES_PATH_ID)
         for bounds in (deletes.lower_bounds, deletes.upper_bounds)
@@ -93,6 +103,7 @@ def _scope(deletes: DataFile) -> Any:
 
 
 def _applies(deletes: ManifestEntry, data: ManifestEntry) -> bool:
+    """Position deletes apply to data of the same commit or older; equality deletes to older."""
     lead = (deletes.sequence_number or 0) - (data.sequence_number or 0)
     return lead >= (deletes.data_file.content == DataFileContent.EQUALITY_DELETES)
 
@@ -108,7 +119,7 @@ def identity_values(table: State, file: DataFile) -> dict[int, Any]:
 
 
 def scalar_of(value: Any, kind: pa.DataType) -> pa.Scalar:
-    """Of a partition's value or a bound."""
+    """A partition's value or a bound, as Arrow's scalar."""
     return pa.scalar(float(value) if value == "NaN" and pa.types.is_floating(kind) else value, kind)
 
 

@@ -10,12 +10,10 @@ read from. So after a conflict or a lost reply, loading the table again says wha
 import random
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, count
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyiceberg.table.update import (
     AddSchemaUpdate,
     AssertLastAssignedFieldId,
@@ -30,34 +28,29 @@ from millweir.buckets.opening import PATIENCE_S
 from millweir.failure import MillweirError
 from millweir.tables.address import TableAddress
 from millweir.tables.columns import Columns
+from millweir.tables.data_files import in_parallel
 from millweir.tables.iceberg import marks, upkeep
-from millweir.tables.iceberg.catalog import (
-    CatalogEntry,
-    CatalogError,
-    Conflict,
-    State,
-    sequence_of,
-    summary_of,
-)
-from millweir.tables.iceberg.changes import Change, Staged, condition_of, layout_of
+from millweir.tables.iceberg.catalog import CatalogEntry, CatalogError, Conflict
+from millweir.tables.iceberg.changes import Change, Staged, layout_of
 from millweir.tables.iceberg.columns import Evolution, arrow_schema, evolution, new_schema, storable
-from millweir.tables.iceberg.expiry import DAY_MS, GRACE_MS, MAX_AGE
+from millweir.tables.iceberg.expiry import MAX_AGE, new_tables_properties
 from millweir.tables.iceberg.files import place_of, write_changes, write_data, written_after
 from millweir.tables.iceberg.partitions import partition_spec, require_partitions
 from millweir.tables.iceberg.rows import Rows
 from millweir.tables.iceberg.scan import Contents, Statistics, added_by
-from millweir.tables.iceberg.snapshots import Draft, draft, now_ms
+from millweir.tables.iceberg.snapshots import Draft, draft
+from millweir.tables.iceberg.state import State, sequence_of, summary_of
 from millweir.tables.merge import with_keys
-from millweir.tables.sink import Batch, Mark, TaskAttempt, is_new
-from millweir.tables.spec import DELETED, Alteration, ForeignRows, TableSpec
+from millweir.tables.sink import IN_DOUBT, MAX_CONTENTION_S, Batch, Mark, TaskAttempt, is_new
+from millweir.tables.spec import Alteration, ForeignRows, TableSpec
+from millweir.tables.upkeep import now_ms, only_warning, require_within_grace
 
-_LEAST_TRIES = 5
-_MAX_STAGED_MS = GRACE_MS - DAY_MS
+_MIN_TRIES = 5
 
 
 @dataclass
 class _Commit:
-    """What one call has done so far."""
+    """The progress of one call of `commit`, kept between its tries."""
 
     staged: list[Staged]
     batch: Batch
@@ -91,18 +84,21 @@ class IcebergSink:
         return Staged(files, plan.schema, layout_of(table), started_ms)
 
     def commit(self, staged: list[Staged], batch: Batch) -> None:
-        commit, tries, deadline = _Commit(staged, batch), 0, time.monotonic() + PATIENCE_S
-        while True:
+        commit, started = _Commit(staged, batch), time.monotonic()
+        for tries in count(1):
             try:
                 table = self._try(commit)
                 break
-            except (Conflict, CatalogError) as error:
-                tries += 1
-                is_worthwhile = commit.sent or isinstance(error, Conflict)
-                if not is_worthwhile or (tries >= _LEAST_TRIES and time.monotonic() > deadline):
+            except Conflict:
+                if tries >= _MIN_TRIES and time.monotonic() - started > MAX_CONTENTION_S:
                     raise
-                time.sleep(random.uniform(0, delay_after(tries, 0.02, 2)))
-        with upkeep.only_warning(f"delete the spare files of {table}"):
+            except CatalogError as error:
+                if not commit.sent:
+                    raise
+                if tries >= _MIN_TRIES and time.monotonic() - started > PATIENCE_S:
+                    raise CatalogError(f"{error}; {IN_DOUBT}") from None
+            time.sleep(random.uniform(0, delay_after(tries, 0.02, 2)))
+        with only_warning(f"delete the spare files of {table}"):
             _delete_unused(table, batch, set(_files_of(table, batch)) - commit.added)
             table.io.delete_all(
                 path
@@ -113,7 +109,7 @@ class IcebergSink:
         upkeep.keep_up(self._entry, table, commit.upkeep)
 
     def abort(self, staged: list[Staged], batch: Batch) -> None:
-        with upkeep.only_warning(f"delete the files of a failed write to {self._entry}"):
+        with only_warning(f"delete the files of a failed write to {self._entry}"):
             if (table := self._entry.load()) is None:
                 return
             if _has(table, batch):
@@ -160,11 +156,12 @@ class IcebergSink:
         return {}
 
     def _open(self, batch: Batch) -> State:
-        """A new table is made at once, without rows: only its catalog knows where its files go."""
+        """Loads the table, or makes it without rows: only its catalog knows where its files go."""
         if (table := self._entry.load()) is None:
             is_new(batch, None, self._entry)
             schema = new_schema(self._spec.columns)
-            table = self._entry.create(schema, partition_spec(self._spec.partition_by, schema))
+            partitions = partition_spec(self._spec.partition_by, schema)
+            table = self._entry.create(schema, partitions, new_tables_properties())
         if (version := table.metadata.format_version) != 2:
             way_out = "set its property format-version to 2" if version < 2 else "use a new table"
             raise MillweirError(
@@ -182,15 +179,14 @@ class IcebergSink:
         return plan
 
     def _checked(self, rows: Iterable[pa.RecordBatch], plan: Evolution) -> Iterator[pa.RecordBatch]:
-        condition = condition_of(self._spec, plan)
+        condition = self._spec.condition(plan.columns.schema)
         for each in rows:
             if condition:
-                new = each.filter(pc.invert(each[DELETED])) if self._spec.changes_rows else each
-                condition.require(plan.columns.of_new(pa.table(new)))
+                condition.require(plan.columns.of_new(self._spec.without_deletes(pa.table(each))))
             yield each
 
     def _try(self, commit: _Commit) -> State:
-        """Returns the table once it has the batch."""
+        """One try to commit, unless the table has the batch already. Returns the table with it."""
         table, batch = self._open(commit.batch), commit.batch
         outcomes = [_is_in(table, each) for each in commit.sent]
         if batch.number is None and None in outcomes:
@@ -242,7 +238,7 @@ def _has(table: State, batch: Batch) -> bool:
 
 
 def _is_in(table: State, sent: Draft) -> bool | None:
-    """Whether the catalog has taken it. None if expiry has left no way to tell."""
+    """Whether the catalog has taken this snapshot. None if expiry has left no way to tell."""
     if table.metadata.snapshot_by_id(sent.snapshot.snapshot_id):
         return True
     number = sequence_of(sent.snapshot)  # which only one snapshot ever has
@@ -251,18 +247,13 @@ def _is_in(table: State, sent: Draft) -> bool | None:
 
 
 def _require_staged(table: State, staged: list[Staged]) -> None:
-    if any(now_ms() - each.started_ms > _MAX_STAGED_MS for each in staged):
-        raise MillweirError(
-            f"a write to {table} has taken over two days, so its first files may be swept at any"
-            " time; nothing was written. Write it in smaller parts"
-        )
+    require_within_grace(table, (each.started_ms for each in staged))
     firsts = [table.io.new_input(each.files[0].file_path) for each in staged]
-    with ThreadPoolExecutor(8) as pool:
-        if not all(pool.map(lambda file: file.exists(), firsts)):
-            raise NoSuchObject(
-                f"the driver cannot see a file that an executor wrote in {table.metadata.location};"
-                " a warehouse must be a bucket, or a directory that they share"
-            )
+    if not all(in_parallel(lambda file: file.exists(), firsts)):
+        raise NoSuchObject(
+            f"the driver cannot see a file that an executor wrote in {table.metadata.location};"
+            " a warehouse must be a bucket, or a directory that they share"
+        )
 
 
 def _has_others_rows(contents: Contents, writer: str) -> bool:
@@ -277,12 +268,16 @@ def _has_others_rows(contents: Contents, writer: str) -> bool:
 
 
 def _files_of(table: State, batch: Batch) -> Iterator[str]:
-    """Those of all its tasks' attempts."""
+    """The files that any attempt of the batch's tasks wrote."""
     return (each.key for each in table.io.listed(*place_of(table, batch)))
 
 
 def _delete_unused(table: State, batch: Batch, files: Iterable[str]) -> None:
-    """Of a batch's files that no commit can add any more, those that none is known to have."""
+    """Deletes those of a batch's files that no snapshot has added.
+
+    No commit may be able to add them any more. A file stays if a snapshot that could have added it
+    is no longer listed.
+    """
     sure = {file for file in files if table.snapshots_after(written_after(file)) is not None}
     if sure:
         for snapshot in table.snapshots_after(min(map(written_after, sure))) or ():

@@ -3,7 +3,6 @@
 # mypy knows the fields of pyiceberg's models only by their names in JSON.
 # mypy: disable-error-code="call-arg"
 
-import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -29,8 +28,9 @@ from pyiceberg.table.snapshots import (
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate, TableUpdate
 from pyiceberg.types import UUIDType
 
-from millweir.tables.iceberg.catalog import State, summary_of
 from millweir.tables.iceberg.scan import Contents
+from millweir.tables.iceberg.state import State, summary_of
+from millweir.tables.upkeep import now_ms
 
 MAX_MANIFEST_FILES = 2000
 VERSION = "millweir.version"
@@ -46,10 +46,6 @@ class Draft(NamedTuple):
     """Its manifests and their list."""
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def draft(
     contents: Contents,
     schema: Schema,
@@ -58,9 +54,10 @@ def draft(
     notes: Mapping[str, str] = {},
     joined: Collection[ManifestFile] | None = None,
 ) -> Draft:
-    """The manifests that lose files are written anew, as one with the added files.
+    """Writes the snapshot that follows `contents`, with these files added and removed.
 
-    `joined` says that no row changes, and names more manifests to treat so.
+    Manifests that lose a file are rewritten together with the added files. `notes` go in the
+    summary. Upkeep passes `joined`, more manifests to rewrite, and gets a `replace` snapshot.
     """
     table, parent = contents.table, contents.table.current
     snapshot_id, removed = table.metadata.new_snapshot_id(), set(removed)
@@ -123,7 +120,7 @@ def draft(
 
 
 def _name(table: State) -> str:
-    """Some catalogs' stores take only the names that Java's writers give, which have a UUID."""
+    """A UUID that starts with the table's tag. Some stores take only names of Java's form."""
     return table.tag + str(uuid.uuid4())[len(table.tag) :]
 
 
@@ -159,7 +156,7 @@ def _manifests(
 def _groups(
     table: State, schema: Schema, entries: list[ManifestEntry]
 ) -> Iterator[tuple[PartitionSpec, Schema, list[ManifestEntry]]]:
-    """Those that may share a manifest, with their spec and a schema that has its columns.
+    """Groups the entries that may share a manifest, each with its spec and a schema for that.
 
     Java orders UUIDs by their signed halves, so a manifest's range must not cross a sign.
     """

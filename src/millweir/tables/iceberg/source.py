@@ -14,23 +14,22 @@ from pyiceberg.types import NestedField
 from millweir.failure import MillweirError
 from millweir.tables.address import TableAddress
 from millweir.tables.columns import Columns
-from millweir.tables.iceberg.catalog import CatalogEntry, State, sequence_of, summary_of
+from millweir.tables.iceberg.catalog import CatalogEntry
 from millweir.tables.iceberg.columns import arrow_schema
 from millweir.tables.iceberg.history import history_files
 from millweir.tables.iceberg.rows import Rows
 from millweir.tables.iceberg.scan import Contents, LiveFile, Statistics, added_by
+from millweir.tables.iceberg.state import State, sequence_of, summary_of
 from millweir.tables.pruning import may_meet, named_in
 from millweir.tables.source import RowsChanged
+from millweir.tables.versioned import decoded
 
 _VERSION = 1
 _CLOCK_SKEW_MS = 60_000
 
 
-class _Versioned(msgspec.Struct):
+class _Position(msgspec.Struct):
     version: int
-
-
-class _Position(_Versioned):
     table: str
     """Its UUID."""
     schema: int
@@ -83,17 +82,17 @@ class IcebergSource:
     def added(self, after: str, until: str, *, skip_changes: bool = False) -> list[Part]:
         table = self._load()
         start, end = _position(table, after), _position(table, until)
-        files: list[LiveFile] = []
+        schema, parts = _schema(table, end), []
         for snapshot in _between(table, start, end):
             operation = summary_of(snapshot).get("operation", "append")
             if operation == "append":
                 own = sorted(added_by(table, snapshot), key=lambda file: file.file_path)
-                files += map(LiveFile, own)
+                parts += _parts(table, schema, list(map(LiveFile, own)), snapshot.schema_id)
             elif operation != "replace" and not skip_changes:
                 raise RowsChanged(
                     f"snapshot {snapshot.snapshot_id} of the table {table} changed or removed rows"
                 )
-        return _parts(table, _schema(table, end), files)
+        return parts
 
     def read(self, part: Part, columns: pa.Schema) -> Iterator[pa.RecordBatch]:
         names = [name for name in columns.names if name in part.fields]
@@ -113,13 +112,8 @@ class IcebergSource:
 
 
 def _position(table: State, text: str) -> _Position:
-    try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
-            raise MillweirError(f"a position in {table} has version {version}; upgrade millweir")
-        position = msgspec.json.decode(text, type=_Position)
-    except msgspec.DecodeError:
-        position = None
-    if position is None or position.table != str(table.metadata.table_uuid):
+    position = decoded(text, _Position, _VERSION, f"the position in the table {table}")
+    if position.table != str(table.metadata.table_uuid):
         raise MillweirError(
             f"the table {table} is not the one that was read so far: it was made anew, or the"
             " checkpoint is another table's; start over with a new checkpoint"
@@ -131,16 +125,22 @@ def _schema(table: State, position: _Position) -> Schema:
     return table.metadata.schema_by_id(position.schema) or table.metadata.schema()
 
 
-def _parts(table: State, schema: Schema, files: list[LiveFile]) -> list[Part]:
+def _parts(
+    table: State, schema: Schema, files: list[LiveFile], written_with: int | None = None
+) -> list[Part]:
+    """`written_with` is the id of the schema under which a commit added these files."""
     by_id = {each.field_id: each for each in schema.fields}
     schemas = sorted(table.metadata.schemas, key=lambda each: each.schema_id)
     named = (each for one in (*schemas, schema) for each in one.fields)
     fields = {each.name: by_id.get(each.field_id, each) for each in named}
+    # A column that was rewritten in a wider type since has a new id, which these files lack.
+    then = (each for one in schemas if one.schema_id == written_with for each in one.fields)
+    fields |= {each.name: each for each in then if each.field_id not in by_id}
     return [Part(Rows.of(table, file), fields) for file in files]
 
 
 def _known(table: State, since_ms: int) -> Iterator[dict[int | None, Snapshot]]:
-    """The listed snapshots by id, and then again with those of each further history file."""
+    """The snapshots by id: the listed ones first, then with one more history file each time."""
     known: dict[int | None, Snapshot] = {s.snapshot_id: s for s in table.metadata.snapshots}
     yield known
     for file in history_files(table, since_ms - _CLOCK_SKEW_MS):
@@ -152,7 +152,7 @@ def _known(table: State, since_ms: int) -> Iterator[dict[int | None, Snapshot]]:
 
 
 def _between(table: State, start: _Position, end: _Position) -> list[Snapshot]:
-    """Oldest first."""
+    """The snapshots after `start`, up to `end`, oldest first."""
     if start.snapshot == end.snapshot:
         return []
     for known in _known(table, start.time_ms):
@@ -174,6 +174,7 @@ def _between(table: State, start: _Position, end: _Position) -> list[Snapshot]:
 
 
 def _follows(snapshot: Snapshot, start: _Position, known: dict[int | None, Snapshot]) -> bool:
+    """Whether the snapshot comes directly after `start`, even if its parent was forgotten."""
     if snapshot.parent_snapshot_id is not None:
         return snapshot.parent_snapshot_id == start.snapshot
     if sequence_of(snapshot):

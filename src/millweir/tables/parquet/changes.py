@@ -30,7 +30,7 @@ class StagedFile(NamedTuple):
 def stage(
     bucket: Bucket, batch: Batch, rows: Iterable[pa.RecordBatch], layout: Layout, file_bytes: int
 ) -> list[StagedFile]:
-    """Their names do not end in .parquet, so that no reader's glob finds them."""
+    """Writes staged files. Their names lack .parquet, so that no reader's glob finds them."""
 
     def prefix(texts: data_files.Partition) -> str:
         layout.directory(texts)  # refuses a value before its rows are sent
@@ -46,7 +46,7 @@ def stage(
 
 
 class Changes:
-    """All files have the same columns, since most readers take those of the first."""
+    """Builds one commit. All files get the same columns, since most readers take the first's."""
 
     def __init__(
         self, bucket: Bucket, layout: Layout, columns: Columns, batch: Batch, number: int, id: str
@@ -66,7 +66,7 @@ class Changes:
             yield self.columns.of_old(self.layout.completed(rows, file.key))
 
     def write(self, pieces: Iterable[pa.Table]) -> list[StagedFile]:
-        """By partition."""
+        """Stages the rows, in separate files for each partition."""
         return stage(self.bucket, self._batch, _batches(pieces), self.layout, data_files.FILE_BYTES)
 
     def write_one(
@@ -91,7 +91,7 @@ class Changes:
         return key
 
     def add(self, files: Iterable[StagedFile]) -> list[str]:
-        """Of new rows. Returns their keys."""
+        """Publishes files of new rows. Returns their keys."""
         added = [Rows(self.publish(file), 0, file.rows, file.size) for file in files]
         self.commit.added += added
         return [rows.key for rows in added]
@@ -102,7 +102,10 @@ class Changes:
     def replace(
         self, old: Listed, files: Sequence[StagedFile], *, changes_rows: bool, new_rows: int = 0
     ) -> None:
-        """Under its own name, in one step. Unless rows change, the `new_rows` follow the old."""
+        """Puts the first file in the place of `old`, under its name, and publishes any others.
+
+        Unless `changes_rows`, it has the old rows, and then `new_rows` more.
+        """
         first, *overflow = files
         self.replaced[old.key], self.commit.sizes_before[old.key] = first, old.size
         for file in overflow:

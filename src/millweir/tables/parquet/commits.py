@@ -34,8 +34,9 @@ from millweir.tables.parquet.state import (
     load_state,
 )
 from millweir.tables.sink import Batch
+from millweir.tables.upkeep import DAY_MS, now_ms
 
-GRACE_MS = 86_400_000
+GRACE_MS = DAY_MS
 """A staged file that is older is taken for a dead writer's. If it is not, that write fails."""
 MAX_ATTEMPTS = 30
 MIN_TURN_MS = 2000
@@ -50,16 +51,12 @@ class Current(NamedTuple):
     """By name."""
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def staged_prefix(batch: Batch) -> str:
     return f"{STAGED}/{batch.writer}_{batch.number or 0:010}_"
 
 
 def staged_up_to(batch: Batch, names: Iterable[str]) -> list[str]:
-    """Those of this batch and of its writer's earlier ones, with what a killed put has left."""
+    """The staged files of this batch and of its writer's earlier ones, also half-written ones."""
     parts = {name: name.lstrip(".").rsplit("_", 2) for name in names}
     return [
         name
@@ -73,6 +70,7 @@ class Commits:
         self._bucket = bucket
 
     def recover(self) -> Current:
+        """Finishes the last commit's steps, if its writer has not, and returns the state."""
         state, version = load_state(self._bucket)
         staged = self._staged()
         steps = {*state.replace.values(), *state.publish.values(), *state.discard}
@@ -138,7 +136,7 @@ class Commits:
             self.finish(state)
 
     def clear(self, batch: Batch) -> None:
-        """Only once the table has the batch, with no step left: none of these can be committed."""
+        """Deletes a committed batch's spare staged files. Its commit must be finished."""
         self._bucket.delete(f"{STAGED}/{name}" for name in staged_up_to(batch, self._staged()))
 
     def expire(self, state: State) -> None:
@@ -154,7 +152,10 @@ class Commits:
         return {each.key.rpartition("/")[2]: each for each in self._bucket.list(STAGED)}
 
     def _ask_for_turn(self, last: str | None, needed_ms: int) -> str:
-        """A slow commit would lose to a quick stream for ever. Nothing but fairness rests on it."""
+        """Asks other writers to pause, or a slow commit would lose to a quick stream for ever.
+
+        This is only for fairness: commits are correct without it.
+        """
         if last is None:
             self._after_others_turns()
         turn = f"{STAGED}/{_TURN}{uuid.uuid4().hex}-{MIN_TURN_MS + needed_ms}"

@@ -57,7 +57,11 @@ def join_small_files(
 
 
 def _runs(files: list[Listed]) -> Iterator[list[Listed]]:
-    """A file waits until those after it are as large, so a row is rewritten only a few times."""
+    """The runs of neighbouring small files to join.
+
+    A file is left out until those after it are as large together, so a row is copied only a few
+    times.
+    """
     neighbours = groupby(files, lambda file: (directory_of(file.key), file.size < SMALL_BYTES))
     for (_, is_small), group in neighbours:
         run = list(islice(group, MAX_JOINED_FILES))

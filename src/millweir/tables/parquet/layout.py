@@ -126,7 +126,7 @@ class Layout:
 def list_files(
     bucket: Bucket, partition_by: Sequence[str], directories: Iterable[str] | None = None
 ) -> list[Listed]:
-    """Oldest first: those in some directories, or all. It passes over what `_millweir` holds."""
+    """The data files in these directories, or in the whole table, oldest first."""
     found: Iterable[Listed]
     if directories is not None:
         listings = in_parallel(lambda each: list(bucket.objects(each)), directories)

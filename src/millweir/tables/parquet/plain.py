@@ -18,7 +18,7 @@ _SPARKS_LOG = re.compile(r"_spark_metadata/\d+(\.compact)?")
 
 
 def plain_files(bucket: Bucket) -> list[Listed]:
-    """As Spark and pyarrow choose them: whatever their names end in."""
+    """The directory's data files, as Spark and pyarrow choose them: whatever their suffix."""
     listed = list(bucket.list())
     if any(each.key.startswith("_delta_log/") for each in listed):
         raise MillweirError(f"{bucket} is a Delta table; read it as delta:DIR")
@@ -40,7 +40,7 @@ def plain_layout(bucket: Bucket, files: list[Listed]) -> Layout:
 
 
 def plain_columns(bucket: Bucket, files: list[Listed], layout: Layout) -> pa.Schema:
-    """Those of all the files, each with the widest of its types."""
+    """The columns of all the files, each with the widest of its types."""
     stored = [StoredFile(bucket, file.key, file.size) for file in files]
     columns = pa.schema([])
     for file, more in zip(stored, in_parallel(_columns, stored), strict=True):
@@ -65,7 +65,7 @@ def _columns(file: StoredFile) -> pa.Schema:
 
 
 def _type_of(texts: list[str | None]) -> pa.DataType:
-    """One that gives the very same texts back, so `007` stays a text."""
+    """A partition column's type: one that gives the same texts back, so `007` stays a text."""
     column = pa.array(texts, pa.string())
     for kind in (pa.int32(), pa.int64(), pa.date32()) if column.null_count < len(column) else ():
         with suppress(pa.ArrowInvalid):

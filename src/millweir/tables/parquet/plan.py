@@ -8,21 +8,20 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from millweir.buckets.bucket import Bucket, Listed
-from millweir.failure import MillweirError
 from millweir.tables.columns import Columns, require_same, types_of
 from millweir.tables.condition import Condition
-from millweir.tables.condition_parser import parse_condition
 from millweir.tables.data_files import StoredFile, column_bounds, in_parallel
 from millweir.tables.merge import columns_after, merge_of
 from millweir.tables.parquet import commits
 from millweir.tables.parquet.changes import Changes, StagedFile
-from millweir.tables.parquet.commits import Current, now_ms, staged_prefix
+from millweir.tables.parquet.commits import Current, staged_prefix
 from millweir.tables.parquet.joining import join_small_files
 from millweir.tables.parquet.layout import FileName, Layout
 from millweir.tables.parquet.state import COMMITS_PER_OBJECT, KEPT, Rows, State
 from millweir.tables.parquet.upserts import Merge, Upserts
 from millweir.tables.sink import Batch
-from millweir.tables.spec import ForeignRows, TableSpec
+from millweir.tables.spec import ForeignRows, NoPartitionsToReplace, TableSpec
+from millweir.tables.upkeep import now_ms
 
 
 class Staged(NamedTuple):
@@ -33,7 +32,7 @@ class Staged(NamedTuple):
 
 
 class Plan:
-    """`files` are all the table's. For a plain append, those in its partitions are enough."""
+    """Works out one commit. `files` are all the table's, or for an append its partitions'."""
 
     def __init__(
         self,
@@ -84,7 +83,7 @@ class Plan:
         return self._noted()
 
     def _existing_columns(self, partition_by: tuple[str, ...]) -> pa.Schema | None:
-        """Without partitions the files say it all, so a user may put others in their place."""
+        """Without partitions they come from the files, so a user may replace the files."""
         if self._state.partition_by:
             return self._state.columns
         if not self._files or (self._spec.overwrite and not self._is_partial):
@@ -115,8 +114,8 @@ class Plan:
 
     def _append(self, staged: list[Staged]) -> None:
         changes, new = self._changes, self._conformed(staged)
-        if self._spec.replace_where is not None:
-            self._remove_where(self._spec.replace_where)
+        if condition := self._spec.condition(changes.columns.schema):
+            self._remove_where(condition)
         elif self._spec.replaces_partitions:
             self._remove_partitions({file.directory for file in new})
         for file in changes.untouched(self._files) if self._is_altered else ():
@@ -146,17 +145,13 @@ class Plan:
     def _remove_partitions(self, directories: set[str]) -> None:
         layout = self._changes.layout
         if not layout.fields and any(file.key != self._placeholder for file in self._files):
-            raise MillweirError(
-                f"the table {self._bucket} has no partitions to overwrite, so nothing was written;"
-                " to replace all its rows, set partitionOverwriteMode to static"
-            )
+            raise NoPartitionsToReplace(self._bucket)
         for file in self._files:
             if layout.partition(file.key) in directories:
                 self._remove(file)
 
-    def _remove_where(self, text: str) -> None:
+    def _remove_where(self, condition: Condition) -> None:
         changes = self._changes
-        condition = parse_condition(text, changes.columns.schema, self._spec.time_zone)
         matches = in_parallel(lambda file: self._matches(file, condition), self._files)
         for file, (some, every) in zip(self._files, matches, strict=True):
             if some and every:
@@ -167,7 +162,7 @@ class Plan:
                 changes.rewrite(file, kept, changes_rows=True)
 
     def _matches(self, file: Listed, condition: Condition) -> tuple[bool, bool]:
-        """Whether some of its rows do, and all. It reads no more than it takes to tell."""
+        """Whether some of the file's rows meet the condition, and whether all do."""
         changes, bounds = self._changes, self._changes.layout.bounds(file.key)
         if (is_all := condition.must_match(bounds)) or not condition.may_match(bounds):
             return is_all, is_all
@@ -203,7 +198,7 @@ class Plan:
             raise ForeignRows(self._bucket, f"files, such as {file.key},")
 
     def _require_alterable(self) -> None:
-        """A user's file keeps its columns."""
+        """Refuses to change the columns of a table that has another program's files."""
         assert self._existing is not None
         stored = [StoredFile(self._bucket, file.key, file.size) for file in self._files]
         for file, columns in zip(stored, in_parallel(StoredFile.columns, stored), strict=True):
@@ -212,7 +207,7 @@ class Plan:
                 require_same(self._existing, self._changes.columns.schema, file)
 
     def _keep_a_file(self) -> None:
-        """An empty table still has its columns. With partitions, that file is in the null one."""
+        """Gives an empty table a file without rows, so that readers still see its columns."""
         changes, names = self._changes, self._changes.layout.names
         if changes.commit.added:
             is_in_the_way = names and self._placeholder not in ("", *changes.commit.sizes_before)
@@ -226,7 +221,7 @@ class Plan:
             self._placeholder = changes.publish(empty)
 
     def _keep_copies(self, state: State) -> None:
-        """A stream of the table may have yet to read appended rows that this commit replaces."""
+        """Copies the appended files that this commit replaces, for streams that are behind."""
         commit, oldest = self._changes.commit, now_ms() - state.keep_ms
         if state.appended_ms < oldest:
             state.rewritten = ()
@@ -241,6 +236,7 @@ class Plan:
         commit.lost = [key for key in commit.lost if key not in copies]
 
     def _noted(self) -> State:
+        """The table's state with this commit in it."""
         spec, changes, batch = self._spec, self._changes, self._batch
         state, commit, removed = replace(self._state), changes.commit, set(changes.commit.removed)
         if spec.keep_snapshots_ms is not None:

@@ -48,7 +48,7 @@ class RowReader:
         self._piece: _Piece | None = None  # a joined file's rows are asked for run by run
 
     def pieces(self, wanted: Rows, commit: int, names: list[str]) -> Iterator[pa.Table]:
-        """Without a count, `wanted` is a whole file. If no copy was kept, it is read as it is."""
+        """The rows as of `commit`. A whole file that has changed with no copy is read as it is."""
         if (held := self._held(wanted, commit, names)) is not None:
             yield held
             return

@@ -12,38 +12,33 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from millweir.buckets.address import is_remote
 from millweir.buckets.bucket import BucketError, Listed
-from millweir.buckets.opening import require_conditional_writes
 from millweir.failure import MillweirError
 from millweir.tables import data_files
-from millweir.tables.address import TableAddress
+from millweir.tables.address import TableAddress, probe_once
 from millweir.tables.columns import stored_as, types_of
-from millweir.tables.condition_parser import parse_condition
 from millweir.tables.merge import columns_after, with_keys
 from millweir.tables.parquet.changes import stage
-from millweir.tables.parquet.commits import Commits, Current, now_ms
+from millweir.tables.parquet.commits import Commits, Current
 from millweir.tables.parquet.layout import FileName, Layout, is_hidden, list_files, partition_texts
 from millweir.tables.parquet.plan import Plan, Staged
 from millweir.tables.parquet.source import NoTable, ParquetSource
 from millweir.tables.parquet.state import STAGED, State, commits_after, load_state, log_recent
 from millweir.tables.sink import Batch, Mark, OutOfStep, TaskAttempt, is_new
-from millweir.tables.spec import TableSpec
+from millweir.tables.spec import OtherPartitions, TableSpec
+from millweir.tables.upkeep import now_ms, only_warning
 
 _EXPIRIES_PER_KEEP = 7
-_probed: set[str] = set()
 
 
 class ParquetSink:
     def __init__(self, address: TableAddress, spec: TableSpec) -> None:
         self._bucket = address.bucket()
-        self._source = ParquetSource(address, is_a_sinks=True)
+        self._source = ParquetSource(address, for_sink=True)
         self._commits = Commits(self._bucket)
         self._spec = spec = replace(spec, columns=stored_as(spec.columns, _parquet_type))
         Layout.of(self._bucket, spec.columns, spec.partition_by)
-        self._condition = None
-        if spec.replace_where is not None:
-            self._condition = parse_condition(spec.replace_where, spec.columns, spec.time_zone)
+        self._condition = spec.condition(spec.columns)
         if spec.changes_rows and (self._condition or spec.replaces_partitions):
             raise MillweirError(
                 "a Parquet table is either changed by key or overwritten in part, in one write;"
@@ -51,7 +46,7 @@ class ParquetSink:
             )
 
     def stage(self, rows: Iterator[pa.RecordBatch], attempt: TaskAttempt) -> Staged | None:
-        self._require_conditional_writes()
+        probe_once(self._bucket, STAGED)
         spec, layout = self._spec, Layout(self._bucket)
         names = self._partition_by(load_state(self._bucket)[0])
         # The commit splits upserts, which must keep their order, and rows that lack a column.
@@ -62,7 +57,7 @@ class ParquetSink:
         return Staged(Layout("", layout.fields), files) if files else None
 
     def commit(self, staged: list[Staged], batch: Batch) -> None:
-        self._require_conditional_writes()
+        probe_once(self._bucket, STAGED)
         commit_id, tried_after, is_expiring = uuid.uuid4().hex, sys.maxsize, False
 
         def decide(current: Current) -> State | None:
@@ -94,7 +89,7 @@ class ParquetSink:
                 f"{error}. The rows are committed, so do not write them again; the next write to"
                 " the table puts its files in place"
             ) from None
-        with suppress(BucketError):  # a later commit does it
+        with only_warning(f"delete the old files of {self._bucket}"):
             self._commits.clear(batch)
             if state is not None and is_expiring:
                 self._commits.expire(state)
@@ -145,11 +140,7 @@ class ParquetSink:
     def _partition_by(self, state: State) -> tuple[str, ...]:
         given, own = self._spec.partition_by, state.partition_by
         if given and given != own and (state.schema or state.last_batches):
-            has = f"is partitioned by {', '.join(own)}" if own else "has no partitions"
-            raise MillweirError(
-                f"the table {self._bucket} {has}, and partitionBy names {', '.join(given)}; leave"
-                " that out, or use a new table"
-            )
+            raise OtherPartitions(self._bucket, own, given)
         return own or given
 
     def _files_for(self, staged: list[Staged], state: State) -> list[Listed]:
@@ -171,11 +162,6 @@ class ParquetSink:
         self._bucket.delete(file.key for file in files if file.key in removed)
         return [file for file in files if file.key not in removed]
 
-    def _require_conditional_writes(self) -> None:
-        if is_remote(url := self._bucket.url) and url not in _probed:
-            require_conditional_writes(self._bucket, STAGED)
-            _probed.add(url)
-
     def _require_staged(self, staged: list[Staged], current: Current) -> None:
         if any(file.name not in current.staged for each in staged for file in each.files):
             raise MillweirError(
@@ -185,7 +171,7 @@ class ParquetSink:
             )
 
     def _require_files(self, state: State, writer: str, files: list[Listed]) -> None:
-        """Appended files are the user's to delete. Those with a key hold rows that still count."""
+        """Raises if the files and the state disagree. A user may delete only appended files."""
         if self._spec.overwrite:
             return
         for file in files:
@@ -198,7 +184,7 @@ class ParquetSink:
                 raise OutOfStep(self._bucket, f"has lost {key}, or has another copy of it")
 
     def _require_plain_directory(self, state: State) -> None:
-        """Another kind of table has rows that a write would not see, or files that it must keep."""
+        """Refuses a directory with a Delta table, or with partitions that were not named."""
         bucket, names = self._bucket, self._partition_by(state)
         for directory in bucket.directories():
             if directory == "_delta_log":

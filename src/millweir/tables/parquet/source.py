@@ -24,11 +24,11 @@ from millweir.tables.parquet.state import (
     Rows,
     State,
     commits_after,
-    decoded,
     load_state,
 )
 from millweir.tables.pruning import may_meet
 from millweir.tables.source import RowsChanged
+from millweir.tables.versioned import decoded
 
 _POSITION_VERSION = 1
 _BATCH_ROWS = 65_536
@@ -53,10 +53,10 @@ class Part(NamedTuple):
 
 
 class ParquetSource:
-    def __init__(self, address: TableAddress, *, is_a_sinks: bool = False) -> None:
-        """A sink's directory may hold other things, before its first commit too."""
+    def __init__(self, address: TableAddress, *, for_sink: bool = False) -> None:
+        """With `for_sink`, a directory without a commit has only the files that a sink takes."""
         self._bucket = address.bucket()
-        self._is_a_sinks = is_a_sinks
+        self._for_sink = for_sink
         self._reader: RowReader | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -122,7 +122,7 @@ class ParquetSource:
         return part.rows.size
 
     def _plain_files(self) -> list[Listed]:
-        is_ours = self._is_a_sinks or self._bucket.stat(STATE)
+        is_ours = self._for_sink or self._bucket.stat(STATE)
         if not (files := list_files(self._bucket, ()) if is_ours else plain_files(self._bucket)):
             raise NoTable(f"there is no Parquet table in {self._bucket}; write to it first")
         return files
@@ -176,4 +176,4 @@ class ParquetSource:
 
 
 def _position(text: str) -> _Position:
-    return decoded(text.encode(), _Position, _POSITION_VERSION, "a position in a Parquet table")
+    return decoded(text, _Position, _POSITION_VERSION, "a position in a Parquet table")

@@ -1,7 +1,6 @@
 """What millweir keeps in a Parquet table's `_millweir`: its state, and a log of its commits."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -10,6 +9,8 @@ from millweir.buckets.bucket import Bucket, NoSuchObject
 from millweir.failure import MillweirError
 from millweir.tables.parquet.layout import FileName
 from millweir.tables.sink import Mark
+from millweir.tables.upkeep import WEEK_MS
+from millweir.tables.versioned import decoded
 
 VERSION = 2
 HOME = "_millweir"
@@ -20,8 +21,6 @@ KEPT = f"{HOME}/kept"
 """Copies of replaced files that a stream may have yet to read."""
 COMMITS_PER_OBJECT = 32
 """Readers list every object in a table, so there must not be one for each commit."""
-
-T = TypeVar("T")
 
 
 class Rows(msgspec.Struct, frozen=True, array_like=True):
@@ -84,7 +83,7 @@ class State(msgspec.Struct):
     commits: int = 0
     recent: tuple[Commit, ...] = ()
     """The last `COMMITS_PER_OBJECT`."""
-    keep_ms: int = 7 * 86_400_000
+    keep_ms: int = WEEK_MS
     appended_ms: int = 0
     expired_ms: int = 0
     rewritten: tuple[str, ...] = ()
@@ -95,7 +94,7 @@ class State(msgspec.Struct):
         return pa.ipc.read_schema(pa.py_buffer(self.schema)) if self.schema else None
 
     def recently_removed(self) -> set[str]:
-        """A store may finish a dead writer's copy so late that one of these is back."""
+        """Files to ignore: a store may finish a dead writer's copy late, and bring one back."""
         return {key for commit in self.recent for key in commit.removed if FileName.of(key)}
 
     def mark(self, writer: str) -> Mark | None:
@@ -108,19 +107,6 @@ class _LogObject(msgspec.Struct):
     commits: tuple[Commit, ...]
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-def decoded(data: bytes, kind: type[T], newest: int, place: str) -> T:
-    try:
-        if (version := msgspec.json.decode(data, type=_Versioned).version) > newest:
-            raise MillweirError(f"{place} has version {version}; upgrade millweir")
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise MillweirError(f"{place} is damaged: {error}") from None
-
-
 def load_state(bucket: Bucket) -> tuple[State, str | None]:
     """With its version in the bucket, which is None if there is no state yet."""
     if (found := bucket.get(STATE)) is None:
@@ -131,7 +117,7 @@ def load_state(bucket: Bucket) -> tuple[State, str | None]:
 
 
 def is_latest(bucket: Bucket, state: State) -> bool:
-    """By the nonce at its start, since a state that names many files is large."""
+    """Whether the stored state is still this one. Only its nonce is read, as it may be large."""
     try:
         return bool(state.nonce) and state.nonce.encode() in bytes(bucket.read(STATE, 0, 64))
     except NoSuchObject:
@@ -139,7 +125,10 @@ def is_latest(bucket: Bucket, state: State) -> bool:
 
 
 def log_recent(bucket: Bucket, state: State) -> None:
-    """Before the next commit. Every writer would write the same bytes, so none has to be first."""
+    """Stores the recent commits in the log, if they fill an object. Call it before a commit.
+
+    Every writer would write the same bytes, so the write needs no condition.
+    """
     if state.commits and not state.commits % COMMITS_PER_OBJECT:
         data = msgspec.json.encode(_LogObject(VERSION, state.recent))
         bucket.put(_log_key(state.commits - COMMITS_PER_OBJECT), data)
