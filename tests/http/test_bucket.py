@@ -1,12 +1,14 @@
 """What an operator sees of the bucket: metrics, alerts, `doctor`, `describe` and the console."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
 from millweir.client import records
 from millweir.history.owner import OWNER_KEY, decode_owner, encode_owner
-from millweir.http.vitals import node_reports
+from millweir.http.alerts import bucket
+from millweir.http.vitals import BucketHealth, node_reports
 from millweir.records.build import Record
 from millweir.server.node.monitoring.reports import ReadNode
 from tests.cli.conftest import cli_for  # noqa: F401
@@ -109,3 +111,20 @@ def test_a_hidden_topic_counts_for_the_status_and_is_never_named(start_broker, s
         assert not seen.bucket.partitions
         assert metrics("millweir_bucket_lag_bytes", topic="open") == 0
         assert metrics("millweir_bucket_status", status="behind") == 1
+
+
+def test_a_failure_is_news_only_once_it_has_lasted_and_clears_no_alert(monkeypatch):
+    alert = bucket.BucketAlert(None)
+    monkeypatch.setattr(bucket, "node_reports", lambda *_: {1: None})
+
+    def news(now_s, status, posted):
+        health = BucketHealth(status, [1], 0, 0, 0, None, max_lag_s=60)
+        monkeypatch.setattr(bucket, "bucket_health", lambda _: health)
+        monkeypatch.setattr(bucket, "time", SimpleNamespace(monotonic=lambda: now_s))
+        return (alert.event(posted) or {}).get("bucket")
+
+    assert [news(1, "failing", "ok"), news(50, "ok", "ok"), news(70, "failing", "ok")] == [None] * 3
+    assert news(130, "failing", "ok") == "failing"
+    assert news(140, "behind", "failing") == "behind"
+    assert news(150, "failing", "behind") is None
+    assert news(160, "ok", "behind") == "ok"
