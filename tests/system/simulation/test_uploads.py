@@ -251,7 +251,7 @@ def test_many_partitions_take_turns_within_the_limits_on_rounds_and_memory(monke
         def counted(job, gently=False):
             running["jobs"] += 1
             peaks["jobs"] = max(peaks["jobs"], running["jobs"])
-            pending = run(job, gently)
+            pending = run(job, gently=gently)
             pending.then(lambda _: running.subtract(["jobs"]))
             return pending
 
