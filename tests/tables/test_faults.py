@@ -1,7 +1,9 @@
 """Parquet, Delta and Iceberg get each row once through kills, zombies and a store that fails."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pyarrow as pa
 import pytest
@@ -11,6 +13,7 @@ from millweir.tables.kinds import table_source
 from millweir.tables.parquet import commits, joining
 from millweir.tables.sink import Batch, Mark
 from millweir.tables.spec import TableSpec
+from tests.support.delta import ORDERS
 from tests.support.faulty_writers import Writer, watch_buckets
 from tests.support.s3 import FAIL, FAIL_AFTER, IGNORE_CONDITIONS, LOSE_REPLY
 from tests.support.tables import KINDS, in_order
@@ -116,6 +119,35 @@ def test_a_backfill_happens_once_with_a_fault_at_every_step(table, fault):
         if not first.was_hit:
             break
     assert step > 2
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["delta", *(pytest.param(kind, marks=pytest.mark.soak) for kind in ("parquet", "iceberg"))],
+    indirect=True,
+)
+@pytest.mark.parametrize(("partition_by", "key"), [((), ()), (("day",), ("n",))])
+def test_a_backfill_beside_a_stream_stops_neither(table, caplog, partition_by, key):
+    stream = TableSpec(ORDERS, key, partition_by=partition_by)
+    backfill = TableSpec(ORDERS, overwrite=True, replace_where="day = 'old'")
+    table.change(batch("job", 0), stream, [(-1, "old"), (0, "new")])
+    is_done = threading.Event()
+
+    def fill():
+        for n in count(-2, -1):
+            table.change(Batch(f"fill{n}", None), backfill, [(n, "old")])
+            if is_done.is_set():
+                return n
+
+    with ThreadPoolExecutor() as pool:
+        last = pool.submit(fill)
+        try:
+            for number in range(1, 22):
+                table.change(batch("job", number), stream, [(number, "new")])
+        finally:
+            is_done.set()
+    assert table.rows() == [(last.result(), "old"), *((n, "new") for n in range(22))]
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("table", ["parquet", "delta"], indirect=True)

@@ -1,7 +1,5 @@
 """Delta commits in a bucket: replies that are lost, writers that race, and what a commit costs."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
 import deltalake
@@ -13,7 +11,7 @@ from millweir.tables.delta import commit, library, log, marks
 from millweir.tables.sink import Batch, Mark, OutOfStep
 from millweir.tables.spec import TableSpec
 from tests.support import s3
-from tests.support.delta import APPEND, ORDERS, batch, write
+from tests.support.delta import APPEND, batch, write
 from tests.support.tables import NUMBERS
 from tools.peer import seaweed
 
@@ -79,30 +77,6 @@ def test_a_commit_on_a_version_that_has_expired_meanwhile_fails(table, monkeypat
         write(table, 0)
     write(table, 0)
     assert table.rows() == [(0,), *[(9,)] * 5]
-
-
-@pytest.mark.parametrize(("partition_by", "key"), [((), ()), (("day",), ("n",))])
-def test_a_backfill_beside_a_stream_stops_neither(table, caplog, partition_by, key):
-    stream = TableSpec(ORDERS, key, partition_by=partition_by)
-    backfill = TableSpec(ORDERS, overwrite=True, replace_where="day = 'old'")
-    table.change(batch(0), stream, [(-1, "old"), (0, "new")])
-    is_done = threading.Event()
-
-    def fill():
-        for n in count(-2, -1):
-            table.change(Batch(f"fill{n}", None), backfill, [(n, "old")])
-            if is_done.is_set():
-                return n
-
-    with ThreadPoolExecutor() as pool:
-        last = pool.submit(fill)
-        try:
-            for number in range(1, 16):
-                table.change(batch(number), stream, [(number, "new")])
-        finally:
-            is_done.set()
-    assert table.rows() == [(last.result(), "old"), *((n, "new") for n in range(16))]
-    assert not caplog.records
 
 
 def test_a_writer_that_was_away_reads_what_it_missed_only_once(remote, monkeypatch):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
+from millweir.tables.iceberg import files
 from millweir.tables.source import RowsChanged
 from millweir.tables.spec import Alteration, TableSpec
 from tests.support.iceberg_table import NAME, PAIRS, numbered
@@ -95,6 +96,15 @@ def test_files_that_cannot_meet_a_condition_are_left_out(table):
             [rows for part in parts for rows in source.read(part, columns)]
         )
         assert (len(parts), len(read.filter(where))) == (count, len(table.read().filter(where)))
+
+
+def test_a_fixed_keys_bounds_may_be_cut_short(table, monkeypatch):
+    spec = TableSpec(pa.schema({"hash": pa.binary(20), "n": pa.int64()}), ("hash",))
+    bounds = files._bounds
+    monkeypatch.setattr(files, "_bounds", lambda *a: [end[:16] for end in bounds(*a)])
+    for number in (0, 1):
+        table.change(numbered(number), spec, [(b"h" * 20, number)])
+    assert table.rows() == [(b"h" * 20, 1)]
 
 
 @pytest.mark.parametrize("table", ["iceberg", "iceberg-s3"], indirect=True)

@@ -18,7 +18,7 @@ from pyiceberg.manifest import (
 from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import IdentityTransform
-from pyiceberg.types import NestedField
+from pyiceberg.types import FixedType, NestedField
 
 from millweir.tables.data_files import Bounds
 from millweir.tables.iceberg.columns import arrow_field
@@ -187,4 +187,7 @@ class Statistics:
 
 def _bound(field: NestedField, bounds: dict[int, bytes] | None) -> Any:
     data = (bounds or {}).get(field.field_id)
-    return None if data is None else from_bytes(field.field_type, data)  # type: ignore[arg-type]
+    kind = field.field_type
+    if data is None or (isinstance(kind, FixedType) and len(data) != len(kind)):  # cut short
+        return None
+    return from_bytes(kind, data)  # type: ignore[arg-type]
