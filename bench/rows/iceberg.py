@@ -2,7 +2,8 @@
 
 The peer is the usual Python way, on our broker: confluent-kafka's `consume` and `AvroDeserializer`,
 and pyiceberg's `append`. Each side is timed from before it connects until its last commit. Both
-have their libraries imported, a new catalog in SQLite, and zstd in their files.
+have their libraries imported, a new catalog in SQLite, and zstd in their files. The connector's
+time includes up to half a second for which librdkafka waits before its first transaction.
 """
 
 import io
@@ -35,6 +36,7 @@ from millweir.connectors.sinks.kinds import IcebergSink
 from tools.peer import seaweed
 
 PARTITIONS = 4
+BATCH = 10_000
 ROWS_AN_APPEND = 250_000
 TOPIC, TABLE = "orders", "shop.orders"
 COUNTRIES = ["United Kingdom", "France", "Germany", "España", "Norge"]
@@ -61,7 +63,7 @@ ORDER = {
 
 @scenario(Row("topic_to_iceberg", "rows/s", "higher", goal=10), nodes=0, runs=3, warmups=1)
 def rows_a_second(side: Side) -> dict[str, Sample]:
-    expected, values = _orders(side.scaled(1_000_000))
+    expected, values = _orders(side.scaled(2_000_000))
     with (
         millweir.Broker() as broker,
         tempfile.TemporaryDirectory() as directory,
@@ -103,7 +105,7 @@ def _by_hand(broker: millweir.Broker, catalog: Catalog, count: int) -> None:
     consumer.assign([TopicPartition(TOPIC, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
     decode = AvroDeserializer(SchemaRegistryClient({"url": broker.schema_registry_url}))
     part, batches = SerializationContext(TOPIC, MessageField.VALUE), []
-    while count and (messages := consumer.consume(min(count, 10_000), 30)):
+    while count and (messages := consumer.consume(min(count, BATCH), 30)):
         orders = [decode(each.value(), part) for each in messages]
         batches.append(pa.RecordBatch.from_pylist(orders, COLUMNS))
         count -= len(messages)
@@ -138,25 +140,25 @@ def _fill(broker: millweir.Broker, values: list[bytes]) -> None:
 
 @cache
 def _orders(count: int) -> tuple[pa.Table, list[bytes]]:
-    random, schema, start = (
-        Random(0),
-        fastavro.parse_schema(ORDER),
-        datetime(2030, 1, 1, tzinfo=UTC),
-    )
-    orders, values = [], []
-    for number in range(count):
-        orders.append(
-            {
-                "id": number,
-                "customer": f"customer-{random.randrange(100_000)}",
-                "placed": start + timedelta(seconds=number + random.random()),
-                "sku": f"SKU-{random.randrange(10_000)}",
-                "quantity": random.randint(1, 9),
-                "total": Decimal(random.randrange(1_000_000)).scaleb(-2),
-                "country": random.choice(COUNTRIES),
-                "note": random.choice([None, None, "Leave it with the café next door"]),
-            }
-        )
-        fastavro.schemaless_writer(out := io.BytesIO(), schema, orders[-1])
-        values.append(out.getvalue())
-    return pa.Table.from_pylist(orders, COLUMNS), values
+    random, schema = Random(0), fastavro.parse_schema(ORDER)
+    batches, values = [], []
+    for first in range(0, count, BATCH):
+        orders = [_order(random, number) for number in range(first, min(first + BATCH, count))]
+        batches.append(pa.RecordBatch.from_pylist(orders, COLUMNS))
+        for order in orders:
+            fastavro.schemaless_writer(out := io.BytesIO(), schema, order)
+            values.append(out.getvalue())
+    return pa.Table.from_batches(batches), values
+
+
+def _order(random: Random, number: int) -> dict[str, Any]:
+    return {
+        "id": number,
+        "customer": f"customer-{random.randrange(100_000)}",
+        "placed": datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=number + random.random()),
+        "sku": f"SKU-{random.randrange(10_000)}",
+        "quantity": random.randint(1, 9),
+        "total": Decimal(random.randrange(1_000_000)).scaleb(-2),
+        "country": random.choice(COUNTRIES),
+        "note": random.choice([None, None, "Leave it with the café next door"]),
+    }
