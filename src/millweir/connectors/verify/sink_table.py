@@ -120,7 +120,7 @@ class _ParquetFiles:
         self._columns = pa.schema([])
 
     def fetch(self) -> Contents:
-        source = ParquetSource(self._address, is_a_sinks=True)
+        source = ParquetSource(self._address, for_sink=True)
         columns = source.columns(at := source.now())
         parts = source.parts(at)
         for key in self._outdated(columns) & self._copies.keys():
