@@ -1,6 +1,7 @@
 """What `Bucket` promises, of SeaweedFS, Azurite and a directory alike."""
 
 import pickle
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -58,6 +59,7 @@ def test_a_listing_keeps_to_its_directory(bucket):
         bucket.put(key, b"x")
     assert [each.key for each in bucket.list("t")] == ["t/1", "t/2", "t/3/x"]
     assert [each.key for each in bucket.list("t", after="t/1")] == ["t/2", "t/3/x"]
+    assert [each.key for each in bucket.list(after="t/25")] == ["t/3/x", "t2/1"]
     assert list(bucket.directories()) == ["t", "t2"]
     assert list(bucket.directories("t")) == ["3"]
 
@@ -110,11 +112,30 @@ def test_a_store_that_ignores_a_condition_is_refused(s3, header):
     assert s3.keys() == []
 
 
+def test_a_store_that_does_not_answer_is_named_with_the_reason(s3):
+    def failure(**options):
+        with pytest.raises(BucketError) as caught:
+            open_bucket(s3.url, "the test", options, patience_s=0.1).get("k")
+        return str(caught.value)
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        assert failure(aws_endpoint=endpoint) == (
+            f"cannot read {s3.url}/k: no answer from {endpoint} (Connection refused); "
+            "check the endpoint and the network"
+        )
+    with s3.faulty(LOSE_REPLY):
+        assert "(the connection was lost)" in failure()
+    secure = s3.server.endpoint.replace("http:", "https:")
+    assert f"TLS with {secure} fails" in failure(aws_endpoint=secure)
+
+
 def test_a_failure_names_the_object_and_the_cause(s3):
     bucket = open_bucket(s3.url, "the test", patience_s=0.1)
     with s3.faulty(DENY), pytest.raises(BucketError, match=r"/k: .*credentials \(AccessDenied\)"):
         bucket.get("k")
-    with s3.faulty(FAIL), pytest.raises(BucketError, match=r"cannot write .*/k: .*503"):
+    with s3.faulty(FAIL), pytest.raises(BucketError, match=r"/k: \S+ answers 503 .*\(SlowDown\)$"):
         bucket.put("k", b"")
     with pytest.raises(BucketError, match="there is no bucket nowhere"):
         open_bucket("s3://nowhere/a", "the test").get("k")

@@ -27,7 +27,11 @@ Store = S3Store | GCSStore | AzureStore
 
 _STORES: dict[str, Any] = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
 _STORES_CODE = re.compile(r"<Code>(\w+)</Code>")
+_STORES_MESSAGE = re.compile(r"<Message>(.+?)</Message>")
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
+_REQUEST = re.compile(r"Error performing \w+ (https?://[^/\s]+)\S* in [^-]*- (.*)")
+_SYSTEMS_CAUSE = re.compile(r'(?:message|error): "([^"]+)"')
+_TLS = re.compile(r"InvalidMessage|InvalidCertificate|AlertReceived")
 
 
 class CloudBucket:
@@ -90,7 +94,8 @@ class CloudBucket:
     def list(self, directory: str = "", after: str = "") -> Iterator[Listed]:
         with self._asking("list", directory) as store:
             for page in store.list(directory or None, offset=after or None, chunk_size=1000):
-                yield from map(_listed, page)
+                # Azurite ignores the offset.
+                yield from (each for each in map(_listed, page) if each.key > after)
 
     def objects(self, directory: str = "") -> Iterator[Listed]:
         with self._asking("list", directory) as store:
@@ -132,7 +137,7 @@ class CloudBucket:
         try:
             yield _store(self.address, options, self._patience_s)
         except (BaseError, OSError, ValueError) as error:
-            text = self.credentials.scrubbed(str(error).partition("\n\nDebug source")[0])
+            text, _, details = self.credentials.scrubbed(str(error)).partition("\n\nDebug source")
             start = f"cannot {verb} {self.url}/{key}".rstrip("/")
             if _NO_BUCKET.search(text):
                 raise BucketError(f"{start}: there is no bucket {self.address.bucket}") from None
@@ -141,7 +146,25 @@ class CloudBucket:
             if isinstance(error, PermissionDeniedError | UnauthenticatedError):
                 code = "".join(f" ({each})" for each in _STORES_CODE.findall(text))
                 text = f"the store refuses these credentials{code}; check the keys and their rights"
-            raise BucketError(f"{start}: {' '.join(text.split())}") from None
+            raise BucketError(f"{start}: {_cause(' '.join(text.split()), details)}") from None
+
+
+def _cause(text: str, details: str) -> str:
+    """obstore's text is mostly its retries, and says why a connection failed only in `details`."""
+    if (request := _REQUEST.search(text)) is None:
+        return text
+    endpoint, outcome = request.groups()
+    if not outcome.startswith("HTTP error"):
+        answer = outcome.removeprefix("Server returned non-2xx status code: ")
+        if code := _STORES_CODE.search(answer):
+            said = "".join(f": {each}" for each in _STORES_MESSAGE.findall(answer))
+            answer = f"{answer.partition(':')[0]} ({code[1]}{said})"
+        return f"{endpoint} answers {answer}"
+    if tls := _TLS.search(details):
+        return f"TLS with {endpoint} fails ({tls[0]}); check its scheme and its certificate"
+    why = "it timed out" if "TimedOut" in details else "the connection was lost"
+    why = next(iter(_SYSTEMS_CAUSE.findall(details)), why)
+    return f"no answer from {endpoint} ({why}); check the endpoint and the network"
 
 
 @lru_cache(maxsize=32)  # A store keeps its connections open.
