@@ -31,6 +31,15 @@ _KAFKA_SECURITY = (
     "sasl.mechanism.inter.broker.protocol",
     "security.inter.broker.protocol",
 )
+_KAFKA_TIERING = (
+    "remote.log.index.",
+    "remote.log.manager.",
+    "remote.log.metadata.",
+    "remote.log.reader.",
+    "remote.log.storage.",
+    "rlmm.config.",
+    "rsm.config.",
+)
 
 
 def read_settings(config: Path | None, assignments: Sequence[str]) -> Settings:
@@ -48,6 +57,11 @@ def read_settings(config: Path | None, assignments: Sequence[str]) -> Settings:
             raise MillweirError(
                 f"{name} is not a setting here: a node has one port, which security.protocol "
                 "describes, and ACLs apply whenever it authenticates; see docs/security.md"
+            )
+        if name.startswith(_KAFKA_TIERING):
+            raise MillweirError(
+                f"{name} is not a setting here: tiered storage needs no plug-in; remove it, and "
+                "set remote.storage.url=s3://BUCKET/PREFIX; see docs/tiering.md"
             )
     settings = Settings(values)
     check_security(settings)

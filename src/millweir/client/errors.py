@@ -33,6 +33,8 @@ RETRIABLE = COORDINATOR_MOVING | {
     ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
 }
 """Error codes that fresh metadata or a short wait may cure."""
+STORAGE_TROUBLE = "the leader can't use its disk or its bucket; its log says why"
+"""What KAFKA_STORAGE_ERROR means. Fetches and searches carry no message with it."""
 
 
 class Unreachable(MillweirError, ConnectionError):
@@ -56,6 +58,8 @@ class Refused(MillweirError):
 
     def __str__(self) -> str:
         code, what, message = self.args
+        if code == ErrorCode.KAFKA_STORAGE_ERROR:
+            message = message or STORAGE_TROUBLE
         cause = f"{message} ({error_name(code)})" if message else error_name(code)
         return f"cannot {what}: {cause}"
 

@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from millweir.client.cluster import Cluster, parse_bootstrap
 from millweir.client.config_file import with_configured
+from millweir.client.errors import STORAGE_TROUBLE
 from millweir.failure import MillweirError
 from millweir.protocol.names import topic_name_problem
 from millweir.security.client_settings import Security, for_librdkafka
@@ -114,6 +115,8 @@ def cluster_of(bootstrap: str, settings: Mapping[str, Any]) -> Cluster:
 
 def describe(error: Exception) -> str:
     cause = error.args[0] if error.args else error
+    if isinstance(cause, KafkaError) and cause.code() == KafkaError.KAFKA_STORAGE_ERROR:
+        return STORAGE_TROUBLE  # librdkafka's own text blames the disk
     return cause.str() if isinstance(cause, KafkaError) else str(cause)
 
 

@@ -49,6 +49,7 @@ def write_one_record(directory):
         (["--set", "num.partitions=many"], "num.partitions"),
         (["--set", "num.partitions"], "is not KEY=VALUE"),
         (["--set", "log.dirs=/data"], "pass --data-dir"),
+        (["--set", "remote.log.storage.system.enable=true"], "set remote.storage.url"),
         (["--config", "missing.properties"], "can't read missing.properties"),
         (["--listen", "9092"], "is not HOST:PORT"),
         (["--advertise", "0.0.0.0:9092"], "no client can reach"),
@@ -59,6 +60,12 @@ def write_one_record(directory):
 )
 def test_a_mistake_is_named_in_one_line(tmp_path, flags, cause):
     assert cause in refusal(tmp_path, *flags)
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_backup_inside_the_data_directory_is_refused(tmp_path, workers):
+    url = f"--set=remote.storage.url=file://{tmp_path}/backup"
+    assert "would be lost with it" in refusal(tmp_path, url, "--workers", workers)
 
 
 def test_a_properties_file_is_read_and_set_overrides_it(tmp_path):

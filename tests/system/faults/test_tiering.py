@@ -85,6 +85,17 @@ def test_a_node_whose_history_is_only_in_the_bucket_does_not_start_without_it(tm
         assert [each.value for each in broker.records(TOPIC)] == [b"old"]
 
 
+def test_a_node_that_is_started_without_its_bucket_says_that_the_backup_has_stopped(tmp_path):
+    url = f"file://{tmp_path}/bucket"
+
+    def log_of_a_run(**settings):
+        with millweir.Broker(data_dir=tmp_path / "data", settings=settings) as broker:
+            return broker.nodes[0].log_file.read_text()
+
+    assert "backed up" not in log_of_a_run(**{"remote.storage.url": url})
+    assert f"had remote.storage.url={url} and this one has none" in log_of_a_run()
+
+
 def test_a_store_without_conditional_writes_is_refused(s3):
     with s3.faulty(IGNORE_CONDITIONS), pytest.raises(MillweirError, match="conditional writes"):
         millweir.Broker(settings={"remote.storage.url": s3.url}).start()

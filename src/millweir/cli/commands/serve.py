@@ -12,6 +12,7 @@ from millweir.cli.server_config import read_settings, refuse_exposure
 from millweir.failure import MillweirError
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.cluster import DEFAULT_REPLICATION_FACTOR
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
 from millweir.server.metadata.settings.security import for_a_child
 from millweir.server.runtime import data_dir
 from millweir.server.runtime.logs import start_logging
@@ -25,6 +26,7 @@ def main(arguments: list[str]) -> None:
     """Run a broker, or several."""
     flags = _parser().parse_args(arguments)
     settings = read_settings(flags.config, flags.set)
+    data_dir.refuse_bucket_inside(flags.data_dir, settings[REMOTE_STORAGE_URL])
     if not flags.allow_unauthenticated:
         refuse_exposure(flags.listen[0], "--listen", settings)
         if isinstance(flags.http, tuple):

@@ -179,10 +179,11 @@ def trim(
         cuts = trimming.plan(cluster, topic, only_partitions, point)
         print_rows([cut._asdict() | {"removed": cut.removed} for cut in cuts], output)
         segments = freed_space.segments_of(cluster, name)
+        in_bucket = tiers.trim_note(cluster, name, cuts)
         report = sys.stdout if output is OutputFormat.TEXT else sys.stderr
         shown, cuts = cuts, [cut for cut in cuts if cut.removed]
         if dry_run or not cuts or (not yes and sys.stdin and sys.stdin.isatty()):
-            print(freed_space.forecast(segments, shown), file=report)
+            print(freed_space.forecast(segments, shown) + in_bucket, file=report)
         if dry_run or not cuts:
             return
         offsets = counted(sum(cut.removed for cut in cuts), "offset")
@@ -193,7 +194,7 @@ def trim(
         if output is OutputFormat.TEXT:
             print(f"Deleted {what}")
         left = freed_space.segments_of(cluster, name)
-        print(freed_space.outcome(segments, left, shown), file=report)
+        print(freed_space.outcome(segments, left, shown) + in_bucket, file=report)
 
 
 @app.command()

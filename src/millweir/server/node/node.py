@@ -21,6 +21,7 @@ from millweir.server.log.log import Log
 from millweir.server.metadata.image import Changes, ClusterImage
 from millweir.server.metadata.settings import Settings
 from millweir.server.metadata.settings.cluster import BROKER_RACK
+from millweir.server.metadata.settings.history import REMOTE_STORAGE_URL
 from millweir.server.metadata.settings.security import authorizes
 from millweir.server.metadata.settings.topics import LOG_REMOTE_STORAGE_ENABLE
 from millweir.server.metadata.topic_config import require_bucket
@@ -277,6 +278,13 @@ class Node:
         self._ownership.cluster_id = cluster_id
         self._ownership.generation = self.image.generation
         self._ownership.clean_epoch = -1
+        if self._ownership.bucket and self.history is None:
+            _log.warning(
+                "the last run had remote.storage.url=%s and this one has none, so nothing more is "
+                "backed up or tiered; unless that is meant, start with it again",
+                self._ownership.bucket,
+            )
+        self._ownership.bucket = self.settings[REMOTE_STORAGE_URL]
         self._save_ownership()
 
     def log_of(self, topic_id: bytes, index: int) -> Log | None:

@@ -37,6 +37,15 @@ def refuse_url(directory: Path) -> None:
         )
 
 
+def refuse_bucket_inside(directory: Path, url: str) -> None:
+    bucket = Path(url.removeprefix("file://"))
+    if url.startswith("file:///") and bucket.resolve().is_relative_to(directory.resolve()):
+        raise MillweirError(
+            f"remote.storage.url is inside the data directory {directory}, so the backup would be "
+            "lost with it; name a directory elsewhere"
+        )
+
+
 def prepare(directory: Path) -> None:
     """Create the directory and make it private. In a shared one, only our own files are made so."""
     refuse_url(directory)

@@ -29,6 +29,8 @@ class Ownership(_Versioned):
     """How far the metadata log went when the node last started or stopped. See `MetadataMark`."""
     generation: int = 0
     """The cluster's. A directory from before a restore has other records at the same offsets."""
+    bucket: str = ""
+    """The `remote.storage.url` of the last run, to warn a person who has since left it out."""
 
     def save(self, disk: Disk) -> None:
         disk.replace_file(OWNERSHIP_FILE, msgspec.json.encode(self))
