@@ -48,6 +48,8 @@ class Manifest(msgspec.Struct, frozen=True):
     """The first tombstone or marker that was waiting to expire when the chain was cleaned."""
     is_deleted: bool = False
     """The topic was deleted, and its objects are being removed."""
+    cut_epoch: int = -1
+    """The last leader epoch in which an unclean election cut records off the chain."""
 
     @property
     def end(self) -> int:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from millweir.buckets.bucket import Bucket
 from millweir.history.framing import DamagedObject, NewerFormat
 from millweir.records.checksum import crc32c
 
@@ -9,12 +10,19 @@ OWNER_KEY = "cluster.json"
 VERSION = 1
 
 
-class Owner(msgspec.Struct, frozen=True):
+class Owner(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cluster_id: str
     generation: int
     """0 at first. Each restore raises it, which shuts out what is left of the cluster before."""
     token: str
-    """Random for each write, so that nodes notice a bucket that was emptied and claimed again."""
+    """Random for each claim, so that nodes notice a bucket that was emptied and claimed again."""
+    position: int = 0
+    """A recent position of the owner's metadata log. Copies of a cluster share an id and a
+    generation, but only one of them has this position under this term."""
+    term: bytes | None = None
+    """The incarnation of the controller at that position."""
+    is_challenged: bool = False
+    """Set by a restore to learn whether the cluster still runs. Any running node clears it."""
 
 
 class _Versioned(msgspec.Struct):
@@ -24,6 +32,17 @@ class _Versioned(msgspec.Struct):
 class _Stored(_Versioned):
     owner: Owner
     checksum: int
+
+
+def read_owner(bucket: Bucket) -> tuple[Owner, str] | None:
+    """With its version, for `swap_owner`."""
+    found = bucket.get(OWNER_KEY)
+    return found and (decode_owner(found.data), found.version)
+
+
+def swap_owner(bucket: Bucket, owner: Owner, expected: str | None) -> str | None:
+    """As `Bucket.swap`."""
+    return bucket.swap(OWNER_KEY, encode_owner(owner), expected)
 
 
 def encode_owner(owner: Owner) -> bytes:

@@ -41,6 +41,8 @@ class Point(msgspec.Struct, frozen=True):
     reaches: dict[bytes, list[Reach]]
     """By topic id and partition. A topic that is not copied has none, and one made after the cut
     is left out."""
+    max_lag_ms: int = 60_000
+    """The cluster's `remote.storage.max.lag.ms`, which is how often a node reads `cluster.json`."""
 
     def reach(self, topic_id: bytes, index: int) -> Reach:
         reaches = self.reaches.get(topic_id, ())

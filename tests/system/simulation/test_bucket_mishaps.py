@@ -4,7 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from millweir.history.owner import OWNER_KEY, decode_owner, encode_owner
+from millweir.history.point import read_point
+from tests.system.simulation.objects import SimObjects
 from tests.system.simulation.shelf import DELAY_MS, LAG_MS, TIERED, play
+
+
+def backed_up(shelf):
+    found = read_point(shelf.objects.bucket)
+    return found and found[0].reach(shelf.folder.topic_id, 0).end
 
 
 def on_disk(stage):
@@ -152,5 +159,80 @@ def test_nothing_is_uploaded_or_dropped_while_a_node_has_no_url():
         odd.kill()
         odd.start()
         await shelf.until(lambda: stage.replica(stage.cast[0]).log.start_offset == 30)
+
+    play(scene)
+
+
+def test_a_partition_that_lost_its_only_disk_does_not_empty_the_backup():
+    async def scene(stage, shelf):
+        machine = stage.cast[0]
+        await stage.create([machine])
+        await shelf.write(20)
+        await shelf.until(lambda: backed_up(shelf) == 20)
+        stage.world.observer.watches_logs = False
+        machine.kill()
+        for name in machine.disk.names(""):
+            machine.disk.remove(name)
+        machine.start()
+        await stage.until_leads(machine)
+        await shelf.wait(5 * LAG_MS)
+        assert backed_up(shelf) == 20
+
+        shelf.objects.bucket.delete([shelf.folder.key("manifest")])
+        await shelf.until(lambda: backed_up(shelf) == 0)
+
+    play(scene, layout="ab")
+
+
+def test_a_node_whose_url_leads_to_another_store_says_so_and_drops_nothing():
+    async def scene(stage, shelf):
+        odd, shared = stage.cast[0], stage.world.objects
+        own = SimObjects(stage.world.clock, stage.world.random_for("own store"))
+        odd.kill()
+        stage.world.objects = own
+        odd.start()
+        await stage.until(lambda: odd.serving)
+        stage.world.objects = shared
+        await stage.create([odd], TIERED)
+        await shelf.wait(LAG_MS)
+        await shelf.write(20)
+        await shelf.wait(5 * LAG_MS)
+        assert stage.replica(odd).log.start_offset == 0
+        assert shelf.logged("and the controller find different objects")
+        odd.kill()
+        odd.start()
+        await shelf.until(lambda: backed_up(shelf) == 20)
+
+    play(scene, layout="ab")
+
+
+@pytest.mark.parametrize("interim_writes", [0, 2, 30])
+def test_history_that_two_unclean_elections_lost_is_skipped_and_the_rest_is_served(interim_writes):
+    async def scene(stage, shelf):
+        first, second = stage.cast[:2]
+        await stage.create([first, second], TIERED | {"unclean.leader.election.enable": "true"})
+        await shelf.write(3)
+        await stage.replica(second).log.flush()
+        second.kill()
+        await shelf.write(17)
+        await shelf.until(lambda: stage.replica(first).log.start_offset == 20)
+        await stage.replica(first).log.flush()
+        first.kill()
+        stage.world.observer.watches_logs = False
+        second.start()
+        await shelf.until(lambda: shelf.end == 3)
+        await shelf.write(interim_writes)
+        await shelf.until_stored()
+        second.kill()
+        first.start()
+        await stage.until_leads(first)
+        # The interim leader's records stay only if they reach the local log.
+        shelf.written[3:] = shelf.written[20:37] if interim_writes >= 17 else []
+        await shelf.write(4, size=7)
+        second.start()
+        await shelf.until(lambda: len(stage.partition.isr) == 2 and shelf.end == 24)
+        assert await stage.values() == shelf.values() == shelf.written
+        await stage.hand_over([second, first])
+        assert await stage.values() == shelf.written
 
     play(scene)

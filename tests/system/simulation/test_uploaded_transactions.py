@@ -4,7 +4,9 @@ from itertools import count
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
+from millweir.history.chain import extended
 from millweir.history.names import Writer
 from millweir.records.build import Record, build_batch, build_marker
 from millweir.server.log import snapshot
@@ -70,7 +72,7 @@ def test_overlapping_transactions_read_back_as_committed_also_from_a_chain_that_
         read = await requests.read_all(stage.client, TOPIC, 0, requests.READ_COMMITTED)
         assert [record.value for record in read] == transactions.values()
 
-        # As a restore does: cut the chain, and abort what is open there.
+        # Cut the chain, and abort what is open there.
         (whole, version), folder, writer = (
             shelf.folder.manifest(),
             shelf.folder,
@@ -81,7 +83,10 @@ def test_overlapping_transactions_read_back_as_committed_also_from_a_chain_that_
             for producer in snapshot.decode(pieces.state_at_end(folder, cut.chain)).open:
                 marker = build_marker(producer, 0, 0, False, shelf.now_ms)
                 marker[:8] = cut.end.to_bytes(8)
-                cut = pieces.append(folder, cut, bytes(marker), shelf.now_ms, writer)
+                run = pieces.Run(bytes(marker), cut.end, cut.end + 1, shelf.now_ms, shelf.now_ms)
+                draft = pieces.build(run, pieces.state_at_end(folder, cut.chain), writer)
+                draft.store(folder)
+                cut = replace(cut, chain=extended(cut.chain, draft.piece, draft.index.aborts))
             version = folder.swap(cut, version)
             assert cut.tiered_end == cut.end
             assert shelf.values() == transactions.values(before=offset)

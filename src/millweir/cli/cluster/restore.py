@@ -7,13 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from millweir.cli.cluster import plans
+from millweir.cli.confirmation import Yes, confirm
 from millweir.cli.options import Output, OutputFormat, print_json
 from millweir.cli.tables import counted, print_fields, print_section, print_settings
 from millweir.failure import MillweirError
@@ -54,10 +57,17 @@ def restore(
     allow_missing: Annotated[
         bool, typer.Option("--allow-missing", help="Go on if the bucket has lost some records.")
     ] = False,
+    rehearse: Annotated[
+        bool,
+        typer.Option("--rehearse", help="Build a separate cluster, and only read the bucket."),
+    ] = False,
+    yes: Yes = False,
     output: Output = OutputFormat.TEXT,
 ) -> None:
     """Build a cluster from its bucket, and shut what is left of the old one out of it."""
     from millweir.buckets.opening import open_bucket
+    from millweir.cli.cluster.old_cluster import still_runs
+    from millweir.cli.cluster.rehearsal import RehearsalBucket
     from millweir.server.node.backup import takeover
     from millweir.server.node.backup.restore import Restore
     from millweir.server.runtime.disk import LocalDisk
@@ -65,6 +75,9 @@ def restore(
 
     if directory is None and not dry_run:
         raise MillweirError("say where the cluster is to be: pass --data-dir DIR, or --dry-run")
+    if rehearse and leave_in_bucket:
+        raise MillweirError("a rehearsal's cluster has no bucket; leave out --leave-in-bucket")
+    plan = partial(Restore, leave_in_bucket=leave_in_bucket, is_rehearsal=rehearse)
     bucket = open_bucket(url, "--from", patience_s=_PATIENCE_S)
     target = directory and RestoreTarget(directory, metadata, range(node_id, node_id + workers))
     with ExitStack() as cleanup:
@@ -74,14 +87,24 @@ def restore(
             target.check()
         backup = takeover.look(bucket, threads.map)
         if dry_run or not target:
-            return _report(Restore(backup, leave_in_bucket=leave_in_bucket), None, output)
+            return _report(plan(backup), None, output)
         _require_whole(backup, allow_missing)
+        if not (yes or rehearse) and still_runs(bucket, backup):
+            confirm(
+                f"take {bucket.url} from cluster {backup.point.cluster_id}, which still runs (a "
+                "node has just answered through the bucket) and would lose its backup and its "
+                "tiered records, as it would not with --rehearse",
+                yes,
+            )
         try:
             cleanup.enter_context(closing(target))
             target.begin()
+            if rehearse:
+                scratch = cleanup.enter_context(TemporaryDirectory(dir=directory))
+                bucket = RehearsalBucket(bucket, Path(scratch))
             backup = takeover.take_over(bucket, Random(), threads.map)
             _require_whole(backup, allow_missing)
-            job = Restore(backup, leave_in_bucket=leave_in_bucket)
+            job = plan(backup)
             plans.say(f"restoring {counted(len(backup.parts), 'partition')}")
             disks = {
                 each: LocalDisk(path, lambda _: None, _OPEN_FILES)
@@ -98,15 +121,17 @@ def restore(
                 f"can't write to {directory}: {error.strerror}; mend that, and run this again"
             ) from None
     _report(job, restored.aborted, output)
+    url = url if "://" in url else f"file://{bucket.url}"
     flags = {
         "--data-dir": directory,
         "--metadata": metadata,
         "--node-id": node_id if node_id != 1 or metadata else None,
         "--workers": workers if workers > 1 else None,
-        "--set": f"remote.storage.url={url if '://' in url else f'file://{bucket.url}'}",
+        "--set": None if rehearse else f"remote.storage.url={url}",
     }
     given = (f"{flag} {shlex.quote(str(each))}" for flag, each in flags.items() if each is not None)
-    plans.say(f"start it with the old nodes' settings: millweir serve {' '.join(given)}")
+    but = " but no remote.storage.url" if rehearse else ""
+    plans.say(f"start it with the old nodes' settings{but}: millweir serve {' '.join(given)}")
 
 
 def _require_whole(backup: Backup, allow_missing: bool) -> None:
@@ -137,7 +162,7 @@ def _report(job: Restore, aborted: dict[str, int] | None, output: OutputFormat) 
             "partition": part.folder.partition,
             "start": part.manifest.start,
             "end": part.end,
-            "history": "bucket" if job.stays_in_bucket(part) else "disk",
+            "restored_to": "bucket" if job.stays_in_bucket(part) else "disk",
             **({} if aborted is None else {"aborted": aborted[part.name]}),
             "note": _note(part),
         }

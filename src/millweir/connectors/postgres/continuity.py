@@ -42,7 +42,10 @@ def gap(position: LogPosition, server: Server, name: str, slot: SlotState | None
     if slot.is_lost:
         return f"the replication slot {name} fell behind max_slot_wal_keep_size, {missing}"
     if slot.confirmed_lsn > position.lsn:
-        return f"the replication slot {name} was advanced or read by someone else, {missing}"
+        return (
+            f"the replication slot {name} was advanced past this source's position (the cluster "
+            f"was restored from a backup, or someone else used the slot), {missing}"
+        )
     return None
 
 

@@ -57,3 +57,5 @@ class BackupRequest(Request[BackupResponse]):
     time_ms: Int64 = -1
     partitions: list[BackupPartition] = []
     absent: list[BackupPartition] = []
+    token: str = ""
+    """The token that the controller read in the bucket's `cluster.json`, if it says."""

@@ -110,18 +110,22 @@ class ClusterImage:
         """The incarnation of the last controller elected by then, unless that is forgotten."""
         return next((self.terms[at] for at in reversed(self.terms) if at <= position), None)
 
+    def continues(self, position: int, term: bytes | None) -> bool:
+        """Whether this log has reached that position under that controller, as far as it knows."""
+        is_same_term = term is None or self.term_at(position) in (None, term)
+        return self.position >= position and is_same_term
+
     def check_continues(self, position: int, term: bytes | None) -> None:
         """Refuse a log that was put back to before a position that a node has acted on.
 
         Topics made since would look deleted, and epochs and producer ids be given out again. Such
         a log can grow past the position again, but only under another controller.
         """
+        if self.continues(position, term):
+            return
+        how = f"it was put back to before entry {position}, and has grown since"
         if self.position < position:
             how = f"entry {self.position}, not {position}"
-        elif term is not None and self.term_at(position) not in (None, term):
-            how = f"it was put back to before entry {position}, and has grown since"
-        else:
-            return
         raise MillweirError(
             f"the metadata store is older than the data directory ({how}); "
             "restore both from the same backup"

@@ -53,6 +53,8 @@ class BackedUpPartitions:
         controller, cut = self._image.controller, (request.controller, request.cut)
         if controller is None or controller.incarnation != request.controller:
             return []
+        if request.token:
+            self._history.tenancy.compare_token(request.token)
         led = [
             (asked, replica)
             for asked in request.partitions
@@ -87,7 +89,11 @@ class BackedUpPartitions:
             is_kept and log.epoch_at(asked.end - 1) != asked.last_epoch
         ):
             return replace(asked, end=LOST)
-        if self._history.stored_end(replica) >= asked.end:
+        stored_end = self._history.stored_end(replica)
+        if asked.last_epoch == EMPTY and stored_end >= 0:
+            # Known only once the log fits the manifest: it may be empty for having lost its disk.
+            return asked
+        if stored_end >= asked.end:
             # The start of a partition that is empty in the bucket may never be written there.
             figures = None if is_kept else self._history.figures(replica)
             return replace(asked, end=LOST) if figures and not figures.stored_bytes else asked

@@ -24,9 +24,10 @@ from msgspec.structs import replace
 from millweir.backoff import delay_after
 from millweir.buckets.bucket import Bucket, BucketError
 from millweir.history.framing import DamagedObject
-from millweir.history.point import EMPTY, POINT_KEY, Point, Reach, read_point, swap_point
+from millweir.history.point import POINT_KEY, Point, Reach, read_point, swap_point
 from millweir.protocol.messages.backup import BackupPartition, BackupRequest, BackupStep
 from millweir.protocol.names import is_internal
+from millweir.server.controller.commands import TakeProducerIds
 from millweir.server.metadata.image import PartitionKey, Topic
 from millweir.server.metadata.records import NO_LEADER
 from millweir.server.metadata.settings import Settings
@@ -48,6 +49,8 @@ MAX_UNCHANGED_MS = 60 * 60 * 1000
 PATIENT_ATTEMPTS = 3
 """After so many failures, a partition whose leader does not answer counts as offline."""
 _FIRST_RETRY_MS = 50
+_APPEND_TIMEOUT_MS = 5000
+_QUIET_MS = 60_000
 _POLICY_WORK = 10
 
 
@@ -70,6 +73,7 @@ class Points:
         """Of the metadata in `newest`."""
         self._topic_ids: Collection[bytes] = ()
         self._covered_ms = -1
+        self._quiet_until_ms = 0.0
         self._request = BackupRequest(membership.incarnation)
         self._asked: Pending[None] = Pending()
         self._next_attempt: Pending[None] = Pending()
@@ -131,6 +135,7 @@ class Points:
             or self._position != env.image.position
             or not 0 <= taken_ms - self.newest.taken_ms < MAX_UNCHANGED_MS
         ):
+            await self._shut_out_copies()
             if tenancy.token != token:
                 raise NoPoint("the bucket was emptied")
             await self._publish(taken_ms, reaches)
@@ -163,11 +168,7 @@ class Points:
 
     async def _await_uploads(self, changed: dict[PartitionKey, Reach]) -> None:
         clock, image = self._env.clock, self._env.image
-        waiting = {
-            key: each
-            for key, each in changed.items()
-            if each.end and each.last_epoch != EMPTY and not each.is_stale
-        }
+        waiting = {key: each for key, each in changed.items() if not each.is_stale}
         late_ms = clock.monotonic_ms() + self._lag_ms / 2
         for round_number in count(1):
             by_node: ByNode = defaultdict(list)
@@ -181,7 +182,7 @@ class Points:
                     by_node[partition.leader].append(BackupPartition(*key, *epochs))
                 await self._steps.take()
             self._nodes.silent.clear()
-            request = replace(self._request, step=BackupStep.STORE)
+            request = self._request_for(BackupStep.STORE)
             for key, answer in (await self._nodes.ask(request, by_node)).items():
                 if answer.end == LOST:
                     raise NoPoint(f"{self._name(*key)} no longer has its last records")
@@ -193,16 +194,28 @@ class Points:
             if self._history.tenancy.is_fenced or (topic and not self._is_copied(topic)):
                 raise NoPoint(f"{self._name(*key)} is no longer copied")
             if clock.monotonic_ms() > late_ms:
-                cause = self._history.tenancy.problem or f"{self._name(*key)} is not yet uploaded"
+                late = f"{self._name(*key)} is not yet uploaded; its leader's log may say why"
+                cause = self._history.tenancy.problem or late
                 self._report(f"the next backup point waits: {cause}")
             await sleep(clock, delay_after(round_number, _FIRST_RETRY_MS / 2, self._lag_ms / 30))
+
+    async def _shut_out_copies(self) -> None:
+        """Lengthen the metadata log and tell the bucket, so that no older disks can claim it."""
+        try:  # Skipping a producer id is the smallest entry there is.
+            await self._membership.ask(TakeProducerIds(1), _APPEND_TIMEOUT_MS)
+        except TimeoutError:
+            raise NoPoint("the metadata store does not answer") from None
+        if not await self._history.tenancy.confirm(advance=True):
+            raise NoPoint(self._history.tenancy.problem)
 
     async def _publish(self, taken_ms: int, reaches: dict[bytes, list[Reach]]) -> None:
         env, image = self._env, self._env.image.detached()
         assert image.cluster_id is not None
         metadata = await env.disk.run(image.snapshot)
         defaults = _static_defaults(env.settings)
-        point = Point(image.cluster_id, image.generation, taken_ms, metadata, defaults, reaches)
+        point = Point(
+            image.cluster_id, image.generation, taken_ms, metadata, defaults, reaches, self._lag_ms
+        )
         # If this fails, it may have happened or may yet. The next attempt reads what is there.
         token, self._read_under = self._read_under, None
         swap = partial(swap_point, point=point, expected=self._version)
@@ -224,8 +237,11 @@ class Points:
                     await self._steps.take()
             await self._steps.take(_POLICY_WORK)
         self._nodes.silent.clear()
-        request = replace(self._request, step=BackupStep.PUBLISHED, time_ms=self._covered_ms)
+        request = replace(self._request_for(BackupStep.PUBLISHED), time_ms=self._covered_ms)
         await self._nodes.ask(request, by_node)
+
+    def _request_for(self, step: BackupStep) -> BackupRequest:
+        return replace(self._request, step=step, token=self._history.tenancy.token or "")
 
     def _is_copied(self, topic: Topic) -> bool:
         if "remote.log.copy.disable" not in topic.configs:
@@ -241,11 +257,12 @@ class Points:
         return f"{topic.name if topic else 'a deleted topic'}-{index}"
 
     def _report(self, error: str | None) -> None:
-        if error != self.error:
-            if error is None:
-                _log.info("the backup is up to date again")
-            else:
-                _log.error("%s", error)
+        now_ms = self._env.clock.monotonic_ms()
+        if error is None and self.error is not None:
+            _log.info("the backup is up to date again")
+        elif error != self.error and (self.error is None or now_ms >= self._quiet_until_ms):
+            self._quiet_until_ms = now_ms + _QUIET_MS  # A store's errors differ each time.
+            _log.error("%s", error)
         self.error = error
 
 

@@ -47,8 +47,13 @@ PRODUCER_IDS_SKIPPED = 1 << 40
 
 
 class Restore:
-    def __init__(self, backup: Backup, *, leave_in_bucket: bool = False) -> None:
-        """With `leave_in_bucket`, topics that are not tiered are treated as if they were."""
+    def __init__(
+        self, backup: Backup, *, leave_in_bucket: bool = False, is_rehearsal: bool = False
+    ) -> None:
+        """With `leave_in_bucket`, topics that are not tiered are treated as if they were.
+
+        A rehearsal downloads everything, and gets a cluster id for which the bucket is refused.
+        """
         self.backup = backup
         self.defaults = _unshadowed(backup.point, backup.image.broker_configs.get("", {}))
         """The old nodes' own defaults for topics, which become the cluster's."""
@@ -58,8 +63,11 @@ class Restore:
         topics = backup.image.topics.values()
         self._configs = {topic.id: log_config(settings, topic) for topic in topics}
         self._leave_in_bucket = leave_in_bucket
+        self._is_rehearsal = is_rehearsal
 
     def stays_in_bucket(self, part: Part) -> bool:
+        if self._is_rehearsal:
+            return False
         config = self._configs[part.topic.id]
         may_stay = not config.compacts and not config.remote_log_delete_on_disable
         return config.is_tiered or (self._leave_in_bucket and may_stay)
@@ -105,9 +113,11 @@ class Restore:
         for are_coordinators in (True, False):
             some = [p for p in parts if (p.topic.name == TRANSACTIONS_TOPIC) == are_coordinators]
             aborted |= zip((part.name for part in some), run_all(build_one, some), strict=True)
+        if self._is_rehearsal:
+            image.cluster_id = f"rehearsal-{random.randbytes(6).hex()}"
         for node_id, disk in disks.items():
             ownership = read_ownership(disk, node_id, random)
-            ownership.cluster_id, ownership.generation = point.cluster_id, point.generation
+            ownership.cluster_id, ownership.generation = image.cluster_id, point.generation
             ownership.save(disk)
         image.generation, image.next_producer_id = point.generation, next(producer_ids)
         image.controller, image.terms, image.brokers = None, {}, {}

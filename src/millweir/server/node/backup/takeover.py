@@ -18,13 +18,12 @@ from millweir.buckets.opening import require_conditional_writes
 from millweir.failure import MillweirError
 from millweir.history.folder import Folder
 from millweir.history.manifest import Manifest
-from millweir.history.owner import OWNER_KEY, Owner, decode_owner, encode_owner
+from millweir.history.names import PROBES
+from millweir.history.owner import Owner, read_owner, swap_owner
 from millweir.history.point import EMPTY, Point, read_point, swap_point
 from millweir.server.metadata.image import ClusterImage, Topic
 
 T = TypeVar("T")
-
-_PROBES = "probes"
 
 
 class RunAll(Protocol):
@@ -72,11 +71,13 @@ def look(bucket: Bucket, run_all: RunAll = map) -> Backup:
 
 def take_over(bucket: Bucket, random: Random, run_all: RunAll = map) -> Backup:
     """The result's point has the new generation."""
-    require_conditional_writes(bucket, _PROBES)
-    owner, version = _owner(bucket)
-    owner = Owner(owner.cluster_id, owner.generation + 1, f"{random.getrandbits(64):016x}")
-    if bucket.swap(OWNER_KEY, encode_owner(owner), version) is None:
-        raise overtaken(bucket)
+    require_conditional_writes(bucket, PROBES)
+    old, version = _owner(bucket)
+    owner = Owner(old.cluster_id, old.generation + 1, f"{random.getrandbits(64):016x}")
+    while swap_owner(bucket, owner, version) is None:  # A running cluster writes it too.
+        found, version = _owner(bucket)
+        if (found.cluster_id, found.generation) != (old.cluster_id, old.generation):
+            raise overtaken(bucket)
     while True:
         point, version = _point(bucket, owner)
         if point.generation > owner.generation:
@@ -113,11 +114,11 @@ def overtaken(bucket: Bucket) -> MillweirError:
 
 
 def _owner(bucket: Bucket) -> tuple[Owner, str]:
-    if (found := bucket.get(OWNER_KEY)) is None:
+    if (found := read_owner(bucket)) is None:
         raise MillweirError(
             f"there is no cluster at {bucket.url}; pass its remote.storage.url as --from"
         )
-    return decode_owner(found.data), found.version
+    return found
 
 
 def _point(bucket: Bucket, owner: Owner) -> tuple[Point, str]:

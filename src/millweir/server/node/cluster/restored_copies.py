@@ -43,6 +43,13 @@ async def detach_from_original(
     for failures in itertools.count():
         has_appended = has_appended or await channel.prompt_append()
         if has_appended and await loader.sync() and loader.image.position == position:
+            original = loader.image.brokers.get(controller.id)
+            if me.bucket and original and original.bucket == me.bucket:
+                raise MillweirError(
+                    f"this is a copy of a cluster that still runs at {controller.host}:"
+                    f"{controller.port} and writes to {me.bucket}; copy that prefix too, and set "
+                    "remote.storage.url to the copy"
+                )
             logger.warning(
                 "this metadata is a copy, whose original still runs at %s:%d; from here on the "
                 "copy is a cluster of its own",

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -140,12 +140,25 @@ class LeaderManifest:
             )
         message = "%s lost offsets %d to %d in an unclean election; the bucket drops them too"
         _log.warning(message, replica, end, found.end - 1)
+        if not await self._context.tenancy.confirm():
+            raise Overtaken  # They may be those of another copy of this cluster.
         cut = await self.run(lambda folder: pieces.cut(folder, found, end, self.writer))
+        cut = replace(cut, cut_epoch=self.writer.leader_epoch)
         return cut if cut.chain else replace(cut, start=replica.start_offset)
 
-    def refuse_gap(self, end: int) -> NoReturn:
-        """The chain ends there, and the local log begins later."""
-        replica, start, self.value = self._replica, self._replica.log.start_offset, None
+    async def close_gap(self, manifest: Manifest) -> Manifest:
+        """For a chain that ends before the local log begins: mark the gap as lost, or raise."""
+        replica, log = self._replica, self._replica.log
+        end, start = manifest.end, log.start_offset
+        if manifest.cut_epoch > log.epoch_at(start - 1):
+            # This replica dropped them from its disk, and then another leader cut them off.
+            message = "%s lost offsets %d to %d in an unclean election; readers skip them"
+            _log.warning(message, replica, end, start - 1)
+            epoch = log.epoch_at(end)
+            return await self.run(
+                lambda folder: pieces.with_gap(folder, manifest, start, epoch, self.writer)
+            )
+        self.value = None
         self._context.garbage.forget(self.key(""))
         raise Stuck(
             f"offsets {end} to {start - 1} of {replica} were only in the bucket, and "

@@ -26,11 +26,12 @@ from millweir.history.piece import (
     PieceIndex,
     encode_index,
 )
-from millweir.records.batch import BatchHeader, headers
+from millweir.records.batch import NO_TIMESTAMP, BatchHeader, headers
 from millweir.records.checksum import crc32c
-from millweir.records.lost import is_stand_in
+from millweir.records.lost import STAND_IN_EPOCH, is_stand_in
 from millweir.records.read import read_marker
 from millweir.server.log import snapshot
+from millweir.server.log.holes import empty_batch
 from millweir.server.log.log import PRODUCER_EXPIRATION_MS
 from millweir.server.log.producers import Producers
 
@@ -170,15 +171,20 @@ def state_at_end(folder: Folder, chain: Chain) -> bytes | None:
     return folder.piece_index(last).producers
 
 
-def append(
-    folder: Folder, manifest: Manifest, batches: bytes, now_ms: int, writer: Writer
-) -> Manifest:
-    """Store batches that begin at the manifest's end. The caller swaps the result in."""
-    *_, (_, last) = headers(batches)
-    run = Run(batches, manifest.end, last.last_offset + 1, now_ms, now_ms)
-    draft = build(run, state_at_end(folder, manifest.chain), writer)
+def with_gap(folder: Folder, manifest: Manifest, end: int, epoch: int, writer: Writer) -> Manifest:
+    """With a piece that marks the offsets from the manifest's end to `end` as lost.
+
+    Transactions that are open before the gap count as aborted. The caller swaps the result in.
+    """
+    chain, first = manifest.chain, manifest.end
+    state = state_at_end(folder, chain)
+    still_open = (snapshot.decode(state) or Producers()).open.items()
+    aborts = [Abort(*each, end - 1) for each in still_open]
+    time_ms = chain[-1].appended_ms if chain else 0  # so that it holds up no retention
+    batch = empty_batch(first, end, epoch, NO_TIMESTAMP, STAND_IN_EPOCH)
+    draft = build(Run(batch, first, end, time_ms, time_ms, aborts), state, writer)
     draft.store(folder)
-    return replace(manifest, chain=extended(manifest.chain, draft.piece, draft.index.aborts))
+    return replace(manifest, chain=extended(chain, draft.piece, draft.index.aborts))
 
 
 def cut(folder: Folder, manifest: Manifest, offset: int, writer: Writer) -> Manifest:
@@ -216,10 +222,10 @@ def _reopened(chain: Chain, load: LoadPage, stable: int, end: int) -> Iterator[P
 
 def trimmed(manifest: Manifest, load: LoadPage, start: int) -> Manifest:
     """Without what lies wholly before `start`. Its chain then begins with a piece."""
-    kept = tuple(entry for entry in manifest.chain if entry.end > start)
+    chain = manifest.chain
     with suppress(NoSuchObject, DamagedObject):  # Then retention takes that page as a whole.
-        kept = opened_at(kept, load, start)
-    return replace(manifest, start=start, chain=kept)
+        chain = opened_at(chain, load, start)
+    return replace(manifest, start=start, chain=tuple(each for each in chain if each.end > start))
 
 
 def opened_to(chain: Chain, load: LoadPage, entry: Entry) -> Chain:

@@ -48,7 +48,7 @@ class HistoryService(Service):
         self._membership = membership
         self._cleaner = cleaner
         self.store = store
-        self.tenancy = tenancy = Tenancy(env, store, self._on_replaced)
+        self.tenancy = tenancy = Tenancy(env, store, membership.catch_up, self._on_replaced)
         self.reader = replicas.history = HistoryReader(env, store)
         self.is_in_point: Callable[[bytes], bool] = lambda topic_id: False
         """Whether a backup may still need a deleted topic."""

@@ -1,12 +1,16 @@
-"""Whether this node may change the bucket: it is in reach, and it is this cluster's.
+"""Ownership of the bucket's prefix: decides whether this node may write and delete there.
 
     unchecked ──cluster.json names this cluster──> open <──> away (a request failed)
-        │                                           ├─<──> paused (the nodes' URLs differ)
-        └──a later generation, in any object──> fenced <┘
+        │                                           ├─<──> paused (the nodes use different stores)
+        └──a restore or a copy owns it──> fenced <──┘
+
+Copies of one cluster's disks have the same id. To tell them apart, `cluster.json` also holds a
+recent position of the owner's metadata log, which every election and backup point moves on. A copy
+whose log lacks that position is not the owner.
 
 Invariants:
-- A_FENCE_IS_FOR_GOOD: a node that saw a restore's mark never again writes or deletes there.
-- ONE_PLACE: nothing is uploaded, and no local data dropped, while live nodes name different places.
+- A_FENCE_IS_FOR_GOOD: a node that saw another owner never again writes or deletes there.
+- ONE_PLACE: nothing is uploaded, and no local data dropped, while live nodes use different stores.
 - While the bucket is away, one request at a time looks for it, and the log says so once.
 """
 
@@ -17,12 +21,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from millweir.backoff import delay_after
 from millweir.buckets.bucket import Bucket, BucketError
 from millweir.buckets.opening import NoConditionalWrites, require_conditional_writes
 from millweir.failure import MillweirError
 from millweir.history.names import PROBES
-from millweir.history.owner import OWNER_KEY, Owner, decode_owner, encode_owner
+from millweir.history.owner import OWNER_KEY, Owner, read_owner, swap_owner
 from millweir.server.access.log_throttle import LogThrottle
 from millweir.server.metadata.settings.history import REMOTE_STORAGE_MAX_LAG_MS
 from millweir.server.node.environment import Environment
@@ -44,14 +50,21 @@ class ForeignPrefix(BucketError):
 
 class Tenancy:
     def __init__(
-        self, env: Environment, store: ObjectStore, on_replaced: Callable[[], object]
+        self,
+        env: Environment,
+        store: ObjectStore,
+        catch_up: Callable[[], Pending[bool]],
+        on_replaced: Callable[[], object],
     ) -> None:
+        """`catch_up` reads the metadata log to its end. `on_replaced` hears of a new claim."""
+        self._catch_up = catch_up
         self._on_replaced = on_replaced
         self._throttle = LogThrottle()
         self._env = env
         self._store = store
-        self.is_fenced = False
         self.token: str | None = None
+        self._fenced_by: str | None = None
+        self._other_store: str | None = None
         self._failure: str | None = "the bucket has not answered yet"
         self._disagreement: str | None = None
         self._failures = 0
@@ -62,9 +75,11 @@ class Tenancy:
     @property
     def problem(self) -> str | None:
         """Why the bucket must be left alone for now, or None."""
-        if self.is_fenced:
-            return f"a restored cluster has taken over {self._store.url}"
-        return self._disagreement or self._failure
+        return self._fenced_by or self._disagreement or self._failure or self._other_store
+
+    @property
+    def is_fenced(self) -> bool:
+        return self._fenced_by is not None
 
     async def probe(self) -> None:
         """Before the node joins: refuse a store without conditional writes, if it answers."""
@@ -109,10 +124,13 @@ class Tenancy:
         ):
             _log.error("%s, and will try again: %s", what, error)
 
-    async def confirm(self) -> bool:
-        """Ask the bucket afresh whether this node may change it."""
+    async def confirm(self, *, advance: bool = False) -> bool:
+        """Ask the bucket afresh whether this node may change it.
+
+        With `advance`, also store the metadata log's position, which shuts out older copies.
+        """
         try:
-            await self._check()
+            await self._check(advance)
         except MillweirError as error:
             if isinstance(error, ForeignPrefix):
                 self._first_answer.fail(error)
@@ -123,10 +141,10 @@ class Tenancy:
         self._first_answer.resolve(None)
         return self.problem is None
 
-    def fence(self) -> None:
-        """An object of a later generation was seen."""
+    def fence(self, by: str = "a restored cluster") -> None:
+        """Stop changing the bucket for good, as on seeing an object of a later generation."""
         if not self.is_fenced:
-            self.is_fenced = True
+            self._fenced_by = f"{by} has taken over {self._store.url}"
             _log.error(
                 "%s; this node no longer writes or deletes there, and keeps its local data",
                 self.problem,
@@ -137,45 +155,94 @@ class Tenancy:
         brokers = self._env.image.brokers.values()
         differences = (
             f"remote.storage.url is {url} here and {each.bucket or 'unset'} on node {each.id}; "
-            "give every node the same"
+            "restart every node with the same"
             for each in brokers
             if not each.fenced and each.bucket != url
         )
         found = next(differences, None)
         if found and not self._disagreement:
             _log.error("uploads wait, and local data is kept: %s", found)
+        elif self._disagreement and not found:
+            _log.info("every live node now has %s, and uploads go on", url)
         self._disagreement = found
 
-    async def _check(self) -> None:
-        env, image, url = self._env, self._env.image, self._store.url
+    def compare_token(self, controllers: str) -> None:
+        """One URL can name two stores: a directory that is not shared, or another endpoint."""
+        if self.token in (None, controllers):
+            self._other_store = None
+        elif self._other_store is None:
+            self._other_store = (
+                f"this node and the controller find different objects at {self._store.url}; if "
+                "that lasts, give all nodes the same endpoint, or a directory that they share"
+            )
+            _log.error("uploads wait, and local data is kept: %s", self._other_store)
+            self.doubt()
+
+    async def _check(self, advance: bool) -> None:
+        image = self._env.image
         assert image.cluster_id is not None
         if self.is_fenced:
             return
         if not self._is_probed:
             await self._store.run(_probe)
             self._is_probed = True
-        own = Owner(image.cluster_id, image.generation, f"{env.random.getrandbits(64):016x}")
-        owner = await self._store.run(partial(_read_or_claim, own))
-        if owner.cluster_id != own.cluster_id:
+        token = f"{self._env.random.getrandbits(64):016x}"
+        own = self._at_present(Owner(image.cluster_id, image.generation, token))
+        while True:
+            owner, version = await self._store.run(partial(_read_or_claim, own))
+            await self._require_own(owner)
+            if self.is_fenced:
+                return
+            new = self._at_present(owner)
+            is_due = owner.is_challenged or new.term != owner.term or (advance and new != owner)
+            swap = partial(swap_owner, owner=new, expected=version)
+            if not is_due or await self._store.run(swap) is not None:
+                return self._open(owner, is_new=owner.token == token)
+
+    def _at_present(self, owner: Owner) -> Owner:
+        image = self._env.image
+        term = image.term_at(image.position)
+        return replace(owner, position=image.position, term=term, is_challenged=False)
+
+    async def _require_own(self, owner: Owner) -> None:
+        """Raise, or fence this node, unless `cluster.json` is this very cluster's."""
+        image, url = self._env.image, self._store.url
+        if owner.cluster_id != image.cluster_id:
             raise ForeignPrefix(
                 f"{url} holds the history of cluster {owner.cluster_id}, and this is cluster "
-                f"{own.cluster_id}; give remote.storage.url another prefix, or bring that "
-                "cluster back with `millweir cluster restore`"
+                f"{image.cluster_id}; give remote.storage.url another prefix, or bring that "
+                "cluster back into an empty directory with `millweir cluster restore`"
             )
-        if owner.generation > own.generation:
+        if owner.generation > image.generation:
             return self.fence()
-        if owner.generation < own.generation:
+        if owner.generation < image.generation:
             raise BucketError(
                 f"{url} is as it was before this cluster was restored; put back its newer "
                 "objects, or give remote.storage.url another prefix"
             )
+        if owner.position > image.position and not await self._catch_up():
+            raise BucketError(f"the metadata store does not answer, so {url} can't be checked")
+        if not image.continues(owner.position, owner.term):
+            self.fence("another copy of this cluster")
+            raise ForeignPrefix(
+                f"{url} is ahead of this cluster's metadata, so it belongs to another copy of this "
+                "cluster, or these disks were put back; use `millweir cluster restore`, or a "
+                "prefix that was copied with the disks. To give up the bucket's newer records "
+                f"instead, stop the other copy and delete {url}/{OWNER_KEY}"
+            )
+
+    def _open(self, owner: Owner, *, is_new: bool) -> None:
+        url = self._store.url
         if self.token not in (None, owner.token):
             _log.error("%s was emptied or replaced; uploading again what the disks hold", url)
+            self._other_store = None
             self._on_replaced()
-        elif owner.token == own.token and image.topics:
+        elif is_new and self._env.image.topics:
             _log.warning("%s has no history of this cluster; uploading what the disks hold", url)
         elif self._failures:
             _log.info("%s answers again, and uploads go on", url)
+        elif self.token is None:
+            _log.info("this cluster's history and backup are at %s", url)
         self.token, self._failure, self._failures = owner.token, None, 0
 
 
@@ -183,7 +250,7 @@ def _probe(bucket: Bucket) -> None:
     require_conditional_writes(bucket, PROBES)
 
 
-def _read_or_claim(own: Owner, bucket: Bucket) -> Owner:
-    while (found := bucket.get(OWNER_KEY)) is None:
-        bucket.swap(OWNER_KEY, encode_owner(own), None)
-    return decode_owner(found.data)
+def _read_or_claim(own: Owner, bucket: Bucket) -> tuple[Owner, str]:
+    while (found := read_owner(bucket)) is None:
+        swap_owner(bucket, own, None)
+    return found

@@ -219,7 +219,7 @@ class Upload:
             whole = manifest
             manifest = await self._manifest.run(lambda at: pieces.trimmed(whole, at.page, start))
         if max(manifest.end, replica.start_offset) < replica.log.start_offset:
-            self._manifest.refuse_gap(manifest.end)
+            manifest = await self._manifest.close_gap(manifest)
         manifest = replace(manifest, is_tiered=manifest.is_tiered or replica.log.config.is_tiered)
         is_behind = manifest.end < replica.high_watermark
         if is_behind and (self._is_overdue(manifest) or self._has_full_piece(manifest)):
