@@ -15,9 +15,8 @@ from tools.peer.jars import BUILD, PeerUnavailable, libs
 LEGEND = """
 Each figure is the median of the runs, with the lowest and the highest. Ratio is millweir / Kafka.
 Broker CPU is millweir's / Kafka's, for one run. Neither side waits for the disk, but in the last
-column, which is millweir with flush.on.ack=auto. For avro_to_arrow the peer is fastavro.
-For sql_last_minute it is millweir with a tenth of the history.
-For topic_to_iceberg it is confluent-kafka with pyiceberg."""
+column, which is millweir with flush.on.ack=auto. Some rows have another peer in Kafka's place:
+docs/performance.md names it, under "Beside other tools" and "Beside itself"."""
 
 
 def main() -> None:

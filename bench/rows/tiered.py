@@ -38,6 +38,7 @@ PROMPT = {"remote.storage.max.lag.ms": 2000, "log.retention.check.interval.ms": 
 @scenario(
     Row("produce_tiered", "MB/s", "higher", goal=0.85),
     Row("produce_tiered_with_store", "MB/s", "higher"),
+    Row("produce_tiered_burst", "MB/s", "higher"),
     nodes=0,
     runs=3,
     warmups=0,
@@ -46,7 +47,8 @@ def uploads(side: Side) -> dict[str, Sample]:
     """The clock runs until all but the last piece of each partition is in the bucket.
 
     A real store has its own machines. So the first row takes off the time for which this one's
-    work would fill all the cores, and the second row takes off nothing.
+    work would fill all the cores, and the second row takes off nothing. The third is what the
+    producer itself sees, with uploads still to come.
     """
     is_on, server = side.name != "kafka", psutil.Process(store().pid)
     with (
@@ -55,7 +57,8 @@ def uploads(side: Side) -> dict[str, Sample]:
     ):
         load = Load(side, topic, PARTITIONS, side.scaled(600_000), RECORD_BYTES)
         store_s, node_s = -sum(server.cpu_times()[:2]), -side.cpu_seconds()
-        seconds = load.megabytes / load.produce().value
+        burst = load.produce()
+        seconds = load.megabytes / burst.value
         if is_on:
             piece_records = REMOTE_STORAGE_PIECE_BYTES.default // RECORD_BYTES
             seconds += _seconds_until(side, topic, EARLIEST_PENDING_UPLOAD, piece_records)
@@ -66,6 +69,7 @@ def uploads(side: Side) -> dict[str, Sample]:
     return {
         "produce_tiered": Sample(load.megabytes / own_seconds, node_s),
         "produce_tiered_with_store": Sample(load.megabytes / seconds, node_s),
+        "produce_tiered_burst": burst,
     }
 
 
