@@ -3,6 +3,7 @@
 import pytest
 
 import millweir
+from millweir.cli.main import main
 from tests.support.waiting import wait_until
 from tests.system.faults.rig import TOPIC, send_once
 from tests.system.faults.test_tiering import PROMPT, TIERED, is_off_the_disk
@@ -32,3 +33,13 @@ def test_a_read_that_the_bucket_fails_does_not_blame_the_disk_alone(tiered, tmp_
     for start in ("start", "1h"):
         error = tiered.error("consume", TOPIC, "--from", start, "--to", "end")
         assert "its disk or its bucket; its log says why" in error
+
+
+def test_a_dry_run_shows_the_backup_of_a_running_cluster(tiered, tmp_path, capsys):
+    def shown():
+        with pytest.raises(SystemExit):
+            main(["cluster", "restore", "--from", str(tmp_path), "--dry-run"])
+        return [line.split() for line in capsys.readouterr().out.splitlines()]
+
+    wait_until(lambda: [TOPIC, "0", "0", "1", "bucket", "-"] in shown(), "a point with the record")
+    assert ["ACLs", "0"] in shown()

@@ -27,8 +27,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def print_fields(fields: Mapping[str, object]) -> None:
     """The facts about one thing, one a line."""
-    first, *rest = ((name.replace("_", " ").capitalize(), cell(v)) for name, v in fields.items())
+    first, *rest = ((_label(name), cell(v)) for name, v in fields.items())
     print_table(first, rest)
+
+
+def _label(name: str) -> str:
+    return "ACLs" if name == "acls" else name.replace("_", " ").capitalize()
 
 
 def print_section(rows: Sequence[Mapping[str, object]]) -> None:
