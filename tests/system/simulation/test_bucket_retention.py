@@ -2,6 +2,7 @@
 
 import pytest
 
+from millweir.history.chain import Page
 from millweir.protocol.messages.delete_topics import DeleteTopicsRequest
 from millweir.records.build import Record, build_batch
 from tests.system.simulation import requests
@@ -17,6 +18,19 @@ async def tiered_away(stage, shelf, configs=None, count=60):
 
 def starts(stage):
     return {stage.replica(each).start_offset for each in stage.cast}
+
+
+def test_records_are_deleted_up_to_the_middle_of_a_page():
+    async def scene(stage, shelf):
+        await stage.create(stage.cast[:1], TIERED)
+        await shelf.write(80, size=300)
+        await shelf.until_stored()
+        start = next(each for each in shelf.manifest.chain if isinstance(each, Page)).first + 5
+        await shelf.delete_before(start)
+        await shelf.until(lambda: shelf.manifest.start == start and not shelf.orphans())
+        assert shelf.values() == shelf.written[start:] == await stage.values()
+
+    play(scene, layout="ab", settings={"remote.storage.piece.bytes": "400"})
 
 
 def test_records_leave_the_bucket_when_they_have_been_there_for_retention_ms():

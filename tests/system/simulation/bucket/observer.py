@@ -69,7 +69,8 @@ class BucketObserver(Observer):
         """Whether survivors have had the time to learn of that."""
         self._point_topics = {}
         self._dropped_at = {}
-        self._sound = set()
+        self._held = {}
+        """For each object that has passed its checks, the keys of those below it."""
         self._high_watermarks = defaultdict(int)
         self._ends = defaultdict(int)
 
@@ -153,28 +154,33 @@ class BucketObserver(Observer):
             committed = self._high_watermarks[place]
             _IS_THE_LOG.require(new.end <= committed, f"{name} ends past {committed}")
             compacts = log_config(Settings(), topic).compacts
-            named = set(self._check_chain(folder, new.chain, compacts))
+            named = self._check_chain(folder, new.chain, compacts)
             self._check_reach(topic, place[1])
         for key in self.named.get(place, named) - named:
             self._dropped_at[key] = self._world.clock.now
         self.named[place] = named
 
     def _check_chain(self, folder, chain, compacts):
-        """Yields its objects' keys."""
+        """Returns its objects' keys."""
+        keys = set()
         for before, after in pairwise(chain):
-            _IS_THE_LOG.require(before.end == after.first, f"a gap from {before} to {after}")
+            _IS_THE_LOG.require(before.end == after.first, f"a gap before {after.name}")
         for entry in chain:
             key = folder.key(entry.name)
             _IS_THE_LOG.require(key in self.bucket.objects, f"{key} is named, and not there")
-            yield key
-            if isinstance(entry, Page):
-                held = folder.page(entry)
-                bounds = held[0].first, held[-1].end
-                _IS_THE_LOG.require(bounds == (entry.first, entry.end), f"{key} holds {bounds}")
-                yield from self._check_chain(folder, held, compacts)
-            elif key not in self._sound:
-                self._check_piece(folder, entry, compacts)
-                self._sound.add(key)
+            if key not in self._held:
+                self._held[key] = self._check_entry(folder, entry, compacts)
+            keys |= {key, *self._held[key]}
+        return keys
+
+    def _check_entry(self, folder, entry, compacts):
+        if not isinstance(entry, Page):
+            self._check_piece(folder, entry, compacts)
+            return ()
+        held = folder.page(entry)
+        bounds = held[0].first, held[-1].end
+        _IS_THE_LOG.require(bounds == (entry.first, entry.end), f"{entry} holds {bounds}")
+        return self._check_chain(folder, held, compacts)
 
     def _check_piece(self, folder, piece, compacts):
         key, offset = folder.key(piece.name), piece.first

@@ -1,5 +1,7 @@
 """Known ways to get tiering and backups wrong, each planted in the real code by a monkeypatch."""
 
+from msgspec.structs import replace
+
 from millweir.history.folder import Folder
 from millweir.history.manifest import encode_manifest
 from millweir.protocol.errors import ErrorCode, KafkaError
@@ -11,6 +13,7 @@ from millweir.server.node.fetch.delayed_fetch import DelayedFetch
 from millweir.server.node.fetch.history_skips import HistorySkips
 from millweir.server.node.history import downloader, retention, sweep
 from millweir.server.node.history.garbage import Garbage
+from millweir.server.node.history.leader_manifest import LeaderManifest
 from millweir.server.node.history.tenancy import Tenancy
 from millweir.server.node.history.time_search import HistorySearch
 from millweir.server.pending import Pending
@@ -42,12 +45,8 @@ def not_reading_an_upload_back(patch):
     patch.setattr(Folder, "put", lambda self, name, data: self.bucket.put(self.key(name), data))
 
 
-def writing_a_manifest_without_a_condition(patch):
-    def overwrite(folder, manifest, _):
-        folder.bucket.put(folder.key("manifest"), encode_manifest(manifest))
-        return folder.manifest().version
-
-    patch.setattr(Folder, "swap", overwrite)
+def starting_the_chain_afresh_after_an_election(patch):
+    patch.setattr(LeaderManifest, "_fitted", lambda _, found: Pending.of(replace(found, chain=())))
 
 
 def sweeping_up_a_later_writers_objects(patch):
@@ -109,5 +108,9 @@ def compacting_past_the_point(patch):
 
 
 def ignoring_a_restore(patch):
+    def overwrite(folder, manifest, _):
+        folder.bucket.put(folder.key("manifest"), encode_manifest(manifest))
+        return folder.manifest().version
+
+    patch.setattr(Folder, "swap", overwrite)
     patch.setattr(Tenancy, "fence", lambda _: None)
-    writing_a_manifest_without_a_condition(patch)

@@ -23,12 +23,12 @@ SURVIVOR = Invariant.A_SURVIVOR_CHANGES_NOTHING
 
 # With a seed that is known to catch it, and the layout, workloads and fault of that run.
 CASES = [
-    (planted.forgetting_aborts_in_later_pieces, READ, 1, "a", "", "cut_bucket"),
+    (planted.forgetting_aborts_in_later_pieces, READ, 4, "a", "", "cut_bucket"),
     (planted.searching_only_the_disk_by_time, READ, 1, "a", "", "kill"),
     (planted.freeing_the_disk_before_the_upload, UPLOAD, 0, "a", "", "flaky_bucket"),
     (planted.moving_the_start_with_the_local_start, START, 0, "a", "", "kill"),
     (planted.not_reading_an_upload_back, CHAIN, 0, "a", "", "noisy_bucket"),
-    (planted.writing_a_manifest_without_a_condition, FORWARDS, 10, "a", "", "flaky_bucket"),
+    (planted.starting_the_chain_afresh_after_an_election, FORWARDS, 1, "a", "", "kill"),
     (planted.sweeping_up_a_later_writers_objects, GARBAGE, 0, "a", "", "jump_clock"),
     (planted.never_deleting_garbage, CATCH_UP, 0, "a", "", "kill"),
     (planted.copying_history_to_a_new_replica, TAIL, 0, "abc", "", "jump_clock"),

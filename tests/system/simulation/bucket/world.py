@@ -4,11 +4,20 @@
 over -> clusters are restored from the bucket as it was at random moments
 """
 
+from contextlib import ExitStack
 from unittest.mock import patch
 
+from millweir.history import chain
 from millweir.history.names import PIECE, Writer, partition_directory
 from millweir.server.node.backup import takeover
-from millweir.server.node.history import deleted_topics, upload
+from millweir.server.node.history import (
+    deleted_topics,
+    leader_manifest,
+    local_runs,
+    pieces,
+    sweep,
+    upload,
+)
 from millweir.server.tasks import Every, sleep, spawn
 from tests.system.backup.simulated import Source, next_point
 from tests.system.simulation import objects
@@ -19,8 +28,17 @@ from tests.system.simulation.bucket.restores import restore
 from tests.system.simulation.violation import Invariant, Violation
 from tests.system.simulation.world import World
 
-SWEEP_INTERVAL_MS = 4000
-"""In place of a day, or an hour for deleted topics."""
+SWEEPS = ((upload, "SWEEP_INTERVAL_MS", 4000), (deleted_topics, "SWEEP_INTERVAL_MS", 4000))
+"""In place of a day and an hour."""
+SMALL_LIMITS = (
+    (chain, "PAGE_ENTRIES", 3),
+    (chain, "UNSEALED_PIECES", 1),
+    (pieces, "MAX_BLOCK_BYTES", 300),
+    (sweep, "MAX_LISTED", 40),
+    (local_runs, "MAX_SPANS", 2),
+    (leader_manifest, "MAX_UNNEEDED", 10),
+)
+"""Every third seed has most of these, so that a few seconds make pages of pages, and so on."""
 CATCH_UP_MS = 30_000
 RESTORED_LAYOUTS = ("a", "a", "ab", "abc")
 
@@ -46,11 +64,15 @@ class BucketWorld(World):
         return self.workloads[topic].removable(end) if topic in ("history", "retention") else 0
 
     def run(self, *, faults=None):
-        with (
-            patch.object(upload, "SWEEP_INTERVAL_MS", SWEEP_INTERVAL_MS),
-            patch.object(deleted_topics, "SWEEP_INTERVAL_MS", SWEEP_INTERVAL_MS),
-        ):
+        random = self.random_for("limits")
+        limits = [each for each in SMALL_LIMITS if self.seed % 3 == 0 and random.random() < 0.7]
+        with ExitStack() as patches:
+            for limit in (*SWEEPS, *limits):
+                patches.enter_context(patch.object(*limit))
             super().run(faults=faults)
+            self._restore_moments()
+
+    def _restore_moments(self):
         layouts = [each for each in RESTORED_LAYOUTS if len(each) != len(self.layout)]
         for _ in range(self._restores):
             now = self._random.choice(list(self._moments))

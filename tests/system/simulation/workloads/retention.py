@@ -43,7 +43,9 @@ class Retention(Workload):
     async def check(self):
         client = self.client()
         records = await requests.read_all(client, TOPIC, 0)
-        end, _ = await requests.offset_at(client, TOPIC, 0, requests.LATEST)
+        end = 0
+        if self._by_size:
+            end, _ = await requests.offset_at(client, TOPIC, 0, requests.LATEST)
         self.ledger.check_complete(records, self.removable(end))
 
     def removable(self, end):
