@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+from millweir.buckets.address import FORMS, is_remote
 from millweir.buckets.bucket import Bucket
 from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
@@ -31,15 +34,15 @@ class ThreadedObjects:
         self, url: str, call_from_thread: Callable[[Callable[[], object]], object]
     ) -> None:
         if "://" not in url:  # A relative path would be another place on each node.
-            raise MillweirError(
-                f"{REMOTE_STORAGE_URL.name} takes s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, "
-                "az://CONTAINER/PREFIX or file:///DIRECTORY"
-            )
+            raise MillweirError(f"{REMOTE_STORAGE_URL.name} takes {FORMS}")
         _share_one_heap()
         self._bucket = open_bucket(
             url, REMOTE_STORAGE_URL.name, patience_s=PATIENCE_S, reads_back=True
         )
         self.url = self._bucket.url
+        if not is_remote(url):  # It will hold every record, and the users' credentials.
+            with suppress(OSError):  # The uploads say what is wrong with it.
+                Path(self.url).mkdir(0o700, parents=True, exist_ok=True)
         self._call_from_thread = call_from_thread
         self._threads = DiskThreads(limit=MAX_THREADS)
         self._gentle_threads = DiskThreads(_NICENESS, MAX_THREADS)

@@ -1,4 +1,4 @@
-"""The consistent cut: an offset in every partition, such that nothing below lacks its cause.
+"""The consistent cut: picks an offset in every partition, to which a restore can go back safely.
 
 The partitions are read in stages, each after the one that depends on it:
 
@@ -139,7 +139,7 @@ class Cut:
         return Reach(stale_ms=0)
 
     async def _require_no_commits(self, absent: list[PartitionKey]) -> None:
-        """Compaction spares the coordinators' records since the last point, so they would know."""
+        """Raise if a transaction has committed to one of these partitions since the last point."""
         topic = self._image.topics.get(TRANSACTIONS_TOPIC)
         if topic is None:
             return

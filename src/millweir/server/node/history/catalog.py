@@ -1,4 +1,4 @@
-"""Where a partition's offsets lie in the bucket: its manifest, pages and indexes, within a budget.
+"""A bounded cache of manifests, pages and piece indexes, which say where an offset is stored.
 
 A remembered manifest serves only for offsets that were tiered, and had left the disk, when it was
 read: a new leader may still cut off the rest. Its objects may have been replaced since, so a reader

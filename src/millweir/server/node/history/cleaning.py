@@ -16,7 +16,7 @@ from millweir.server.node.history.transfer import Transfer
 
 
 def is_cleaner(checkpoint: CleanerCheckpoint, manifest: Manifest) -> bool:
-    """Whether the log has shed records that the chain has, and the chain reaches past them."""
+    """Whether compaction has removed local records that the bucket's stable pieces still hold."""
     if not manifest.start < checkpoint.cleaned <= manifest.tiered_end:
         return False
     theirs, own = manifest.first_leftover, checkpoint.first_leftover

@@ -1,10 +1,10 @@
 """Removes deleted topics from the bucket. The controller does, so it needs no replica of theirs.
 
-    a manifest of no topic ──swap──> marked as deleted ──the delay──> its objects go, and then it
+    a deleted topic's manifest ──swap──> marked ──the delay──> its objects are deleted, itself last
 
 Invariants:
-- A topic counts as deleted only by metadata that is as new as its manifest's writer had.
-- The mark is a swap, so it shuts out a late leader, and loses to a restore.
+- A topic counts as deleted only if this node's metadata is as new as that of the manifest's writer.
+- Marking is a compare-and-swap: a deposed leader's write fails after it, and it after a restore's.
 - A topic stays while the newest backup point names it.
 """
 
@@ -121,6 +121,6 @@ class DeletedTopics:
 
 
 def _remove_probes(before_ms: int, bucket: Bucket) -> None:
-    """Those that a node was killed over, or that the store failed."""
+    """Delete the test objects of nodes that died, or lost the store, while starting."""
     old = (each.key for each in bucket.list(PROBES) if each.modified_ms < before_ms)
     bucket.delete(filter(PROBE_KEY.fullmatch, old))

@@ -1,4 +1,4 @@
-"""Deletes the objects that a manifest has stopped naming, once readers have had their time.
+"""Deletes objects `remote.storage.delete.delay.ms` after their manifest stopped listing them.
 
 The queue is only in memory. What a restart or a full queue forgets, a sweep finds again.
 """
@@ -36,7 +36,7 @@ class Garbage:
         self._queue.extend((now_ms, key) for key in keys)
 
     def forget(self, directory: str = "") -> None:
-        """For a bucket that was put back, whose manifests may name them again."""
+        """Cancel the deletions there: a manifest that was put back may list those objects again."""
         self._queue = deque(each for each in self._queue if not each[1].startswith(directory))
 
     async def delete_due(self) -> None:

@@ -1,4 +1,4 @@
-"""A leader's hold on its partition's manifest: reads it, fits it to the log, and swaps it.
+"""A leader's copy of its partition's manifest: loads it, checks it against the log, and updates it.
 
     unloaded ──read, and fit to the log──> loaded ──a swap that wins──> loaded
         └──── a swap that lost or got no answer; a bucket that was replaced ────┘
@@ -121,7 +121,7 @@ class LeaderManifest:
         await self.commit(await self._fitted(found), found)
 
     async def _fitted(self, found: Manifest) -> Manifest:
-        """Cut to what the log agrees with."""
+        """The manifest without the records on which it and the local log disagree."""
         replica = self._replica
         replica.log.learn_epochs(found.epochs, found.end)
         end = agreed_end(replica.log, found)
@@ -163,13 +163,14 @@ class LeaderManifest:
         raise Stuck(
             f"offsets {end} to {start - 1} of {replica} were only in the bucket, and "
             f"{self._context.store.url} lacks them, so nothing more of it is uploaded; put back "
-            f"the objects or the earlier remote.storage.url, or delete the records before {start}"
+            f"the objects or the earlier remote.storage.url, or give them up with "
+            f"`millweir topic trim {replica.topic} --partition {replica.index} --before {start}`"
         )
 
     # Changing
 
     async def commit(self, new: Manifest, old: Manifest | None = None) -> None:
-        """Swap, if that tells the bucket anything."""
+        """Store the new manifest, unless it differs in nothing that a reader needs."""
         old = old or self.loaded()
         is_copied = not self._replica.log.config.remote_log_copy_disable
         if new != old and (new.chain or old.chain or (is_copied and new.start != old.start)):

@@ -128,7 +128,7 @@ def agreed_end(log: Log, manifest: Manifest) -> int:
 
 
 class Backlog:
-    """A log's bytes from an offset on. It counts too many, rather than wait for the disk."""
+    """Counts a log's bytes from an offset on. It overestimates rather than wait for the disk."""
 
     __slots__ = ("_log", "_place", "_position")
 

@@ -1,8 +1,8 @@
-"""Copies a stretch of the local log into new pieces. Nothing names them until a manifest does.
+"""Uploads a range of the local log as new pieces. The caller then adds them to the manifest.
 
 Pieces are built one after another, since each needs the producer state of the one before, and are
-stored at the same time. A small one takes in the small ones before it, as digits carry in a
-counter: so a trickle leaves few objects, and a byte is uploaded only a few times.
+stored at the same time. A new piece is merged with the last ones if they are at most twice its
+size. So a slow topic leaves few objects, and each byte is uploaded only a few times.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Transfer(NamedTuple):
     """A broken entry that nothing can replace."""
 
     async def extend(self, chain: Chain, first: int, limit: int, *, whole: bool) -> Chain:
-        """Add pieces from `first` towards `limit`. If `whole`, leave a rest that fills none."""
+        """Add pieces from `first` towards `limit`. If `whole`, only full-sized ones."""
         context, replica = self.context, self.replica
         disk, piece_bytes = context.env.disk, context.env.settings[REMOTE_STORAGE_PIECE_BYTES]
         state, stable = None, replica.last_stable_offset

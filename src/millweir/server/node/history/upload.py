@@ -1,4 +1,4 @@
-"""One leadership's uploads of a partition: what is due, done in rounds, one at a time.
+"""A leader's uploads of one partition (KIP-405's copy task), in rounds that never overlap.
 
     a round:  read the manifest ─> mend ─> retention ─> new records ─> compaction ─> sweep
               (each only if it is due; each stores its objects first, and then swaps the manifest)
@@ -19,23 +19,22 @@ from msgspec.structs import replace
 
 from millweir.backoff import delay_after
 from millweir.buckets.bucket import BucketError
-from millweir.history.chain import Entry
 from millweir.history.manifest import Manifest
 from millweir.protocol.errors import KafkaError
 from millweir.records.errors import BadBatch
 from millweir.server.log.config import NEVER
 from millweir.server.metadata.settings.history import (
-    REMOTE_STORAGE_DELETE_DELAY_MS,
     REMOTE_STORAGE_MAX_LAG_MS,
     REMOTE_STORAGE_PIECE_BYTES,
 )
-from millweir.server.node.history import pieces, retention, sweep
+from millweir.server.node.history import pieces, retention
 from millweir.server.node.history.cleaning import Cleaning, is_cleaner
 from millweir.server.node.history.context import UploadContext
 from millweir.server.node.history.leader_manifest import LeaderManifest, Overtaken, Stuck
 from millweir.server.node.history.local_runs import Backlog
 from millweir.server.node.history.pieces import BrokenEntry
 from millweir.server.node.history.transfer import Transfer
+from millweir.server.node.history.upkeep import Upkeep
 from millweir.server.replica.replica import Replica
 
 _log = logging.getLogger(__name__)
@@ -44,7 +43,6 @@ SWEEP_INTERVAL_MS = 24 * 60 * 60 * 1000
 _LAG_SHARE = 0.75
 """Of `remote.storage.max.lag.ms`, for which a record may wait for others to join it."""
 _FIRST_RETRY_MS = 100
-_SWEEP_RETRY_MS = 60_000
 _QUIET_FAILURES = 2
 
 
@@ -64,20 +62,15 @@ class Upload:
     def __init__(self, context: UploadContext, replica: Replica) -> None:
         self._context = context
         self._replica = replica
-        self._manifest = LeaderManifest(context, replica, self._sweep_soon)
+        self._manifest = LeaderManifest(context, replica, lambda: self._upkeep.sweep_soon())
+        self._upkeep: Upkeep = Upkeep(context, replica, self._manifest, SWEEP_INTERVAL_MS)
         self._backlog = Backlog(replica.log)
         self.wanted = 0
         self._waiting_since_ms: float | None = None
         self._cleaning: Cleaning | None = None
-        self._broken: Entry | None = None
-        self._lost: Entry | None = None
-        """A broken one that the local log can't replace."""
-        self._sweep_at_ms = float(NEVER)
-        self._sweep_after = ""
         self._error: str | None = None
         self._failures = 0
         self._retry_at_ms = 0.0
-        self._sweep_soon()
 
     @property
     def is_current(self) -> bool:
@@ -96,7 +89,7 @@ class Upload:
             manifest.size if manifest else 0,
             self._backlog.size_from(manifest.end if manifest else 0) if is_behind else 0,
             0 if since_ms is None else round(self._now_ms() - since_ms),
-            self._context.tenancy.problem or self._error or self._describe_loss(),
+            self._context.tenancy.problem or self._error or self._upkeep.describe_loss(),
         )
 
     def cleaned_end(self) -> int:
@@ -109,7 +102,7 @@ class Upload:
 
     def unload(self) -> None:
         self._manifest.value = None
-        self._sweep_soon()
+        self._upkeep.sweep_soon()
 
     # Whether a round is due
 
@@ -128,7 +121,7 @@ class Upload:
             manifest is None
             or self._failures > 0
             or self._cleaning is not None
-            or now_ms >= self._sweep_at_ms
+            or self._upkeep.is_sweep_due
             or self._is_overdue(manifest)
             or self._has_full_piece(manifest)
             or self._start_for(manifest) != manifest.start
@@ -146,7 +139,7 @@ class Upload:
         )
 
     def _is_late(self) -> bool:
-        """Uploads leave the processors to clients, until the backup's promise is at stake."""
+        """Whether half the allowed lag is gone. Until then uploads run at a low priority."""
         lag_ms = self._context.env.settings[REMOTE_STORAGE_MAX_LAG_MS]
         since_ms = self._waiting_since_ms
         return since_ms is not None and self._now_ms() - since_ms >= lag_ms / 2
@@ -163,6 +156,8 @@ class Upload:
             unsent = self._backlog.size_from(manifest.end) if log.config.retention_bytes >= 0 else 0
             now_ms = self._context.env.clock.wall_ms()
             start = max(start, retention.retained_from(manifest, log.config, now_ms, unsent))
+            if retention.gives_up_history(log.config):
+                start = max(start, log.start_offset)
         return start
 
     def _needs_cleaning(self, manifest: Manifest) -> bool:
@@ -179,12 +174,12 @@ class Upload:
             await self._work()
         except Overtaken:
             self._retry_at_ms = self._now_ms() + _FIRST_RETRY_MS
-            self._sweep_soon()
+            self._upkeep.sweep_soon()
         except (BucketError, BadBatch, KafkaError, OSError) as error:
             self._note_failure(error)
         else:
             self._error, self._failures = None, 0
-            if self._broken is not None:
+            if self._upkeep.broken is not None:
                 self._failures = 1  # so that it is mended at once
 
     def _note_failure(self, error: Exception) -> None:
@@ -192,7 +187,7 @@ class Upload:
         self._failures += 1
         delay_ms = delay_after(self._failures, _FIRST_RETRY_MS, lag_ms / 2)
         self._retry_at_ms = self._now_ms() + delay_ms
-        self._sweep_soon()
+        self._upkeep.sweep_soon()
         self._context.tenancy.doubt()
         is_lasting = self._failures > _QUIET_FAILURES and self.is_current
         if isinstance(error, Stuck):
@@ -201,16 +196,19 @@ class Upload:
         elif is_lasting:
             self._context.tenancy.report(f"can't upload {self._replica}", error)
         if isinstance(error, BrokenEntry) and is_lasting:  # Once may be damage on the way.
-            self._broken = error.entry
+            self._upkeep.broken = error.entry
         self._error = str(error)
 
     async def _work(self) -> None:
         known = self.manifest
-        if known is None or self._is_sweep_beginning() or self._manifest.opts_out(known):
+        is_sweep_beginning = self._upkeep.is_sweep_beginning and self._cleaning is None
+        if known is None or is_sweep_beginning or self._manifest.opts_out(known):
             self._cleaning = None
             await self._manifest.load()
-        if self._broken is not None:
-            await self._mend(self._broken)
+        if (broken := self._upkeep.broken) is not None:
+            if self._upkeep.can_mend(broken):
+                self._cleaning = None
+            await self._upkeep.mend(broken)
         manifest, replica = self._manifest.loaded(), self._replica
         start = self._start_for(manifest)
         if (reached := min(start, replica.high_watermark)) > replica.start_offset:
@@ -227,31 +225,8 @@ class Upload:
         else:
             await self._manifest.commit(manifest)
         await self._clean()
-        if self._now_ms() >= self._sweep_at_ms and self._cleaning is None:
-            await self._sweep()
-
-    async def _mend(self, entry: Entry) -> None:
-        manifest, replica, self._broken = self._manifest.loaded(), self._replica, None
-        first, key = max(entry.first, manifest.start), self._manifest.key(entry.name)
-        if replica.log.start_offset <= first < entry.end <= manifest.end:
-            _log.error("%s is missing or damaged in the bucket; uploading it again", key)
-            self._cleaning, self._sweep_at_ms = None, 0
-            transfer = Transfer(self._context, replica, self._manifest.writer)
-            chain = await transfer.mend(manifest.chain, entry, first)
-            await self._manifest.commit(replace(manifest, chain=chain))
-        elif first < entry.end and entry != self._lost:
-            self._lost = entry
-            _log.error("%s", self._describe_loss())
-
-    def _describe_loss(self) -> str | None:
-        lost = self._lost
-        if lost is None or lost.end <= self._replica.start_offset:
-            return None
-        key = self._manifest.key(lost.name)
-        return (
-            f"offsets {lost.first} to {lost.end - 1} of {self._replica} are missing or damaged in "
-            f"the bucket, and not on its leader's disk; put back {key}"
-        )
+        if self._upkeep.is_sweep_due and self._cleaning is None:
+            await self._upkeep.sweep()
 
     async def _append(self, manifest: Manifest) -> None:
         replica, began_ms = self._replica, self._now_ms()
@@ -261,12 +236,15 @@ class Upload:
         limit, whole = replica.high_watermark, not self._is_overdue(manifest)
         context = self._context._replace(gently=not self._is_late())
         for merge_from in (self._cleaning.end if self._cleaning else 0, NEVER):
-            transfer = Transfer(context, replica, self._manifest.writer, merge_from, self._lost)
+            transfer = Transfer(
+                context, replica, self._manifest.writer, merge_from, self._upkeep.lost
+            )
             chain = await transfer.extend(manifest.chain, manifest.end, limit, whole=whole)
             longer = replace(manifest, chain=chain)
             if longer.tiered_end >= manifest.tiered_end:
                 break
-            self._sweep_soon()  # A merge took in more than a long transaction lets it make stable.
+            # The merge would lower the tiered end, since a transaction is open. Try without it.
+            self._upkeep.sweep_soon()
         await self._manifest.commit(longer)
         if longer.end >= limit:
             self._waiting_since_ms = began_ms if replica.high_watermark > limit else None
@@ -276,7 +254,7 @@ class Upload:
         transfer = Transfer(self._context, replica, self._manifest.writer)
         if self._cleaning is not None and self._cleaning.reached < manifest.start:
             self._cleaning = None  # Retention has overtaken it.
-            self._sweep_soon()
+            self._upkeep.sweep_soon()
         if self._cleaning is None and self._needs_cleaning(manifest):
             checkpoint = self._context.cleaner_checkpoint(replica)
             self._cleaning = await Cleaning.begin(transfer, manifest, checkpoint)
@@ -288,36 +266,6 @@ class Upload:
                     self._cleaning = None
             if cleaned is not None:
                 await self._manifest.commit(cleaned)
-
-    async def _sweep(self) -> None:
-        manifest, garbage, after = self._manifest.loaded(), self._context.garbage, self._sweep_after
-        if garbage.is_full:
-            self._sweep_at_ms = self._now_ms() + _SWEEP_RETRY_MS
-            return
-        if not after:
-            self._lost = None  # It may have been put back.
-        chain, writer = manifest.chain, self._manifest.writer
-        found = sweep.Findings([], None, "")
-        if self._manifest.exists:
-            found = await self._manifest.run(
-                lambda folder: sweep.compare(folder, chain, writer, after)
-            )
-        self._broken = found.missing
-        if found.orphans and found.missing is None:
-            await self._manifest.swap(manifest, manifest)
-            self._manifest.discard(found.orphans)
-        self._sweep_after = found.after
-        if not found.after:
-            self._sweep_at_ms = self._now_ms() + SWEEP_INTERVAL_MS
-
-    def _is_sweep_beginning(self) -> bool:
-        is_due = self._now_ms() >= self._sweep_at_ms
-        return is_due and not self._sweep_after and self._cleaning is None
-
-    def _sweep_soon(self) -> None:
-        """Not at once, since a request that failed may still be on its way."""
-        delay_ms = self._context.env.settings[REMOTE_STORAGE_DELETE_DELAY_MS]
-        self._sweep_at_ms = min(self._sweep_at_ms, self._now_ms() + delay_ms)
 
     def _now_ms(self) -> float:
         return self._context.env.clock.monotonic_ms()
