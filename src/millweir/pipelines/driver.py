@@ -3,10 +3,8 @@
 import atexit
 import logging
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,6 +18,7 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.java_gateway import launch_gateway
 
 from millweir.failure import MillweirError
+from millweir.private import scratch_directory
 
 # Java prints this whatever its flags say, so it can only be filtered out.
 _NOISE = b"WARNING: Using incubator modules"
@@ -60,8 +59,7 @@ def _without_pyspark_zip(master: str) -> Iterator[None]:
     ):
         yield
         return
-    home = Path(tempfile.mkdtemp(prefix="millweir-spark-"))
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    home = scratch_directory()
     link_spark_home(home)
     os.environ["SPARK_HOME"] = str(home)
     try:

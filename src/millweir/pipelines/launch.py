@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
 import logging
 import os
 import shlex
-import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from threading import Thread
@@ -90,6 +87,7 @@ def session(
 def _start_driver(chosen: dict[str, str]) -> dict[str, str]:
     """Returns the settings that it runs with."""
     from millweir.pipelines.driver import start_driver
+    from millweir.private import scratch_directory
 
     require_java()
     # Spark's Python processes must find millweir, also in an environment that is not activated.
@@ -100,9 +98,7 @@ def _start_driver(chosen: dict[str, str]) -> dict[str, str]:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         ours |= _local_settings()
         # Shuffles and spills hold records, and Spark leaves their directory open to all.
-        scratch = tempfile.mkdtemp(prefix="millweir-")
-        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-        java_options.append(shlex.quote(f"-Djava.io.tmpdir={scratch}"))
+        java_options.append(shlex.quote(f"-Djava.io.tmpdir={scratch_directory()}"))
         java_options += _SMALL_MACHINE if _cores() <= 4 else []
     # Spark puts these before spark.driver.extraJavaOptions, which stay the user's.
     ours["spark.driver.defaultJavaOptions"] = " ".join(java_options)
