@@ -21,7 +21,7 @@ DELTA = '[sinks.a]\ntype = "delta"\n'
         (f'[sources.a]\n{DIRECTORY}topic = "t"\n[sinks.a]', "both a source and a sink"),
         ('[sources.a]\ntype = "postgres"\nurl = "x"\ntables = []', "tables"),
         (f'{DELTA}topic = "t"\npath = "hdfs://lake/t"', "path takes a directory, s3://"),
-        (f'{DELTA}topic = "t"\npath = "s3:/lake/t"', "not a URL"),
+        (f'{DELTA}topic = "t"\npath = "s3:/lake/t"', "two slashes after s3:"),
         (f'{DELTA}path = "t"', "either topic or topic_pattern"),
         (f'{DELTA}path = "{{topic}}"\ntopic = "t"\ntopic_pattern = "t"', "either topic or"),
         (f'{DELTA}path = "lake"\ntopic_pattern = "t.*"', "path has {topic} in it"),

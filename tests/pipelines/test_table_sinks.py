@@ -44,6 +44,10 @@ def test_a_batchs_offsets_are_on_disk_before_its_rows(table, synced, tmp_path, m
     ("options", "complaint"),
     [
         ({"into": "csv:/tmp/x"}, "into takes parquet:DIR"),
+        ({"into": "s3://lake/orders"}, "put the table's format first"),
+        ({"into": "/data/orders"}, "put the table's format first"),
+        ({"into": "delta:s3:/lake/orders"}, "two slashes after s3:"),
+        ({"partitionBy": "bucket(4, id)"}, "only Iceberg takes a transform"),
         ({"path": "/data/orders"}, "takes no path; name a table in the option into"),
         ({"partitionBy": "id,day"}, "names 'day', and the rows have only the columns id, Name it"),
         (

@@ -9,6 +9,7 @@ FORMS = "s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:/
 
 _CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<host>[^/]*)/?(?P<prefix>.*)", re.S)
+_ONE_SLASH = re.compile(f"({'|'.join(_CLOUDS)}):/(?!/)", re.I)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _HADOOPS_AZURE = re.compile(r"(?P<container>[\w-]+)@(?P<account>\w+)\.dfs\.core\.windows\.net")
 # Libraries disagree on whether these are text or a URL's syntax, and a query may be a secret.
@@ -31,13 +32,19 @@ class Address(NamedTuple):
 
 
 def is_remote(place: str) -> bool:
-    """Whether it is a URL other than file://."""
-    url = _URL.fullmatch(place.strip())
-    return url is not None and url["scheme"].lower() != "file"
+    """Whether it is a URL other than file://, or is meant for one."""
+    if url := _URL.fullmatch(place.strip()):
+        return url["scheme"].lower() != "file"
+    return _ONE_SLASH.match(place.strip()) is not None
 
 
 def parse_address(place: str, what: str) -> Address:
     """`what` names the flag, option or key. No message repeats the URL, which may hold a secret."""
+    if start := _ONE_SLASH.match(place.strip()):
+        raise MillweirError(
+            f"{what} takes two slashes after {start[1]}:, and has one; keep a URL out of Python's"
+            " Path, which drops the other"
+        )
     url = _URL.fullmatch(place.strip())
     if url is None or (cloud := _CLOUDS.get(url["scheme"].lower())) is None:
         raise MillweirError(f"{what} takes a directory, {FORMS}")

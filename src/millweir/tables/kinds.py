@@ -7,6 +7,7 @@ A new kind is a `Table`, a `TableSource` and a line in `TABLE_KINDS`. Spark's op
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from millweir.buckets.address import is_remote
 from millweir.failure import MillweirError, require_extra
 from millweir.tables.address import TableAddress
 from millweir.tables.sink import Table
@@ -74,16 +75,21 @@ def address_forms(*, readable: bool = False) -> str:
 def table_sink(address: TableAddress, spec: TableSpec) -> Table[Any]:
     if (kind := _kind(address)) is None:
         # The address may hold a password, so it is not repeated.
-        raise MillweirError(f"the option into takes {address_forms()}")
+        raise MillweirError(f"the option into takes {address_forms()}{_hint(address)}")
     sink: Table[Any] = resolve_name(f"millweir.tables.{kind.sink}")(address, spec)
     return sink
 
 
 def table_source(address: TableAddress) -> TableSource[Any]:
     if (kind := _kind(address)) is None or kind.source is None:
-        raise MillweirError(f"a table to read is {address_forms(readable=True)}")
+        raise MillweirError(f"a table to read is {address_forms(readable=True)}{_hint(address)}")
     source: TableSource[Any] = resolve_name(f"millweir.tables.{kind.source}")(address)
     return source
+
+
+def _hint(address: TableAddress) -> str:
+    is_bare = is_remote(address.text) or ":" not in address.text
+    return "; put the table's format first, as in delta:s3://lake/orders" if is_bare else ""
 
 
 def _kind(address: TableAddress) -> TableKind | None:

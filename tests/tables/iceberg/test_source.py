@@ -1,5 +1,6 @@
 """Reading an Iceberg table back, also one that pyiceberg wrote."""
 
+from dataclasses import replace
 from datetime import date
 
 import pyarrow as pa
@@ -8,10 +9,38 @@ import pyarrow.parquet as pq
 import pytest
 
 from millweir.failure import MillweirError
+from millweir.tables.address import TableAddress
 from millweir.tables.iceberg import files
+from millweir.tables.kinds import table_sink, table_source
 from millweir.tables.source import RowsChanged
 from millweir.tables.spec import Alteration, TableSpec
 from tests.support.iceberg_table import NAME, PAIRS, numbered
+
+
+def test_a_reader_makes_no_catalog_at_a_mistyped_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = table_source(TableAddress(f"iceberg:{NAME}", catalog="sqlite:///data/catalog.db"))
+    with pytest.raises(MillweirError, match=f"no catalog at {tmp_path}/data/catalog.db; .* four"):
+        source.now()
+    assert not [*tmp_path.iterdir()]
+
+
+def test_a_mistyped_table_gets_the_nearest_name(table):
+    table.fill(0)
+    for name, end in [("shop.order", "did you mean shop.orders?"), ("no.such", "in its catalog")]:
+        with pytest.raises(MillweirError) as caught:
+            table_source(replace(table.address, text=f"iceberg:{name}")).now()
+        assert str(caught.value).endswith(end)
+
+
+@pytest.mark.parametrize(
+    ("warehouse", "complaint"), [("s3:/lake", "two slashes"), ("dbfs:/lake", "not a URL")]
+)
+def test_a_warehouse_with_one_slash_is_not_taken_for_a_directory(tmp_path, warehouse, complaint):
+    catalog = f"sqlite:///{tmp_path}/catalog.db"
+    address = TableAddress(f"iceberg:{NAME}", catalog=catalog, warehouse=warehouse)
+    with pytest.raises(MillweirError, match=complaint):
+        table_sink(address, TableSpec(PAIRS))
 
 
 def test_a_stream_gets_appended_rows_and_stops_at_changed_ones(table):

@@ -96,9 +96,10 @@ def _partition_by(options: Options, columns: pa.Schema) -> tuple[str, ...]:
             for entry in [text] if text in names else map(str.strip, _OUTER_COMMA.split(text)):
                 name = names.get(entry) or names.get(entry.lower())
                 if name is None and not (is_iceberg and "(" in entry):
+                    hint = "; only Iceberg takes a transform, so add a column with that value"
                     raise MillweirError(
                         f"partitionBy names {entry!r}, and the rows have only the columns"
-                        f" {', '.join(columns.names)}"
+                        f" {', '.join(columns.names)}{hint if '(' in entry else ''}"
                     )
                 found.append(name or entry)
         return tuple(dict.fromkeys(found))

@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from pathlib import Path
 
 import requests
 from pyiceberg import exceptions
@@ -33,9 +32,9 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from millweir.buckets.bucket import BucketError
-from millweir.failure import MillweirError
+from millweir.failure import MillweirError, suggestion
 from millweir.tables.address import TableAddress
-from millweir.tables.iceberg.configuration import TIMEOUT_S, configured, scrubbed
+from millweir.tables.iceberg.configuration import TIMEOUT_S, configured, scrubbed, sqlite_file
 from millweir.tables.iceberg.file_io import BucketIO
 from millweir.tables.iceberg.lease import take_lease
 from millweir.tables.iceberg.state import State
@@ -95,6 +94,22 @@ class CatalogEntry:
                 return None
         io = table.io if isinstance(table.io, BucketIO) else BucketIO(table.io.properties)
         return State(self.name, table.metadata, io, table)
+
+    def existing(self) -> State:
+        """For a reader, which must not make the SQLite catalog that a mistyped path names."""
+        if (file := sqlite_file(self._properties)) and not file.exists():
+            raise MillweirError(
+                f"there is no Iceberg table {self}, since there is no catalog at {file}; sqlite:"
+                " takes three slashes before a relative path, and four with an absolute one"
+            )
+        if state := self.load():
+            return state
+        others = []
+        with suppress(MillweirError), self._asking("list") as catalog:
+            others = [".".join(each) for each in catalog.list_tables(self._identifier[:-1])]
+        raise MillweirError(
+            f"there is no Iceberg table {self} in its catalog{suggestion(self.name, others)}"
+        )
 
     def reloaded(self, table: State) -> Iterator[State]:
         """The same table, loaded anew for each of a few tries."""
@@ -185,8 +200,8 @@ def _catalog(name: str, text: str, process: int) -> Catalog:
     properties = json.loads(text)
     if (kind := CatalogType(properties["type"])) == CatalogType.REST:
         return _RestCatalog(name, **properties)
-    if (uri := properties.get("uri", "")).startswith("sqlite:///"):
-        Path(uri.removeprefix("sqlite:///")).parent.mkdir(parents=True, exist_ok=True)
+    if file := sqlite_file(properties):
+        file.parent.mkdir(parents=True, exist_ok=True)
     properties.setdefault("pool_pre_ping", "true")
     for _ in range(2):  # Tasks that start together race to make a new SQL catalog's two tables.
         with suppress(Exception):

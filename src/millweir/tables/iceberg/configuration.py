@@ -16,6 +16,7 @@ from millweir.buckets.address import Address, is_remote, parse_address
 from millweir.buckets.bucket import BucketError
 from millweir.buckets.credentials import Credentials
 from millweir.failure import MillweirError, require_extra, suggestion
+from millweir.paths import local_path
 from millweir.tables.address import TableAddress
 from millweir.tables.iceberg.file_io import CLOUDS, SECRET, STORAGE, BucketIO
 
@@ -67,11 +68,16 @@ def configured(address: TableAddress) -> tuple[str, dict[str, Any]]:
     }
 
 
+def sqlite_file(properties: Mapping[str, Any]) -> Path | None:
+    uri = properties.get("uri", "").partition("?")[0]
+    return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
+
+
 def _warehouse(place: str) -> str:
     if is_remote(place):
         parse_address(place, "the option warehouse")
         return place.strip()
-    directory = os.path.abspath(Path(place.removeprefix("file:")).expanduser())
+    directory = os.path.abspath(local_path(place.removeprefix("file:"), "the option warehouse"))
     if re.search("[?#%]", directory):
         raise MillweirError(
             f"other engines would read the warehouse {directory} as a URL; choose a directory"

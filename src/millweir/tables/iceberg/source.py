@@ -50,7 +50,7 @@ class IcebergSource:
         self._entry = CatalogEntry(address)
 
     def now(self) -> str:
-        table = self._load()
+        table = self._entry.existing()
         at = _Position(_VERSION, str(table.metadata.table_uuid), table.metadata.current_schema_id)
         if now := table.current:
             at.snapshot, at.sequence, at.time_ms = (
@@ -61,11 +61,11 @@ class IcebergSource:
         return msgspec.json.encode(at).decode()
 
     def columns(self, at: str) -> pa.Schema:
-        table = self._load()
+        table = self._entry.existing()
         return arrow_schema(_schema(table, _position(table, at)))
 
     def parts(self, at: str, where: pc.Expression | None = None) -> list[Part]:
-        table = self._load()
+        table = self._entry.existing()
         position = _position(table, at)
         known = _known(table, position.time_ms)
         snapshot = next(filter(None, (each.get(position.snapshot) for each in known)), None)
@@ -80,7 +80,7 @@ class IcebergSource:
         return _parts(table, schema, files)
 
     def added(self, after: str, until: str, *, skip_changes: bool = False) -> list[Part]:
-        table = self._load()
+        table = self._entry.existing()
         start, end = _position(table, after), _position(table, until)
         schema, parts = _schema(table, end), []
         for snapshot in _between(table, start, end):
@@ -104,11 +104,6 @@ class IcebergSource:
 
     def size(self, part: Part) -> int:
         return part.rows.file.data.file_size_in_bytes
-
-    def _load(self) -> State:
-        if (table := self._entry.load()) is None:
-            raise MillweirError(f"there is no Iceberg table {self._entry} in its catalog")
-        return table
 
 
 def _position(table: State, text: str) -> _Position:
