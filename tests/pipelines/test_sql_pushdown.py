@@ -189,6 +189,26 @@ def test_latest_values_are_found_before_a_condition_applies(spark, topics):
     assert sql(spark, topics, query, latest=frozenset([topic])) == [(1,)]
 
 
+def test_a_limit_counts_tombstones_where_they_are_rows(spark, topics):
+    topics.send(topic := topics.create(), [None, {"n": 1}])
+    query, schemas = f"SELECT n FROM `{topic}` LIMIT 2", {topic: "n int, _deleted boolean"}
+    assert sql(spark, topics, query, schemas=schemas) == [(None,), (1,)]
+
+
+def test_a_column_that_is_named_only_by_its_position_is_read(spark, topics):
+    topics.send(topic := topics.create(), [{"a": 1, "b": 10}, {"a": 2, "b": 20}])
+    query = f"SELECT a FROM (SELECT *, a AS x, -b AS y FROM `{topic}` ORDER BY 8 LIMIT 1)"
+    assert sql(spark, topics, query) == [(2,)]
+
+
+def test_a_union_pairs_columns_by_their_true_positions(spark, topics):
+    narrow, wide = topics.create(), topics.create()
+    topics.send(narrow, [{"s": {"a": "1"}}])
+    topics.send(wide, [{"s": {"a": "2", "b": "3", "c": "4"}}])
+    both = f"SELECT s.*, '0' AS b, '0' AS c FROM `{narrow}` UNION ALL SELECT s.* FROM `{wide}`"
+    assert sql(spark, topics, f"SELECT max(b) FROM ({both})") == [("3",)]
+
+
 def test_an_unused_column_is_not_decoded_unless_misfits_are_set_aside(spark, topics):
     topic, letters = topics.create(), f"{topics.prefix}-letters"
     topics.send(topic, [None, {"n": 1, "bad": "x"}, {"n": 2, "bad": 0}, {"n": 3}])

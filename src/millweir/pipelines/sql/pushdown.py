@@ -33,7 +33,10 @@ _LAST_STEPS = re.compile(r"(?:[ +-]*(?:GlobalLimit|LocalLimit|Sort|Project|Aggre
 
 
 def selection_in(physical_plan: str, tag: str) -> Selection:
-    """Of the table whose scans all test the column `tag`, and whose `PUSHED` start with that."""
+    """The records that a plan reads of one stand-in table.
+
+    Each scan of that table tests the column `tag`, and its `PUSHED` columns have `tag` as a prefix.
+    """
     scans = [each for each in _SCAN.findall(physical_plan) if f"IsNotNull({tag})" in each]
     if not scans or len(scans) != physical_plan.count(f"{tag}:boolean"):
         return Selection()
@@ -50,7 +53,9 @@ def reads_the_clock(analyzed_plan: str) -> bool:
 def holds_later(analyzed_plan: str) -> bool:
     """Whether its selection is still enough when the query runs, which is at a later `now()`.
 
-    That is so if conditions only compare the clock with `_timestamp`: a start then only moves on.
+    That is so if conditions only compare the clock with `_timestamp`, since the earliest time that
+    they take then only rises. To tell, each call in the plan's text is reduced, innermost first, to
+    the clock, to a column, or to nothing.
     """
     text, holds = _LAST_STEPS.sub("", analyzed_plan, count=1), True
 
@@ -73,7 +78,7 @@ def holds_later(analyzed_plan: str) -> bool:
 
 
 def _boxes(condition: str, tag: str) -> list[Box]:
-    """Of one of Spark's filters, such as `Or(EqualTo(a,1),In(b, [2,3]))`."""
+    """The records that may meet one of Spark's filters, such as `Or(EqualTo(a,1),In(b, [2,3]))`."""
     name, _, inside = condition.removesuffix(")").partition("(")
     if name in ("And", "Or"):
         parts = [_boxes(each, tag) for each in split_list(inside)]

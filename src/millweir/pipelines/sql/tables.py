@@ -162,7 +162,10 @@ class _Sources:
 
     def _selection(self, topic: str) -> Selection:
         selection = self._usage.selection(topic) if self._may_narrow(topic) else Selection()
-        return replace(selection, limit=None) if self._options.dead_letter_topic else selection
+        # A limit takes each record with a value for one row, and each tombstone for none.
+        has_tombstones = "_deleted" in self._options.schemas.get(topic, "")
+        is_countable = not self._options.dead_letter_topic and not has_tombstones
+        return selection if is_countable else replace(selection, limit=None)
 
     def _columns_of(self, topic: str) -> Columns:
         if topic not in self._columns:

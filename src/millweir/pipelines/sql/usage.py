@@ -1,11 +1,14 @@
 """Finds which columns and records a query uses, so that the others cost nothing and can't stop it.
 
-Spark tells a Python source nothing of this, but it prunes a Parquet table's columns, nested ones
-too. So the query is planned over empty tables that have one more field in every struct. If the plan
-reads that field, the query uses the struct as a whole, and a new field there would be lost.
+Spark tells a Python source nothing of this, but its plan for a Parquet table shows the columns that
+are read and the conditions on them. So the query is first planned over "stand-ins": empty Parquet
+tables with the topics' columns.
 
-Such a table keeps all but the `PUSHED` columns in one struct, whose conditions Spark is told not to
-push. So the conditions that a scan shows have none of the user's text, which Spark does not quote.
+Each struct of a stand-in, and the row itself, has one more field, the "probe". If the plan reads a
+probe, the query uses that struct as a whole, as `SELECT *` does, and no field may be left out.
+
+A stand-in keeps all but the `PUSHED` columns in one struct, whose conditions Spark is told not to
+push. So the conditions in the plan hold none of the user's text, which Spark prints without quotes.
 """
 
 import re
@@ -24,6 +27,12 @@ from millweir.pipelines.sql.pushdown import PUSHED, holds_later, reads_the_clock
 
 _Path = tuple[str, ...]
 _IS_CUT = re.compile(r"\.\.\. \d+ more characters")
+_PROBE_BEFORE_A_COLUMN = re.compile(r"millweir_probe_\d+_#\d+, ")
+_SET_OPERATION = re.compile(r"(?m)^[ :+-]*'?(?:Union|Intersect|Except)\b")
+_STAR = re.compile(r"Project .*(?:[\[.]|, )\*[,\]]")
+_STAR_SORTED_BY_NUMBER = re.compile(
+    rf"Sort \[.*unresolvedordinal.*\n(?:.*Distinct\n)?.*{_STAR.pattern}"
+)
 _WHILE_PLANNING = {
     "spark.sql.optimizer.nestedPredicatePushdown.supportedFileSources": "",
     "spark.sql.datetime.java8API.enabled": "true",  # times are then printed in UTC
@@ -72,8 +81,10 @@ class Usage:
         logical, _, physical = plans.partition("\n== Physical Plan ==\n")
         if "ReadSchema:" not in physical or _IS_CUT.search(plans):
             return
-        analyzed = logical.partition("\n== Analyzed Logical Plan ==\n")[2].partition("\n")[2]
-        analyzed = analyzed.rpartition("\n== Optimized Logical Plan ==\n")[0]
+        parsed, _, analyzed = logical.partition("\n== Analyzed Logical Plan ==\n")
+        analyzed = analyzed.partition("\n")[2].rpartition("\n== Optimized Logical Plan ==\n")[0]
+        if _probe_shifts_columns(parsed, analyzed):
+            return
         self._plan, self._narrows = physical, True
         if reads_the_clock(analyzed):  # at another time, Spark may drop another branch of a CASE
             self._named, self._narrows = query, holds_later(analyzed)
@@ -128,6 +139,14 @@ class Usage:
             for field in kind
         ]
         return StructType([*fields, StructField(probe, BooleanType())])
+
+
+def _probe_shifts_columns(parsed: str, analyzed: str) -> bool:
+    """A `*` takes the probe along, which moves the columns after it. The plan then shows the wrong
+    ones as used wherever columns go by position: in a `UNION`, and in `ORDER BY 3`.
+    """
+    by_position = _STAR if _SET_OPERATION.search(analyzed) else _STAR_SORTED_BY_NUMBER
+    return bool(by_position.search(parsed) and _PROBE_BEFORE_A_COLUMN.search(analyzed))
 
 
 def quoted(name: str) -> str:
