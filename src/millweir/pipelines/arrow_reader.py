@@ -17,18 +17,15 @@ from millweir.client.ranges.history import History
 from millweir.client.ranges.loss import DataLoss
 from millweir.client.ranges.offsets import TopicIdPartition
 from millweir.client.ranges.span import Limit, Span
-from millweir.client.registry import NoRegistry
 from millweir.failure import MillweirError, suggestion
-from millweir.formats.choice import DEFAULT_FORMAT, detect_format
 from millweir.formats.json.rules import Rule, with_rule
-from millweir.formats.registry.framing import Part, subject_for
+from millweir.formats.registry.framing import Part
 from millweir.pipelines.options import Options, brokers_of, registry_in
+from millweir.pipelines.source.sample import FIRST_LOOK, format_in
 from millweir.pipelines.source.settings import ValueSettings
 from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, TypedRows, column_for, framing_of
-from millweir.schemas.schema import Registry
 
 _USUAL_COLUMNS = ("_key", "_partition", "_offset", "_timestamp")
-_FIRST_LOOK = 100
 _MAX_THREADS = 8
 
 
@@ -67,8 +64,9 @@ def read(
     history = None if url is None else History.at(url, "remote_storage_url")
     span = Span(brokers, topic, start, end, skip_lost=skip_lost, history=history)
 
-    first_look = [*span.sample(_FIRST_LOOK)]
-    format_of = partial(_format, topic, first_look, registry_in(Options(options)))
+    first_look = [*span.sample(FIRST_LOOK)]
+    looked_at = pa.Table.from_batches(first_look) if first_look else None
+    format_of = partial(format_in, looked_at, [topic], registry_in(Options(options)))
     options["valueFormat"] = format_of("value")
     options["keyFormat"] = "registry" if format_of("key") == "registry" else "bytes"
     # Nobody chose inferred columns, so no field may vanish unnoticed.
@@ -97,17 +95,6 @@ def _usual(known: Mapping[str, pa.Field]) -> Sequence[str]:
     return _USUAL_COLUMNS if has_fields else ("_value", *_USUAL_COLUMNS)
 
 
-def _format(topic: str, records: list[pa.RecordBatch], registry: Registry, part: Part) -> str:
-    try:
-        if records:
-            return detect_format(
-                pa.Table.from_batches(records), registry, part=part, topics=[topic]
-            )
-        return "registry" if registry.versions(subject_for(topic, part)) else DEFAULT_FORMAT
-    except NoRegistry:
-        return DEFAULT_FORMAT
-
-
 def _columns(
     span: Span,
     values: ValueSettings,
@@ -115,7 +102,7 @@ def _columns(
     sample_size: int | None,
     first_look: list[pa.RecordBatch],
 ) -> dict[str, pa.Field]:
-    """All that can be asked for."""
+    """Every column that `columns` may name: the values' fields, and those of the record."""
     parts: list[Part] = ["key"] if values.has_typed_key else []
     parts += ["value"] if schema is None else []
     formats = {part: values.format_of(part, [span.topic]) for part in parts}
@@ -175,7 +162,7 @@ def _parsed(span: Span, make_rows: Callable[[], TypedRows]) -> Iterator[pa.Recor
 
 
 def _explained(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The ways out that Spark's options give are arguments here."""
+    """Rewords errors, so that they name `read`'s arguments and not Spark's options."""
     try:
         yield from filter(len, batches)
     except Misfit as misfit:

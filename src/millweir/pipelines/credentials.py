@@ -54,7 +54,7 @@ def s3a_settings(spark: Any) -> dict[str, str]:
 
 
 def storage_options(s3a: dict[str, str], url: str) -> dict[str, str]:
-    """Those for this URL's bucket. An empty URL is some bucket of S3."""
+    """The settings for this URL's bucket, by obstore's names. An empty URL means any S3 bucket."""
     if (s3 := re.match(r"(?i)s3a?://([^/]*)|$", url)) is None:
         return {}
     own = f"bucket.{s3[1]}."
@@ -69,9 +69,9 @@ def storage_options(s3a: dict[str, str], url: str) -> dict[str, str]:
 
 
 def storage_in(options: Options, url: str) -> dict[str, str]:
-    """In one of Spark's planning processes, which also takes on the user's variables.
+    """The `storage_options` in one of Spark's planning processes. Also sets the user's variables.
 
-    Variables, and not the keys that they lead to, so that a profile's keys are still renewed.
+    Variables are passed, and not the keys that they lead to, so that a profile's keys are renewed.
     """
     shared = json.loads(options.text(CREDENTIALS) or "{}")
     if (variables := shared.get("variables")) is not None:

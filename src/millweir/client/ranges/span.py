@@ -75,17 +75,15 @@ class Span:
                 yield partition, records
 
     def sample(self, size: int | None) -> Iterator[pa.RecordBatch]:
-        """About so many records from all over it, or with None all.
+        """About `size` records from all over the span, or all of them if `size` is None.
 
-        They may lie outside its times. If it is empty, they are a few of the whole topic.
+        They may lie outside its times. An empty span gives a few records of the whole topic.
         """
         ranges = self._ranges
         if not ranges:
             ranges, size = [each for each in self._whole if each.size], 1000
         if size is not None and sum(each.size for each in ranges) > size:
-            places = max(2, _PLACES // len(ranges))
-            share = -(-size // (places * len(ranges)))
-            ranges = [part for each in ranges for part in _spread(each, places, share)]
+            ranges = spread(ranges, size, places=max(2, _PLACES // len(ranges)))
         # The read itself stops at records that are lost.
         lenient = [replace(each, from_earliest=True) for each in ranges]
         fetching = replace(self._fetching, skips_damage=True)
@@ -123,8 +121,14 @@ def _offset(point: Point, first: int, last: int) -> int:
     return first if point.kind == "start" else last
 
 
-def _spread(whole: Range, places: int, share: int) -> list[Range]:
-    if whole.size <= places * share:
-        return [whole]
-    starts = (whole.start + (whole.size - share) * n // (places - 1) for n in range(places))
-    return [replace(whole, start=start, end=start + share) for start in starts]
+def spread(ranges: list[Range], size: int, places: int) -> list[Range]:
+    """A sample of about `size` offsets, from `places` in each range that include both its ends."""
+    pieces = []
+    for whole in ranges:
+        share = -(-size // (places * len(ranges)))
+        if whole.size <= places * share:
+            pieces.append(whole)
+        else:
+            starts = (whole.start + (whole.size - share) * n // (places - 1) for n in range(places))
+            pieces += [replace(whole, start=start, end=start + share) for start in starts]
+    return pieces

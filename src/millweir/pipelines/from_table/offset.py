@@ -1,7 +1,8 @@
 """Where a stream is in a table, as its checkpoint keeps that.
 
-The rows between two of the table's positions are a list of parts that is always the same. A batch
-is a slice of one such list, so it follows from its offsets alone, and a replay reads the same rows.
+The rows that a table gained between two of its states, `after` and `until`, are a list of parts
+(files, mostly) that is always the same. A batch is a slice of one such list, so it follows from its
+offsets alone, and a replay reads the same rows.
 """
 
 import msgspec
@@ -25,9 +26,9 @@ class TableOffset(msgspec.Struct, frozen=True, rename="camel"):
     parts: int = 0
     """The length of the list."""
     digest: int = 0
-    """Of its parts' sizes."""
+    """A checksum of the parts' sizes, to notice a list that has changed after all."""
     taken: int = 0
-    """How many of them are read."""
+    """How many of the parts have been read."""
     bytes_read: int = 0
     """Since the stream began."""
 

@@ -26,7 +26,7 @@ _BYTES_TO_OPEN = 2**20
 
 @dataclass(frozen=True)
 class Reading:
-    """Goes with each task, and so brings it credentials that are fresh."""
+    """How to read a table's parts. It is pickled for each task, with current credentials."""
 
     source: TableSource[Any]
     stored: pa.Schema

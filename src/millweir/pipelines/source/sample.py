@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from millweir.client.cluster import EARLIEST, LATEST
 from millweir.client.ranges.offsets import Range, list_offsets
+from millweir.client.ranges.span import spread
 from millweir.client.registry import NoRegistry
 from millweir.failure import MillweirError
 from millweir.formats.choice import DEFAULT_FORMAT, detect_format
@@ -20,7 +21,8 @@ from millweir.pipelines.source.typed_rows import RECORD_COLUMNS, column_for, fra
 from millweir.schemas.captured import EPOCH_HEADER
 from millweir.schemas.schema import Registry
 
-_FIRST_LOOK = 100
+FIRST_LOOK = 100
+"""How many records tell a topic's formats."""
 
 
 class Sample:
@@ -33,14 +35,7 @@ class Sample:
         self._selections = list(selections)
 
     def format(self, part: Part, registry: Registry) -> str:
-        """A topic without records is typed if it has a subject."""
-        try:
-            if self._first_look is not None:
-                return detect_format(self._first_look, registry, part=part, topics=self._topics)
-            is_typed = any(registry.versions(subject_for(topic, part)) for topic in self._topics)
-        except NoRegistry:
-            is_typed = False
-        return "registry" if is_typed else DEFAULT_FORMAT
+        return format_in(self._first_look, self._topics, registry, part)
 
     def fields(self, values: ValueSettings) -> list[pa.Field]:
         """Empty if no value in the sample has a field."""
@@ -98,7 +93,7 @@ class Sample:
 
     @cached_property
     def _first_look(self) -> pa.Table | None:
-        batches = list(self._records(_FIRST_LOOK, Selection()))
+        batches = list(self._records(FIRST_LOOK, Selection()))
         return pa.Table.from_batches(batches) if batches else None
 
     def _records(self, size: int, selection: Selection) -> Iterator[pa.RecordBatch]:
@@ -112,15 +107,19 @@ class Sample:
             whole = [Range(each, first[each], last[each], True) for each in partitions]
             ranges = selection.narrowed(cluster, whole, settings.isolation)
             if selection.limit is None or selection.limit > size:
-                ranges = [end for each in ranges for end in _ends(each, -(-size // len(ranges)))]
+                ranges = spread(ranges, size, places=2)
             yield from chain(*selection.records(cluster, ranges, fetching))
 
 
-def _ends(whole: Range, size: int) -> list[Range]:
-    half = -(-size // 2)
-    if whole.size <= 2 * half:
-        return [whole]
-    return [replace(whole, end=whole.start + half), replace(whole, start=whole.end - half)]
+def format_in(records: pa.Table | None, topics: list[str], registry: Registry, part: Part) -> str:
+    """The format of these topics' keys or values. Without records, a subject makes them typed."""
+    try:
+        if records is not None:
+            return detect_format(records, registry, part=part, topics=topics)
+        is_typed = any(registry.versions(subject_for(topic, part)) for topic in topics)
+    except NoRegistry:
+        is_typed = False
+    return "registry" if is_typed else DEFAULT_FORMAT
 
 
 def _is_captured(headers: list[dict[str, object]]) -> bool:
