@@ -1,4 +1,4 @@
-"""Has a plain Spark session's calls watched too, as `millweir.pipelines.calls` describes.
+"""An import hook that wraps pyspark's readers and writers: see `millweir.pipelines.calls`.
 
 A program that only says `format("millweir")` imports nothing of ours, and its stream's
 `partitionBy` would be lost. So `millweir.pth` imports this as Python starts. It imports nothing

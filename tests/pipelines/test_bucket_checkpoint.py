@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 
 import deltalake
 import pyarrow as pa
@@ -13,6 +14,7 @@ from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
 from millweir.pipelines import is_late
 from millweir.pipelines.checkpoints.copy import MANIFEST, CheckpointCopy
+from tests.support.following import following
 from tests.support.s3 import DENY, FAIL_AFTER
 from tests.support.spark import require_spark, run_to_end
 from tests.support.spark_cluster import kill_tree, started
@@ -97,6 +99,15 @@ def test_a_working_directory_that_is_lost_takes_nothing_from_the_bucket(machine)
     assert files_of(machine("first")) == {"offsets/0": b"0"}
 
 
+def test_where_a_stream_began_is_saved_though_its_first_batch_never_ends(machine):
+    from millweir.pipelines.checkpoints import place
+
+    place._Saver(first := machine("first"))
+    write(first, {"offsets/0": b"0"})
+    wait_until(lambda: b"offsets/0" in first.bucket.get(MANIFEST).data, "the first offsets")
+    assert files_of(machine("second")) == {"offsets/0": b"0"}
+
+
 def test_state_that_lies_on_a_clusters_executors_is_refused(machine):
     write(copy := machine("driver", takes_state=False), {"state/0/_metadata/metadata": b"v1"})
     with pytest.raises(MillweirError, match="this query has state"):
@@ -111,6 +122,9 @@ def test_a_stream_with_state_loses_its_machine_and_writes_each_row_once(
 
     # Nothing is saved after a batch's rows, as when the machine is lost right then.
     monkeypatch.setattr(place._Saver, "_run", lambda _: None)
+    (temporary := tmp_path / "with a space").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    place._home.cache_clear()
     source, target = topics.create(), topics.create()
 
     def write_batch(rows, number):
@@ -237,6 +251,47 @@ def test_a_query_with_state_on_a_cluster_stops_before_its_first_rows(topics, s3,
         assert job.wait(600) == 1
     assert "this query has state" in log.read_text()
     assert not s3.keys("table/_delta_log")
+
+
+@pytest.mark.soak
+def test_a_query_that_is_followed_into_a_topic_goes_on_elsewhere(spark, topics, s3, monkeypatch):
+    from millweir.pipelines.checkpoints import place
+    from millweir.pipelines.sql.output import Into
+
+    monkeypatch.setattr(place._Saver, "_run", lambda _: None)  # so a batch is always repeated
+    source, target = topics.create(), topics.create()
+    query, into = f"SELECT n FROM `{source}`", Into(f"topic:{target}")
+    for n in range(2):
+        topics.send(source, [{"n": n}])
+        with following(spark, topics, query, into, s3.url) as until:
+            until(lambda n=n: len(topics.read(target)) > n)
+        shutil.rmtree(place.working_directory(s3.url))
+        place._home.cache_clear()
+    assert [each.value() for each in topics.read(target)] == [b'{"n":0}', b'{"n":1}']
+
+
+@pytest.mark.soak  # it starts three JVMs
+@pytest.mark.spark
+@pytest.mark.timeout(900)
+def test_a_followed_query_is_killed_after_its_rows_and_goes_on_elsewhere(topics, s3, tmp_path):
+    require_spark()
+    topic, table, log = topics.create(), f"{s3.url}/table", tmp_path / "log"
+    query = f"SELECT n FROM `{topic}` GROUP BY 1 HAVING count(*) = 1"
+    expected = [[1, 2], [2, 3], [3, 4]]
+    command = [sys.executable, "-m", "millweir", "sql", query, "--follow", "--key=n"]
+    command += [f"--into=delta:{table}", "-b", topics.bootstrap]
+    for machine, sent in enumerate([(1, 2), (1, 3), (2, 4)]):
+        (disk := tmp_path / str(machine)).mkdir()
+        topics.send(topic, [{"n": n} for n in sent])
+        with started(command, log, TMPDIR=str(disk), XDG_STATE_HOME=str(disk)) as job:
+
+            def is_written(numbers=expected[machine]):
+                assert job.poll() is None, log.read_text()
+                return s3.keys("table/_delta_log") and numbers_in(table) == numbers
+
+            wait_until(is_written, expected[machine], 400)
+            kill_tree(job)
+    assert f"The checkpoint is {table}/_millweir/checkpoints/" in log.read_text()
 
 
 def numbers_in(table):

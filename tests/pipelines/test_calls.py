@@ -6,6 +6,7 @@ import sys
 import pyarrow as pa
 import pytest
 
+from millweir.failure import MillweirError
 from millweir.pipelines.options import Options
 from millweir.pipelines.sinks.choice import table_spec
 from tests.support.repository import ROOT
@@ -49,10 +50,6 @@ def stream(spark):
         (lambda s, o: s.range(1).writeTo("t").using("millweir").options(**o).create(), "catalog"),
         (lambda s, o: s.read.load(["a", "b"], "millweir"), "takes no path"),
         (lambda s, o: batch(s).partitionBy("id").save(mode="append", topic="t"), "is for a table"),
-        (
-            lambda s, o: stream(s).start(format="noop", checkpointLocation="s3a://lake/none"),
-            "no jar for a checkpoint at s3a://",
-        ),
         (lambda s, o: stream(s).start(checkpointLocation="oss://x/y", **o), "takes a directory"),
     ],
 )
@@ -66,6 +63,31 @@ def test_other_formats_keep_their_calls(spark, tmp_path):
     rows = spark.sql("SELECT 1 AS n, 2 AS day")
     rows.write.save(str(tmp_path / "t"), "json", "append", ["day"], compression="gzip")
     assert len(list(tmp_path.glob("t/day=2/*.json.gz"))) == 1
+
+
+def test_other_formats_keep_sparks_own_errors(spark):
+    with pytest.raises(Exception, match="S3AFileSystem not found") as error:
+        stream(spark).start(format="noop", checkpointLocation="s3a://lake/none")
+    assert not isinstance(error.value, MillweirError)
+
+
+def test_a_pyspark_that_is_too_old_for_millweir_is_left_alone(tmp_path):
+    """Like 3.5, this one has no Python data sources."""
+    (streaming := tmp_path / "pyspark/sql/streaming").mkdir(parents=True)
+    for package in (streaming, *streaming.parents[:2]):
+        (package / "__init__.py").touch()
+    (tmp_path / "pyspark/version.py").write_text("__version__ = '3.5.6'")
+    (streaming / "readwriter.py").write_text(
+        "class DataStreamWriter:\n"
+        "    def options(self, **options): return self\n"
+        "    def foreachBatch(self, func): return self\n"
+        "    def start(self, **options): return 'started'\n"
+    )
+    program = (
+        "import millweir_startup, pyspark.sql.streaming.readwriter as old\n"
+        "assert old.DataStreamWriter().foreachBatch(print).start() == 'started'"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, timeout=120)
 
 
 PLAIN_PROGRAM = """

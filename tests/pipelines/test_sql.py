@@ -140,7 +140,7 @@ def test_the_command_follows_a_topic_until_it_is_interrupted(topics):
         (["--follow", "--into", "delta:t", "--replace-where", "n = 1"], "runs once"),
         (["--into", "topic:t", "--partition-by", "n"], "are for Parquet, Delta and Iceberg"),
         (["--follow", "--into", "delta:hdfs://lake/t"], "takes a directory"),
-        (["--follow", "--checkpoint", "s3://lake/c"], "not a URL"),
+        (["--follow", "--checkpoint", "hdfs://lake/c"], "--checkpoint takes a directory, s3://"),
     ],
 )
 def test_a_wrong_flag_is_one_line(topics, flags, cause):

@@ -1,15 +1,17 @@
 """Wraps pyspark's readers and writers, to hand the format what Spark keeps from a Python source.
 
-The JVM drops a stream's `partitionBy` and `clusterBy` without a word, and starts the format's
-processes with the environment that it began with. Only the user's own process sees these things. So
-the builders' calls are noted there, and `save`, `start` and `load` act on them first. A builder
-of another format is left as it is, unless its checkpoint is where Spark cannot write.
+Spark never tells a Python format of `partitionBy` or `clusterBy`, nor of credentials that the
+program put in its environment after the JVM started. So the wrappers note each call on a reader or
+writer (a "builder"), and `load`, `save` and `start` pass the notes on as options. They also keep
+the checkpoint of `format("millweir")` or `foreachBatch` in a bucket for which Spark has no jar.
+For every other format, and in a pyspark too old for millweir, each call goes through unchanged.
 
 pyspark may be only half imported when this module is, so the top of it imports none.
 """
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,6 +37,7 @@ _NOTED = (
 _FOR_THE_CATALOG = ("saveAsTable", "toTable", "create", "replace", "createOrReplace")
 _LAST = ("load", "save", "start", *_FOR_THE_CATALOG)
 _NOTES = "_millweir_notes"
+_OLDEST_PYSPARK = (4, 2)
 
 
 @dataclass
@@ -66,6 +69,10 @@ class _Notes:
 
 def watch_calls() -> None:
     """In those of pyspark's modules that are imported. A second call changes nothing."""
+    from pyspark.version import __version__
+
+    if tuple(map(int, re.findall(r"\d+", __version__)[:2])) < _OLDEST_PYSPARK:
+        return
     for package in ("pyspark.sql", "pyspark.sql.connect"):
         for module, names in _BUILDERS.items():
             for name in names:
@@ -96,14 +103,18 @@ def _noted(method: Callable[..., Any]) -> Callable[..., Any]:
 def _prepared(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def prepared(builder: Any, *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(method).bind(builder, *args, **kwargs)
+        call, notes = inspect.signature(method).bind(builder, *args, **kwargs), _notes_of(builder)
+        if format := call.arguments.get("format"):
+            notes.add("format", format)
+        is_ours = notes.format == "millweir"
+        if not is_ours and notes.for_each_batch is None:
+            return method(builder, *args, **kwargs)
         # pyspark would make these calls itself, but after ours.
         builder.options(**call.arguments.pop("options", {}))
         for name in ("format", "partitionBy", "queryName"):
             if (value := call.arguments.pop(name, None)) is not None:
                 getattr(builder, name)(value)
-        notes = _notes_of(builder)
-        if notes.format == "millweir":
+        if is_ours:
             _pass_on(builder, notes, method.__name__)
         if method.__name__ == "start":
             return _start(builder, notes, lambda: method(*call.args, **call.kwargs))
@@ -113,6 +124,7 @@ def _prepared(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
+    from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL
     from millweir.pipelines.checkpoints.place import options_for
     from millweir.pipelines.options import PARTITION_BY, TIME_ZONE
     from millweir.pipelines.registration import share_credentials
@@ -125,7 +137,8 @@ def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
     if notes.is_clustered:
         raise MillweirError("millweir does not cluster tables; use partitionBy, not clusterBy")
     spark, checkpoint = _session_of(builder), notes.options.get("checkpointlocation", "")
-    if notes.options.keys() & {"into", "from", "remotestorageurl"} or "://" in checkpoint:
+    in_buckets = {"into", "from", "remotestorageurl", CHECKPOINT_URL.lower()}
+    if notes.options.keys() & in_buckets or "://" in checkpoint:
         share_credentials(spark)
     ours = options_for(checkpoint) if method == "save" else {}
     if notes.options.keys() & {"replacewhere", "where"}:
@@ -139,14 +152,15 @@ def _pass_on(builder: Any, notes: _Notes, method: str) -> None:
 
 def _start(builder: Any, notes: _Notes, start: Callable[[], Any]) -> Any:
     from millweir.pipelines.checkpoints import place
-    from millweir.pipelines.registration import share_credentials
 
     spark = _session_of(builder)
     url = place.url_of(spark, notes.options)
     if url is None:
         return start()
-    is_ours = notes.format == "millweir" or notes.for_each_batch is not None
-    if is_ours and (copy := place.take_over(spark, url)):
+    if not place.is_left_to_spark(spark, url):
+        from millweir.pipelines.registration import share_credentials
+
+        copy = place.take_over(spark, url)
         share_credentials(spark)
         for pair in place.options_for(url).items():
             _unnoted(builder, "option", *pair)

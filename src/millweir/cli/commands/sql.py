@@ -87,7 +87,9 @@ def sql(
         Literal["start", "end"], _option("start|end", "Where a new stream begins.", "--from")
     ] = "start",
     group: Annotated[str | None, _option("GROUP", "Show a stream's lag as this group's.")] = None,
-    checkpoint: Annotated[Path | None, _option("DIR", "Where a stream keeps its place.")] = None,
+    checkpoint: Annotated[
+        str | None, _option("DIR", "Where a stream keeps its place. It may be in a bucket.")
+    ] = None,
     skip_lost: Annotated[
         bool, typer.Option("--skip-lost", help="Go on if unread records were deleted or lost.")
     ] = False,
@@ -112,7 +114,7 @@ def sql(
     from millweir.cli.sql_shell import Shell
     from millweir.pipelines.failures import in_one_line
     from millweir.pipelines.sql.names import column_names, topic_names
-    from millweir.pipelines.sql.output import Into, state_home
+    from millweir.pipelines.sql.output import Into, runs_here, state_home
     from millweir.pipelines.sql.query import cancel_jobs, run_query
     from millweir.pipelines.sql.tables import QueryOptions
 
@@ -130,7 +132,7 @@ def sql(
         raise MillweirError("--watermark, --from, --group and --checkpoint need --follow")
     if query is None and (into or follow):
         raise MillweirError("--into and --follow are for one query; give it as an argument")
-    checkpoint = checkpoint and local_path(checkpoint, "--checkpoint").absolute()
+    place = _checkpoint_at(checkpoint) if checkpoint else None
     settings = {"bootstrap.servers": bootstrap, **key_values(extra)}
     if schema_registry_url:
         settings["schema.registry.url"] = schema_registry_url
@@ -152,15 +154,17 @@ def sql(
         Into(into, table, key, into_format, partition_by, replace_where, iceberg) if into else None
     )
     cluster_id = _cluster_id(query_options.client)
-    if query and follow and sink and checkpoint is None:
-        checkpoint = sink.checkpoint_for(query, cluster_id, query_options.latest)
-        print(f"The checkpoint is {checkpoint}", file=sys.stderr)
     spark = session("millweir sql", master=master, config=key_values(conf, "--conf"))
+    if query and follow and sink and place is None:
+        if runs_here(spark):  # the state of a cluster's executors can't be copied to a bucket
+            place = sink.bucket_checkpoint_for(query, cluster_id, query_options.latest)
+        place = place or sink.checkpoint_for(query, cluster_id, query_options.latest)
+        print(f"The checkpoint is {place}", file=sys.stderr)
 
     def run(statement: str, stopping: threading.Event) -> None:
         target = sink or _Printer(output, follow, threading.Event() if follow else stopping).show
         with in_one_line():
-            run_query(spark, statement, query_options, target, checkpoint, stopping)
+            run_query(spark, statement, query_options, target, place, stopping)
 
     def columns(name: str) -> list[str]:
         with in_one_line():
@@ -182,6 +186,15 @@ def sql(
     if stopping.is_set() and not follow:
         raise typer.Exit(INTERRUPTED)
     running.result()
+
+
+def _checkpoint_at(place: str) -> Path | str:
+    """A directory, or a bucket's URL."""
+    from millweir.buckets.address import is_remote, parse_address
+
+    if is_remote(place):
+        return str(parse_address(place, "--checkpoint"))
+    return local_path(place.removeprefix("file://"), "--checkpoint").absolute()
 
 
 def _watermarks(flags: list[str] | None) -> dict[str, tuple[str, str]]:

@@ -58,7 +58,7 @@ class _Manifest(msgspec.Struct):
 @dataclass(frozen=True)
 class CheckpointCopy:
     directory: Path
-    """Its name is unique."""
+    """Its name is unique, and identifies this run in the manifest."""
     bucket: Bucket
 
     def take_over(self, *, takes_state: bool) -> None:
@@ -122,7 +122,7 @@ class CheckpointCopy:
             shutil.rmtree(self.directory, ignore_errors=True)
 
     def _listing(self) -> Iterator[tuple[str, tuple[int, int]]]:
-        """Spark may be writing, so a file is listed before those that it rests on."""
+        """Spark may be writing. Offsets are listed first, so the state that they need is there."""
         for directory, below, names in os.walk(self.directory):
             below.sort(key=lambda name: (name != "offsets", name != "commits"))
             for path in (Path(directory, name) for name in names if not name.startswith(".")):
@@ -152,6 +152,7 @@ class CheckpointCopy:
 
     def _download(self, files: dict[str, _File]) -> None:
         shutil.rmtree(self.directory, ignore_errors=True)
+        self.directory.mkdir()
         packs = defaultdict(list)
         for name, file in files.items():
             packs[file.pack].append(name)

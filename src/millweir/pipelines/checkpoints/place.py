@@ -30,11 +30,15 @@ _SAVE_EVERY_S = 1
 
 
 class _Saver:
-    """Saves the end of a batch too, so that a later run need not repeat a finished one."""
+    """Saves in the background, besides the save before each batch's rows are committed.
+
+    It saves a finished batch, so that a later run need not repeat it. It also saves where the first
+    batch starts: if that batch fails, a stream that began at `latest` must not begin later still.
+    """
 
     def __init__(self, copy: CheckpointCopy) -> None:
         self.copy = copy
-        self._saved = self._last_commit()
+        self._saved = self._progress()
         threading.Thread(target=self._run, daemon=True).start()
         atexit.register(self._close)
 
@@ -48,13 +52,13 @@ class _Saver:
         self.copy.discard()
 
     def _save(self) -> None:
-        if (commit := self._last_commit()) != self._saved:
+        if (progress := self._progress()) != self._saved:
             with suppress(MillweirError, OSError):  # the next batch's own save reports it
                 self.copy.save()
-            self._saved = commit
+            self._saved = progress
 
-    def _last_commit(self) -> set[Path]:
-        return set(self.copy.directory.glob("commits/[0-9]*"))
+    def _progress(self) -> set[Path]:
+        return {*self.copy.directory.glob("commits/[0-9]*"), *self.copy.directory.glob("offsets/0")}
 
 
 _savers: dict[Path, _Saver] = {}
@@ -75,10 +79,22 @@ def url_of(spark: Any, options: Mapping[str, str]) -> str | None:
     return place if place and is_remote(place) else None
 
 
-def take_over(spark: Any, url: str) -> CheckpointCopy | None:
-    """None if the checkpoint is left to Spark."""
-    if not has_jvm(spark) or _is_sparks(spark, url):
-        return None
+def is_left_to_spark(spark: Any, url: str) -> bool:
+    """If Spark has a jar for the store, unless the checkpoint began as a copy."""
+    if not has_jvm(spark):
+        return True
+    manifest = spark._jvm.org.apache.hadoop.fs.Path(f"{url.rstrip('/')}/{MANIFEST}")
+    try:
+        files = manifest.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+    except Exception as error:
+        if _NO_JAR.search(str(error)):
+            return False
+        raise
+    return not files.exists(manifest)
+
+
+def take_over(spark: Any, url: str) -> CheckpointCopy:
+    """Fills a local directory from the bucket, and keeps saving it until this process ends."""
     bucket = open_bucket(url, "checkpointLocation", storage_options(s3a_settings(spark), url))
     copy = CheckpointCopy(working_directory(url), bucket)
     copy.take_over(takes_state=bool(re.match(r"local(\[|$)", spark.sparkContext.master)))
@@ -92,7 +108,8 @@ def options_for(url: str) -> dict[str, str]:
     """What a write needs in place of `checkpointLocation`, if this process has taken that over."""
     if not is_bucket(url) or working_directory(url) not in _savers:
         return {}
-    return {"checkpointLocation": working_directory(url).as_uri(), CHECKPOINT_URL: url}
+    # Not `as_uri`: Hadoop would take its %20 literally.
+    return {"checkpointLocation": f"file:{working_directory(url)}", CHECKPOINT_URL: url}
 
 
 def working_directory(url: str) -> Path:
@@ -109,21 +126,9 @@ def explained(url: str) -> Iterator[None]:
             raise
         raise MillweirError(
             f"Spark has no jar for a checkpoint at {url.partition(':')[0]}://, and millweir keeps"
-            ' one in a bucket only for format("millweir") and foreachBatch, and not through Spark'
-            " Connect; name a directory on a lasting disk, or give Spark Hadoop's connector"
+            " none in a bucket through Spark Connect; name a directory on a lasting disk, or give"
+            " Spark Hadoop's connector"
         ) from None
-
-
-def _is_sparks(spark: Any, url: str) -> bool:
-    """Whether Spark can open it, unless it began as a copy. Spark's credentials are enough here."""
-    manifest = spark._jvm.org.apache.hadoop.fs.Path(f"{url.rstrip('/')}/{MANIFEST}")
-    try:
-        files = manifest.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
-    except Exception as error:
-        if _NO_JAR.search(str(error)):
-            return False
-        raise
-    return not files.exists(manifest)
 
 
 @cache

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
-from urllib.parse import unquote
 
 import msgspec
 
@@ -78,10 +77,7 @@ class Checkpoint:
         if place is None or is_remote(place):
             return cls(bucket, name)
         path = Path(place.removeprefix("file:"))
-        if bucket is None:
-            return cls(path, name)
-        path = Path(unquote(str(path)))
-        return cls(path, name, CheckpointCopy(path, bucket))
+        return cls(path, name, CheckpointCopy(path, bucket) if bucket else None)
 
     def query(self) -> str | None:
         with suppress(ValueError):

@@ -21,6 +21,7 @@ from pyspark.sql.streaming.readwriter import DataStreamWriter
 from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
+from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL
 from millweir.pipelines.failures import summary
 from millweir.pipelines.sinks.position import SQL_QUERY, Checkpoint
 from millweir.pipelines.sql.lake import is_address
@@ -40,6 +41,8 @@ class Follower:
     options: QueryOptions
     target: Into | Callable[[DataFrame], None]
     checkpoint: Path
+    checkpoint_url: str | None = None
+    """The bucket to which `checkpoint` is saved before each batch's rows are committed."""
 
     def start(self, spark: SparkSession, rows: DataFrame) -> StreamingQuery:
         if is_remote() and not isinstance(self.target, Into):
@@ -117,6 +120,8 @@ class Follower:
         rows, options = self.target.prepared(rows, self.options.client)
         if self.target.kind != "topic":  # for where each batch replaces the table's rows
             options["soleWriter"] = "true"
+        if self.checkpoint_url:
+            options[CHECKPOINT_URL] = self.checkpoint_url
         name = query_name(self.query, self.options.latest, self.options.from_end)
         return rows, options | {**self.options.client, SQL_QUERY: name}
 

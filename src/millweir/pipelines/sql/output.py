@@ -154,6 +154,16 @@ class Into:
             place.symlink_to(by_text.name)
         return place.resolve() if place.exists() else place
 
+    def bucket_checkpoint_for(
+        self, query: str, cluster: str, latest: Collection[str]
+    ) -> str | None:
+        """A URL inside the table, where any machine finds it, if the table is in a bucket."""
+        if not (is_directory(self.address) and buckets.is_remote(self._place)):
+            return None
+        name = hashlib.sha256(repr((self.key_names, query_name(query, latest), cluster)).encode())
+        table = buckets.parse_address(self._place, "--into")
+        return f"{table}/_millweir/checkpoints/{name.hexdigest()[:16]}"
+
     def _checkpoint_named(self, key: object, *what: str) -> Path:
         name = hashlib.sha256(repr((self.table, key, what)).encode())
         if is_directory(self.address) and not buckets.is_remote(self._place):

@@ -14,6 +14,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.utils import is_remote
 
 from millweir.failure import MillweirError
+from millweir.pipelines.checkpoints.place import take_over
 from millweir.pipelines.sql.follow import Follower
 from millweir.pipelines.sql.names import shown_tables
 from millweir.pipelines.sql.output import Into, runs_here
@@ -32,14 +33,20 @@ def run_query(
     query: str,
     query_options: QueryOptions,
     target: Into | Callable[[DataFrame], None],
-    checkpoint: Path | None,
+    checkpoint: Path | str | None,
     stopping: threading.Event,
 ) -> None:
-    """A function as the `target` is given the result, or each micro-batch's changes."""
+    """A function as the `target` is given the result, or each micro-batch's changes.
+
+    A `checkpoint` that is text is a bucket's URL.
+    """
     if not is_remote():  # a stream's sink is looked up in the calling thread's active session
         spark._jsparkSession.setActiveSession(spark._jsparkSession)
     with ExitStack() as cleanup:
-        if checkpoint is not None:
+        url = checkpoint if isinstance(checkpoint, str) else None
+        if isinstance(checkpoint, str):
+            checkpoint = _fetched(spark, checkpoint)
+        elif checkpoint is not None:
             _keep_private(spark, checkpoint)
         checkpoint = checkpoint or Path(cleanup.enter_context(TemporaryDirectory()))
         is_keyed = isinstance(target, Into) and (target.key or target.kind == "topic")
@@ -48,7 +55,7 @@ def run_query(
         if (rows := shown_tables(spark, query, query_options)) is None:
             rows = analyzed(spark, query, query_options, checkpoint, key, cleanup)
         if query_options.follow:
-            stream = Follower(query, query_options, target, checkpoint).start(spark, rows)
+            stream = Follower(query, query_options, target, checkpoint, url).start(spark, rows)
             cleanup.callback(stream.stop)
             _watch(stream, stopping)
         elif isinstance(target, Into):
@@ -76,6 +83,13 @@ def _require_last_rows(rows: DataFrame, key: list[str], query_options: QueryOpti
         counts = rows.groupBy(f.struct(*map(quoted, key)).alias("key")).count()
         if repeated := counts.where("count > 1").first():
             raise several_rows(repeated["key"].asDict())
+
+
+def _fetched(spark: SparkSession, url: str) -> Path:
+    """Also if Spark has a jar for the store, since a query keeps files of its own in there."""
+    if is_remote():
+        raise MillweirError("through Spark Connect, --checkpoint takes a directory, not a bucket")
+    return take_over(spark, url).directory
 
 
 def _keep_private(spark: SparkSession, checkpoint: Path) -> None:
