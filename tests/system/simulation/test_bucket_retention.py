@@ -169,6 +169,24 @@ def test_a_tiered_topic_that_stops_copying_keeps_its_history_and_its_new_records
     play(scene)
 
 
+@pytest.mark.parametrize("stops_copying", ["true", "false"])
+def test_giving_up_the_history_moves_the_start_at_once_and_raises_no_alarm(stops_copying, caplog):
+    async def scene(stage, shelf):
+        await tiered_away(stage, shelf, count=30)
+        changes = {
+            "remote.storage.enable": "false",
+            "remote.log.delete.on.disable": "true",
+            "remote.log.copy.disable": stops_copying,
+        }
+        assert await shelf.alter(changes) is None
+        await shelf.wait(LAG_MS)
+        assert starts(stage) == {30}
+        await shelf.until(lambda: shelf.names() == {"manifest"})
+
+    play(scene, settings={"log.retention.check.interval.ms": str(5 * LAG_MS)})
+    assert "only in the bucket" not in caplog.text
+
+
 COMPACTED = TIERED | {
     "cleanup.policy": "compact",
     "segment.bytes": "1024",

@@ -91,9 +91,8 @@ def restore(
         _require_whole(backup, allow_missing)
         if not (yes or rehearse) and still_runs(bucket, backup):
             confirm(
-                f"take {bucket.url} from cluster {backup.point.cluster_id}, which still runs (a "
-                "node has just answered through the bucket) and would lose its backup and its "
-                "tiered records, as it would not with --rehearse",
+                f"take {bucket.url} from cluster {backup.point.cluster_id}, which still runs and "
+                "would lose its backup and its tiered records (--rehearse leaves it alone)",
                 yes,
             )
         try:
