@@ -6,8 +6,6 @@ Spark does, if it has a jar for that store. Otherwise it works in a local direct
 
 import atexit
 import re
-import shutil
-import tempfile
 import threading
 import time
 import uuid
@@ -22,6 +20,7 @@ from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
 from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL, MANIFEST, CheckpointCopy
 from millweir.pipelines.credentials import has_jvm, s3a_settings, storage_options
+from millweir.private import scratch_directory
 
 _NO_JAR = re.compile(
     r"No (Abstract)?FileSystem (configured )?for scheme|\.hadoop\.fs\.\S+ not found"
@@ -133,6 +132,4 @@ def explained(url: str) -> Iterator[None]:
 
 @cache
 def _home() -> tuple[Path, uuid.UUID]:
-    home = tempfile.mkdtemp(prefix="millweir-checkpoints-")
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
-    return Path(home), uuid.uuid4()
+    return scratch_directory(), uuid.uuid4()
