@@ -18,7 +18,7 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.java_gateway import launch_gateway
 
 from millweir.failure import MillweirError
-from millweir.private import scratch_directory
+from millweir.pipelines.scratch import scratch_directory
 
 # Java prints this whatever its flags say, so it can only be filtered out.
 _NOISE = b"WARNING: Using incubator modules"

@@ -15,6 +15,7 @@ from weakref import WeakSet
 from millweir.failure import require_extra
 from millweir.pipelines.calls import watch_calls
 from millweir.pipelines.requirements import require_java, require_pyspark
+from millweir.pipelines.scratch import scratch_directory
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -87,7 +88,6 @@ def session(
 def _start_driver(chosen: dict[str, str]) -> dict[str, str]:
     """Returns the settings that it runs with."""
     from millweir.pipelines.driver import start_driver
-    from millweir.private import scratch_directory
 
     require_java()
     # Spark's Python processes must find millweir, also in an environment that is not activated.

@@ -92,6 +92,8 @@ class TableSpec:
     """With `overwrite`: only the partitions that get new rows lose their old ones."""
     keep_snapshots_ms: int | None = None
     """How long a replaced state stays readable. None is the table's own setting, or a week."""
+    joins_files: bool | None = None
+    """Whether a Parquet table joins its small files from now on. None leaves that as it is."""
 
     @property
     def changes_rows(self) -> bool:

@@ -49,6 +49,21 @@ def test_small_files_are_joined_in_order_and_a_reader_sees_no_row_twice(table, m
     table.write(23, [(0,)], overwrite=True, soleWriter="true")
 
 
+@pytest.mark.parametrize("why", ["told once", "from version 1"])
+def test_a_table_keeps_its_files_until_it_is_told_to_join_them(table, monkeypatch, why):
+    monkeypatch.setattr(joining, "MAX_SMALL_FILES", 2)
+    table.write(0, [(0,)], **({"joinSmallFiles": "false"} if why == "told once" else {}))
+    if why == "from version 1":
+        state = {"version": 1, "last_batches": {"query": 0}}
+        (table.directory / "_millweir/state.json").write_text(json.dumps(state))
+    for number in range(1, 4):
+        table.write(number, [(number,)])
+    assert len([*table.directory.glob("*.parquet")]) == 4
+    table.write(4, [(4,)], joinSmallFiles="true")
+    assert len([*table.directory.glob("*.parquet")]) == 2
+    assert table.rows() == [(number,) for number in range(5)]
+
+
 def test_a_joined_file_with_anothers_rows_is_not_a_sole_writers(table, monkeypatch):
     monkeypatch.setattr(joining, "MAX_SMALL_FILES", 2)
     table.write(0, [(0,)], writer="another")

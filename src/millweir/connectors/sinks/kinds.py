@@ -51,7 +51,11 @@ class _PathSink(_LakeSink, kw_only=True):
 
 
 class ParquetSink(_PathSink, tag="parquet", kw_only=True):
-    pass
+    join_small_files: bool | None = None
+
+    def with_table_settings(self, spec: TableSpec) -> TableSpec:
+        spec = super().with_table_settings(spec)
+        return dataclasses.replace(spec, joins_files=self.join_small_files)
 
 
 class DeltaSink(_PathSink, tag="delta", kw_only=True):

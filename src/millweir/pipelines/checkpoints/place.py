@@ -20,7 +20,7 @@ from millweir.buckets.opening import open_bucket
 from millweir.failure import MillweirError
 from millweir.pipelines.checkpoints.copy import CHECKPOINT_URL, MANIFEST, CheckpointCopy
 from millweir.pipelines.credentials import has_jvm, s3a_settings, storage_options
-from millweir.private import scratch_directory
+from millweir.pipelines.scratch import scratch_directory
 
 _NO_JAR = re.compile(
     r"No (Abstract)?FileSystem (configured )?for scheme|\.hadoop\.fs\.\S+ not found"

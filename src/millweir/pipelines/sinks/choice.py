@@ -62,6 +62,11 @@ def table_spec(options: Options, rows: pa.Schema, overwrite: bool) -> TableSpec:
     keep_s = options.seconds("keepSnapshots", default=-1)
     if (options.text("keepSnapshots") or "").strip().isdecimal():  # 7 would be milliseconds
         raise options.bad("keepSnapshots", "a duration with its unit, such as 7d")
+    joins = None
+    if options.text("joinSmallFiles") is not None:
+        if kind_of(options.text("into") or "") != "parquet":
+            raise MillweirError("the option joinSmallFiles is for Parquet tables")
+        joins = options.flag("joinSmallFiles", default=True)
     spec = TableSpec(
         columns,
         key,
@@ -73,6 +78,7 @@ def table_spec(options: Options, rows: pa.Schema, overwrite: bool) -> TableSpec:
         replace_where=where,
         replaces_partitions=overwrite and mode == "dynamic",
         keep_snapshots_ms=None if keep_s < 0 else round(keep_s * 1000),
+        joins_files=joins,
         time_zone=options.text(TIME_ZONE) or "UTC",
     )
     if kind_of(options.text("into") or "") == "postgres":

@@ -57,6 +57,7 @@ class Plan:
         self._changes = Changes(bucket, layout, columns, batch, self._state.commits + 1, commit_id)
         self._open_files = list(self._state.open_files)
         self._placeholder = self._state.placeholder
+        self._joins = self._state.joins_files if spec.joins_files is None else spec.joins_files
 
     def state_after(self, staged: list[Staged]) -> State:
         spec, changes = self._spec, self._changes
@@ -72,7 +73,7 @@ class Plan:
         else:
             self._append(staged)
         self._keep_a_file()
-        if not spec.overwrite and (not spec.changes_rows or changes.layout.fields):
+        if self._joins and not spec.overwrite and (not spec.changes_rows or changes.layout.fields):
             still_open = set(self._open_files)
             closed = [file for file in changes.untouched(self._files) if file.key not in still_open]
             join_small_files(changes, closed, self._owner)
@@ -241,6 +242,7 @@ class Plan:
         state, commit, removed = replace(self._state), changes.commit, set(changes.commit.removed)
         if spec.keep_snapshots_ms is not None:
             state.keep_ms = spec.keep_snapshots_ms
+        state.joins_files = self._joins
         self._keep_copies(state)
         if commit.added and not (spec.overwrite or spec.changes_rows):
             state.appended_ms = now_ms()

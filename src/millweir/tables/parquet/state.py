@@ -84,6 +84,7 @@ class State(msgspec.Struct):
     recent: tuple[Commit, ...] = ()
     """The last `COMMITS_PER_OBJECT`."""
     keep_ms: int = WEEK_MS
+    joins_files: bool = True
     appended_ms: int = 0
     expired_ms: int = 0
     rewritten: tuple[str, ...] = ()
@@ -113,6 +114,8 @@ def load_state(bucket: Bucket) -> tuple[State, str | None]:
         return State(VERSION), None
     state = decoded(found.data, State, VERSION, f"{bucket}/{STATE}")
     state.publish |= {f"part-{name}.parquet": name for name in state.add}
+    if state.version == 1:  # Its readers may count on files that stay.
+        state.joins_files = False
     return state, found.version
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 JOB = """
-from millweir.private import scratch_directory
+from millweir.pipelines.scratch import scratch_directory
 directory = scratch_directory()
 (directory / "state").write_text("rows")
 print(directory, flush=True)
