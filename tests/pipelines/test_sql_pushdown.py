@@ -201,6 +201,14 @@ def test_a_column_that_is_named_only_by_its_position_is_read(spark, topics):
     assert sql(spark, topics, query) == [(2,)]
 
 
+def test_a_view_reads_a_column_that_it_names_by_its_position(spark, topics):
+    topics.send(topic := topics.create(), [{"a": 1, "b": 10}, {"a": 2, "b": 20}])
+    inner = f"SELECT *, a AS x, -b AS y FROM `{topic}` ORDER BY 8 LIMIT 1"
+    sql(spark, topics, f"CREATE TEMP VIEW by_position AS SELECT a FROM ({inner})")
+    assert sql(spark, topics, "SELECT a FROM by_position") == [(2,)]
+    spark.catalog.dropTempView("by_position")
+
+
 def test_a_union_pairs_columns_by_their_true_positions(spark, topics):
     narrow, wide = topics.create(), topics.create()
     topics.send(narrow, [{"s": {"a": "1"}}])

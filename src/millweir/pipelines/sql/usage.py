@@ -13,7 +13,7 @@ push. So the conditions in the plan hold none of the user's text, which Spark pr
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from pyspark.sql import DataFrame, SparkSession
@@ -29,6 +29,7 @@ _Path = tuple[str, ...]
 _IS_CUT = re.compile(r"\.\.\. \d+ more characters")
 _PROBE_BEFORE_A_COLUMN = re.compile(r"millweir_probe_\d+_#\d+, ")
 _SET_OPERATION = re.compile(r"(?m)^[ :+-]*'?(?:Union|Intersect|Except)\b")
+_VIEW = re.compile(r"View \(`(.+?)`, \[")
 _STAR = re.compile(r"Project .*(?:[\[.]|, )\*[,\]]")
 _STAR_SORTED_BY_NUMBER = re.compile(
     rf"Sort \[.*unresolvedordinal.*\n(?:.*Distinct\n)?.*{_STAR.pattern}"
@@ -83,7 +84,7 @@ class Usage:
             return
         parsed, _, analyzed = logical.partition("\n== Analyzed Logical Plan ==\n")
         analyzed = analyzed.partition("\n")[2].rpartition("\n== Optimized Logical Plan ==\n")[0]
-        if _probe_shifts_columns(parsed, analyzed):
+        if _probe_shifts_columns(parsed, analyzed, self._tags):
             return
         self._plan, self._narrows = physical, True
         if reads_the_clock(analyzed):  # at another time, Spark may drop another branch of a CASE
@@ -141,12 +142,16 @@ class Usage:
         return StructType([*fields, StructField(probe, BooleanType())])
 
 
-def _probe_shifts_columns(parsed: str, analyzed: str) -> bool:
+def _probe_shifts_columns(parsed: str, analyzed: str, stand_ins: Collection[str]) -> bool:
     """A `*` takes the probe along, which moves the columns after it. The plan then shows the wrong
     ones as used wherever columns go by position: in a `UNION`, and in `ORDER BY 3`.
     """
     by_position = _STAR if _SET_OPERATION.search(analyzed) else _STAR_SORTED_BY_NUMBER
-    return bool(by_position.search(parsed) and _PROBE_BEFORE_A_COLUMN.search(analyzed))
+    # The text of a user's view is not in the parsed plan.
+    has_own_view = any(name not in stand_ins for name in _VIEW.findall(analyzed))
+    return bool(
+        (has_own_view or by_position.search(parsed)) and _PROBE_BEFORE_A_COLUMN.search(analyzed)
+    )
 
 
 def quoted(name: str) -> str:
