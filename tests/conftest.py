@@ -16,7 +16,9 @@ from tests.support.sweeps import NO_SWEEPS
 from tools.peer import seaweed
 from tools.peer.kafka import Kafka
 
-pytest.register_assert_rewrite("tests.support.group_readers", "tests.support.wire")
+pytest.register_assert_rewrite(
+    "tests.support.group_readers", "tests.support.wire", "tests.system.faults.rig"
+)
 
 # Small internal topics are quicker for Kafka to create, and change nothing that a client sees.
 KAFKA_SETTINGS = {

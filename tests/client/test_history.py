@@ -18,6 +18,7 @@ from millweir.failure import MillweirError
 from millweir.history.chain import Page
 from millweir.history.folder import Folder
 from millweir.protocol.configs import Resource
+from millweir.records.batch import read_header
 from millweir.records.build import Record
 from tests.support.direct_reads import SETTINGS, Shelf
 from tests.support.programs import millweir as command
@@ -107,7 +108,9 @@ def test_a_transaction_that_the_bucket_has_open_and_the_tail_come_from_the_broke
         shelf.topic.append(b"tail")
         rows, cost = shelf.rows()
         assert [row["value"] for row in rows[5:]] == [b"open"] * commit + [b"tail"]
-        assert cost == len(shelf.topic.fetch(5).records) < 1000
+        # A fetch ends with its segment, so each of the three batches is measured by itself.
+        batches = (read_header(shelf.topic.fetch(offset).records) for offset in (5, 6, 7))
+        assert cost == sum(batch.size for batch in batches) < 1000
 
 
 @pytest.mark.soak

@@ -10,9 +10,10 @@ from millweir.formats.changes.source_type import with_source_type
 from millweir.schemas.captured import Type
 from millweir.tables.address import TableAddress
 from millweir.tables.kinds import table_sink
+from millweir.tables.postgres.marks import Marks
 from millweir.tables.sink import Batch, RowsRefused
 from millweir.tables.spec import TableSpec
-from tests.support.tables import table_of
+from tests.support.tables import NUMBERS, table_of
 
 EMAILS = TableSpec(pa.schema({"id": pa.int64(), "email": pa.string()}), ("id",), "gone")
 
@@ -142,3 +143,14 @@ def test_a_policy_refuses_a_row_and_a_missing_privilege_does_not(table):
     table.database.execute(f"REVOKE INSERT ON t FROM {role}")
     with pytest.raises(MillweirError, match="permission denied"):
         sink.refused(rows)
+
+
+def test_a_commit_while_the_marks_are_read_is_not_taken_for_a_restore(table, monkeypatch):
+    def commit_first(*arguments):
+        monkeypatch.undo()
+        table.write(1, [(2,)])
+        return Marks._checked(*arguments)
+
+    table.write(0, [(1,)])
+    monkeypatch.setattr(Marks, "_checked", commit_first)
+    assert table.sink(NUMBERS).marks("query")["query"].number == 0

@@ -4,8 +4,6 @@ import pytest
 
 import millweir
 
-pytest.register_assert_rewrite("tests.system.faults.rig")
-
 
 @pytest.fixture
 def start_cluster():

@@ -75,6 +75,8 @@ def describe_topic(
         synonyms = [Synonym(name, value, ConfigSource.TOPIC)] if name in topic.configs else []
         for synonym in setting.synonyms:
             synonyms += _synonyms(image, settings, str(node_id), synonym)
+        if name == "remote.storage.enable":  # Kafka has no such default, so ours shows only if set.
+            synonyms = [each for each in synonyms if each.source != ConfigSource.DEFAULT]
         described.append(Described(name, value, setting.type.wire_type, setting.doc, synonyms))
     return described
 

@@ -56,6 +56,8 @@ class Marks:
         if oid_of(self._database, self._commits) is None:
             return {}
         self.prepare()
+        # In one snapshot, or a commit between a mark and its checks would look like a restore.
+        self._run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         found = "SELECT query, batch, version, proof FROM {commits} WHERE target = {target}"
         marks = {}
         for name, *stored in self._run(f"{found} AND batch >= 0"):
