@@ -16,6 +16,8 @@ from millweir.protocol.messages.delete_records import (
 from millweir.records.build import Record, build_batch, build_marker
 from millweir.records.lost import NOTICE_SOFTWARE, notice
 from millweir.server.log.log import Past
+from millweir.server.node.fetch import list_offsets
+from millweir.server.replica.replica import Replica
 from millweir.server.tasks import Every, Steps, sleep, spawn
 from tests.support.tiered_stage import (
     TIERED,
@@ -70,6 +72,20 @@ def test_a_consumer_reads_from_any_offset_in_fetches_of_any_size():
         await tiered_topic(stage, [node])
         for offset, max_bytes in (0, 1 << 20), (3, 1), (17, 500):
             assert await read_from(stage.client, offset, 60, max_bytes) == values(offset, 60)
+
+    alone(scene)
+
+
+def test_a_search_that_began_before_a_new_leader_caught_up_never_says_there_is_nothing(monkeypatch):
+    async def catch_up_meanwhile(disk, replica, timestamp, limit):
+        monkeypatch.undo()
+
+    async def scene(stage, node):
+        await tiered_topic(stage, [node], time_of=lambda offset: 1000)
+        monkeypatch.setattr(Replica, "high_watermark_is_current", False)
+        monkeypatch.setattr(list_offsets, "offset_for_timestamp", catch_up_meanwhile)
+        assert (await list_offset(stage, node, 1000)).error_code == ErrorCode.OFFSET_NOT_AVAILABLE
+        assert (await list_offset(stage, node, 1000)).offset == 0
 
     alone(scene)
 

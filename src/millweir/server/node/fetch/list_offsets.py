@@ -163,13 +163,14 @@ async def _look_up(
     if when <= _LATEST_TIERED and (end := await replica.history.tiered_end(replica)) is not None:
         offset = end - 1 if when == _LATEST_TIERED else max(end, replica.start_offset)
         return offset, -1, log.epoch_at(offset)
-    limit = _readable_end(replica, request)
+    # Together, since the high watermark may catch up while a search waits.
+    limit, is_current = _readable_end(replica, request), replica.high_watermark_is_current
     if when >= 0:
         found = await offset_for_timestamp(env.disk, replica, when, limit)
         if found is not None:
             return found
     # Any other answer could be below one that the previous leader gave (KIP-207).
-    if request.replica_id == -1 and not replica.high_watermark_is_current:
+    if request.replica_id == -1 and not is_current:
         too_old = call.version < 5
         raise KafkaError(
             ErrorCode.LEADER_NOT_AVAILABLE if too_old else ErrorCode.OFFSET_NOT_AVAILABLE
