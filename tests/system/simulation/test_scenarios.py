@@ -6,6 +6,7 @@ from millweir.protocol.errors import ErrorCode
 from millweir.protocol.messages.metadata import MetadataRequest, MetadataRequestTopic
 from millweir.server.node.cluster.suspected_nodes import LINGER_MS, MAX_WAIT_MS
 from millweir.server.tasks import sleep
+from tests.system.simulation import requests
 from tests.system.simulation.stage import TOPIC, play
 
 NONE = ErrorCode.NONE
@@ -234,3 +235,23 @@ def test_on_one_host_a_record_that_was_read_is_on_two_platters_whatever_its_acks
         leader.disk.max_job_delay_ms = 4
 
     play(scene, layout="aa")
+
+
+def test_a_node_learns_from_a_snapshot_that_its_replica_has_moved_away(monkeypatch):
+    async def scene(stage):
+        stays, leaves, *_ = stage.cast
+        await stage.create([stays, leaves])
+        await stage.write(stays, [b"a"])
+        node = leaves.node
+        with monkeypatch.context() as patch:
+            patch.setattr(node, "on_image", lambda changes: None)
+            await requests.reassign(stage.client, TOPIC, 0, [stays.id])
+            await stage.until(
+                lambda: node.image.topics[TOPIC].partitions[0].replicas == (stays.id,)
+            )
+            changes = node.image.everything()
+        node.on_image(changes)
+        assert node.replicas.get(TOPIC, 0) is None
+        assert await stage.values() == [b"a"]
+
+    play(scene)

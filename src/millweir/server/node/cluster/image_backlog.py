@@ -49,7 +49,8 @@ class ImageBacklog:
         topics = self._image.topics_by_id
         for topic_id in topics if changes.settings else changes.configs:
             self._waiting += [(topic_id, i) for i in range(len(topics[topic_id].partitions))]
-        changes = replace(changes, partitions=held + self._take())
+        # One that is held may also be waiting, for new settings.
+        changes = replace(changes, partitions=list(dict.fromkeys(held + self._take())))
         self._act(replace(changes, configs=[], settings=False), changes)
         if self._waiting and self.drained.done:
             self.drained = Pending()
