@@ -156,4 +156,4 @@ class Restarter:
                 if not has_warned:
                     complain(f"the state of {job.name} can't be shown beside its lag: {error}")
                 has_warned = True
-            self._news.wait(0 if is_last else jobs.HEARTBEAT_S)
+            self._news.wait(0 if is_last else ledger.HEARTBEAT_S)

@@ -6,12 +6,12 @@ from enum import StrEnum
 
 from millweir.client import records
 from millweir.client.admin import rights
+from millweir.client.admin.groups import Listed
 from millweir.client.cluster import Cluster
 from millweir.client.errors import NoSuchPartition, Refused
 from millweir.connectors import ledger
 
-HEARTBEAT_S = 10
-_LOST_AFTER_S = 6 * HEARTBEAT_S
+KIND = "job"
 _KEYS = "job/"
 _GROUPS = "job."
 """So that a job never commits for an application that has the same name."""
@@ -48,6 +48,11 @@ def own_group(name: str) -> str:
     return _GROUPS + name
 
 
+def stand_in(group: str) -> Listed:
+    """For a group that `by_group` names, and that does not exist yet."""
+    return Listed(group, KIND, "Empty")
+
+
 def write(cluster: Cluster, job: Job) -> None:
     job.updated = time.time()
     ledger.write(cluster, {_KEYS + job.name: job})
@@ -75,7 +80,7 @@ def visible(cluster: Cluster, entries: Mapping[str, bytes]) -> list[Job]:
     sees_errors = rights.may_alter_cluster(cluster)  # An error may quote any topic or record.
     for job in found:
         job.last_error = job.last_error if sees_errors else None
-        if not job.has_ended and time.time() - job.updated > _LOST_AFTER_S:
+        if not job.has_ended and time.time() - job.updated > ledger.LOST_AFTER_S:
             job.state = JobState.LOST
     return [job for job in found if denied.isdisjoint(groups[job.name])]
 

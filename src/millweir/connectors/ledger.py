@@ -31,6 +31,9 @@ from millweir.records.lost import describe_lost
 TOPIC = CONNECTORS_TOPIC
 STATUS, EXPIRED = "status/", "expired/"
 POSITION, RESNAPSHOT, _LOST = "position/", "resnapshot/", "lost/"
+HEARTBEAT_S = 10
+"""How often a connector's or a job's status is written again."""
+LOST_AFTER_S = 6 * HEARTBEAT_S
 _log = logging.getLogger(__name__)
 _CONFIG = {"segment.bytes": str(1 << 20)}
 _VERSION = 1

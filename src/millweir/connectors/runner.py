@@ -17,7 +17,7 @@ from millweir.client.registry import is_registry_setting
 from millweir.connectors import ledger, orders
 from millweir.connectors.connector import Connector, Context
 from millweir.connectors.orders import Wanted
-from millweir.connectors.status import HEARTBEAT_S, PREFIX, READINGS, State, Status
+from millweir.connectors.status import PREFIX, READINGS, State, Status
 from millweir.connectors.supervisor import Supervisor
 from millweir.failure import MillweirError
 
@@ -80,7 +80,7 @@ def _publish_until_stopped(producer: Producer, threads: list[Supervisor]) -> Non
                 continue
             # While the broker is away, no more than this waits in the queue.
             has_room = len(producer) < 2 * len(threads)
-            if is_last or (has_room and (status != last or now - since > HEARTBEAT_S)):
+            if is_last or (has_room and (status != last or now - since > ledger.HEARTBEAT_S)):
                 _publish(producer, thread.name, status, last)
                 published[thread.name] = status, now
             if (is_last or has_room) and (reading := thread.take_reading()):

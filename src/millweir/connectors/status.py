@@ -14,8 +14,6 @@ from millweir.connectors import ledger, orders
 from millweir.connectors.orders import Order, Wanted
 
 PREFIX, READINGS = ledger.STATUS, "slot/"
-HEARTBEAT_S = 10
-_LOST_AFTER_S = 6 * HEARTBEAT_S
 _UNWATCHED_AFTER_S = 300
 SLOT_OWNER = "postgres source"
 
@@ -110,7 +108,7 @@ def as_of_now(entries: Mapping[str, bytes]) -> dict[str, Status]:
         wanted = given.get(name, Order()).wanted
         if wanted is Wanted.REMOVED:
             continue
-        if status.has_runner and time.time() - status.updated > _LOST_AFTER_S:
+        if status.has_runner and time.time() - status.updated > ledger.LOST_AFTER_S:
             status.state = State.LOST
         if status.kind == SLOT_OWNER:
             status.slot = readings.get(name)

@@ -13,8 +13,6 @@ from millweir.connectors import jobs
 from millweir.http.vitals import is_millweir, measure_group
 from millweir.server.node.monitoring.reports import NO_OFFSET, GroupLag
 
-JOB = "job"
-
 
 def summaries(cluster: Cluster) -> list[dict[str, Any]]:
     listed, found = groups.list_groups(cluster).values(), []
@@ -24,7 +22,7 @@ def summaries(cluster: Cluster) -> list[dict[str, Any]]:
         found.append(_summary(group, measured, _partitions(cluster, group, (), measured)))
     kept = jobs.by_group(jobs.read(cluster), [group.id for group in listed])
     for name in sorted(kept.keys() - {group.id for group in listed}):
-        found.append(_summary(Listed(name, JOB, "Empty"), None, []))
+        found.append(_summary(jobs.stand_in(name), None, []))
     return [row | _of_job(kept.get(row["group"])) for row in found] if kept else found
 
 
@@ -33,12 +31,12 @@ def find(cluster: Cluster, name: str) -> tuple[Listed, jobs.Job | None]:
     listed = groups.list_groups(cluster)
     job = jobs.by_group(jobs.read(cluster), listed).get(name)
     if job and name not in listed:
-        return Listed(name, JOB, "Empty"), job
+        return jobs.stand_in(name), job
     return listed.get(name) or groups.find(cluster, name), job
 
 
 def description(cluster: Cluster, group: Listed, job: jobs.Job | None = None) -> dict[str, Any]:
-    members = [] if group.kind == JOB else groups.members(cluster, group)
+    members = [] if group.kind == jobs.KIND else groups.members(cluster, group)
     measured = measure_group(cluster, group.id) if is_millweir(cluster) else None
     rows = _partitions(cluster, group, members, measured)
     about_job = {}

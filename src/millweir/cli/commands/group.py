@@ -181,11 +181,11 @@ def delete(
                 print_outcome(row, f"Deleted the offsets of {group.id} in {where}", output)
             return
         for group in found:
-            if group.kind != lag.JOB:
+            if group.kind != jobs.KIND:
                 groups.require_empty(cluster, group)
         agree_to(f"delete {listed} and every offset there")
         for group, job in found.items():
-            if group.kind != lag.JOB:
+            if group.kind != jobs.KIND:
                 groups.delete(cluster, group.id)
             if job:  # one that still runs reports again
                 jobs.forget(cluster, job.name)

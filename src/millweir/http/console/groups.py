@@ -57,7 +57,7 @@ def list_groups(cluster: Cluster, query: Nothing) -> list[dict[str, object]]:
     lags = read_lags(cluster, ReadLag(history=True))
     listed = _listed(cluster)
     kept = jobs.by_group(jobs.read(cluster), listed)
-    listed = {name: _of_job(name) for name in kept} | listed
+    listed = {name: jobs.stand_in(name) for name in kept} | listed
     return [
         (summary(lags[name]) if name in lags else _unmeasured(group)) | {"job": kept.get(name)}
         for name, group in listed.items()
@@ -68,7 +68,7 @@ def describe_group(cluster: Cluster, query: Named) -> dict[str, object]:
     listed = _listed(cluster)
     job = jobs.by_group(jobs.read(cluster), listed).get(query.name)
     if job and query.name not in listed:
-        return _unmeasured(_of_job(query.name)) | {"job": job, "members": []}
+        return _unmeasured(jobs.stand_in(query.name)) | {"job": job, "members": []}
     group = _find(cluster, query.name)
     lag = read_lags(cluster, ReadLag(query.name, history=True)).get(query.name)
     found = summary(lag) | msgspec.structs.asdict(lag) if lag else _unmeasured(group)
@@ -118,10 +118,6 @@ def _find(cluster: Cluster, name: str) -> Listed:
         if group.group_id == name:
             return Listed.of(group)
     raise NoSuchPartition(f"there is no group {name!r}")
-
-
-def _of_job(group: str) -> Listed:
-    return Listed(group, "job", "Empty")
 
 
 def _unmeasured(group: Listed) -> dict[str, object]:
